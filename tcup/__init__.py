@@ -1,0 +1,1 @@
+"""Train latent-action dialogue policies and trade task success against language quality."""

@@ -1,0 +1,1 @@
+"""The functions behind the commands, one module for each group."""
