@@ -1,0 +1,50 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+# Ray and MLflow read these when they are imported, and would otherwise call out.
+os.environ.update(
+    RAY_USAGE_STATS_ENABLED="0",
+    RAY_USAGE_STATS_REPORT_URL="http://127.0.0.1:9/",
+    RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+    MLFLOW_DISABLE_TELEMETRY="true",
+    AWS_EC2_METADATA_DISABLED="true",
+)
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+for inherited in ("MLFLOW_TRACKING_URI", "MLFLOW_RUN_ID", "RAY_ADDRESS"):
+    os.environ.pop(inherited, None)
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TCUP_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = os.environ.get("TCUP_TEST_DATA")
+    if not folder:
+        pytest.skip("set TCUP_TEST_DATA to a folder with the real corpora")
+    return Path(folder).absolute()
+
+
+@pytest.fixture(scope="session")
+def tcup_cli():
+    """Runs the command in a process of its own. Keywords go to `subprocess.run`."""
+
+    def run(*arguments, timeout=900, **options):
+        command = [sys.executable, "-m", "tcup", *map(str, arguments)]
+        return subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
+
+    return run
