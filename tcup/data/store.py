@@ -1,0 +1,118 @@
+"""Keeps prepared corpora in the cache, addressed by the content that they were made from."""
+
+import gzip
+import hashlib
+import json
+import tempfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from tcup.cache import cache_folder
+from tcup.data.archive import Archive
+from tcup.errors import InputError, TcupError
+
+
+def prepared_folder(
+    source: Path,
+    kind: str,
+    select: Callable[[Archive], Iterable[str]],
+    build: Callable[[Archive, Path, str], None],
+) -> Path:
+    """The cache folder that `build(archive, empty_folder, fingerprint)` fills from `source`, once.
+
+    `kind` names the reader and its version, such as `multiwoz-1`. `select` names the members that the
+    result depends on; the fingerprint is a hash of those and `kind`, so an archive and its unpacked folder
+    share one. A source that has not been touched since the last call is not read again.
+    """
+    corpora = cache_folder() / "corpora"
+    shortcut = cache_folder() / "sources" / digest(kind, _stamp(source))
+    with suppress(OSError):
+        if (name := shortcut.read_text()) and (corpora / name).is_dir():
+            return corpora / name
+    with Archive(source) as archive:
+        fingerprint = digest(kind, _member_digests(archive, set(select(archive))))
+        folder = corpora / f"{kind}-{fingerprint}"
+        build_once(folder, lambda draft: build(archive, draft, fingerprint))
+    # Losing the shortcut only costs time, and a half-written one names no folder.
+    with suppress(OSError):
+        shortcut.parent.mkdir(exist_ok=True)
+        shortcut.write_text(folder.name)
+    return folder
+
+
+def build_once(folder: Path, build: Callable[[Path], None]) -> Path:
+    """Unless `folder` exists, have `build` fill a draft and rename that. Racing processes wait for one."""
+    if folder.is_dir():
+        return folder
+    from filelock import FileLock  # slow to import, and a warm cache never needs it
+
+    with writing_to(folder.parent), FileLock(f"{folder}.lock"):
+        if not folder.is_dir():
+            with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".draft-") as scratch:
+                draft = Path(scratch, folder.name)
+                draft.mkdir()
+                build(draft)
+                draft.rename(folder)
+    return folder
+
+
+@contextmanager
+def writing_to(folder: Path) -> Iterator[None]:
+    """Create a folder, and turn a failure to write there into a message."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        hint = "; set TCUP_CACHE to another folder" if folder.is_relative_to(cache_folder()) else ""
+        raise TcupError(f"{folder}: cannot write there ({error.strerror or error}){hint}") from None
+
+
+def digest(*values: Any) -> str:
+    """A short hash of JSON values."""
+    return hashlib.sha256(json.dumps(values).encode()).hexdigest()[:20]
+
+
+def write_lines(path: Path, documents: Iterable[Any]) -> None:
+    """Store JSON documents, one a line, compressed. The same documents give the same bytes."""
+    with gzip.GzipFile(path, "wb", compresslevel=4, mtime=0) as file:
+        for document in documents:
+            file.write(json.dumps(document, separators=(",", ":")).encode() + b"\n")
+
+
+def read_lines(path: Path) -> Iterator[Any]:
+    """The documents that `write_lines` stored, one at a time."""
+    try:
+        with gzip.open(path) as file:
+            yield from map(json.loads, file)
+    except (OSError, EOFError, ValueError, zlib.error) as error:
+        raise InputError(
+            f"{path}: missing or damaged ({error}); if it is in the cache, delete its folder"
+        ) from None
+
+
+def _stamp(source: Path) -> list[Any]:
+    """Changes whenever the content of `source` may have."""
+    try:
+        paths = [source]
+        if source.is_dir():
+            with Archive(source) as folder:
+                paths = [source / name for name in folder.names]
+        return [
+            (str(path.absolute()), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+            for path, stat in zip(paths, map(Path.stat, paths), strict=True)
+        ]
+    except OSError as error:
+        raise InputError(f"{source}: {error.strerror}") from None
+
+
+def _member_digests(archive: Archive, selected: set[str]) -> list[tuple[str, str]]:
+    digests = []
+    for name in filter(selected.__contains__, archive.names):
+        content = hashlib.sha256()
+        for chunk in archive.chunks(name):
+            content.update(chunk)
+        digests.append((name.rpartition("/")[2], content.hexdigest()))
+    return sorted(digests)

@@ -1,0 +1,92 @@
+"""Reads the text and JSON files that people hand in, however their editor saved them."""
+
+import codecs
+import json
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from tcup.errors import InputError
+
+MAX_BYTES = 64 * 2**20
+MAX_DEPTH = 64
+
+# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
+_MARKS = [
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+]
+
+
+def read_text(path: Path, limit: int = MAX_BYTES) -> str:
+    """The text of a file of at most `limit` bytes, with Unix line ends."""
+    try:
+        with open(path, "rb") as file:
+            content = file.read(limit + 1)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror or error}") from None
+    if len(content) > limit:
+        raise InputError(f"{path}: larger than the limit of {limit:,} bytes")
+    return decode_text(content, str(path))
+
+
+def decode_text(content: bytes, origin: str) -> str:
+    """Decode UTF-8 or UTF-16, with or without a byte order mark. `origin` names the file in messages."""
+    try:
+        text = content.decode(_encoding_of(content))
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{origin}: line {line} is neither UTF-8 nor UTF-16; save it as UTF-8") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def _encoding_of(content: bytes) -> str:
+    for mark, encoding in _MARKS:
+        if content.startswith(mark):
+            return encoding
+    # These documents start with an ASCII character, half of which is zero in UTF-16.
+    return {0: "utf-16-be", 1: "utf-16-le"}.get(content.find(0, 0, 2), "utf-8-sig")
+
+
+def read_json(path: Path, limit: int = MAX_BYTES) -> Any:
+    return parse_json(read_text(path, limit), str(path))
+
+
+def parse_json(text: str, origin: str) -> Any:
+    """Parse JSON that has no duplicate key and is nested at most MAX_DEPTH deep."""
+
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        mapping = dict(pairs)
+        if len(mapping) < len(pairs):
+            [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+            raise InputError(f"{origin}: duplicate key {key!r}")
+        return mapping
+
+    if not text or text.isspace():
+        raise InputError(f"{origin}: the file is empty")
+    try:
+        document = json.loads(text, object_pairs_hook=unique)
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(f"{origin}: not valid JSON: {error}") from None
+    except RecursionError:
+        pass
+    else:
+        if _is_shallow(document):
+            return document
+    raise InputError(f"{origin}: nested deeper than the limit of {MAX_DEPTH} levels")
+
+
+def _is_shallow(document: Any) -> bool:
+    level = [[document]]
+    for _ in range(MAX_DEPTH + 1):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, (dict, list))
+        ]
+    return not level
