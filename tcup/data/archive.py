@@ -20,7 +20,15 @@ MAX_TOTAL_BYTES = 4 * 2**30
 MAX_MEMBERS = 100_000
 
 # zipfile raises RuntimeError for an encrypted member or an unknown compression.
-_DAMAGE = (zipfile.BadZipFile, tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, RuntimeError, ValueError)
+_DAMAGE = (
+    zipfile.BadZipFile,
+    tarfile.TarError,
+    EOFError,
+    zlib.error,
+    lzma.LZMAError,
+    RuntimeError,
+    ValueError,
+)
 
 _Member = tuple[str, int, Callable[[], Any]]
 """Its name, its size, and a function that opens it."""
@@ -100,7 +108,9 @@ class Archive:
             if count > MAX_MEMBERS:
                 raise InputError(f"{self.source}: more than the limit of {MAX_MEMBERS:,} files")
             if packed and total > MAX_TOTAL_BYTES:
-                raise InputError(f"{self.source}: unpacks to more than the limit of {MAX_TOTAL_BYTES:,} bytes")
+                raise InputError(
+                    f"{self.source}: unpacks to more than the limit of {MAX_TOTAL_BYTES:,} bytes"
+                )
             path = PurePosixPath(name.replace("\\", "/"))
             if path.is_absolute() or ".." in path.parts:
                 raise InputError(f"{self.source}: the member {name!r} points outside the archive")

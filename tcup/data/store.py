@@ -5,7 +5,7 @@ import hashlib
 import json
 import tempfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -57,6 +57,15 @@ def build_once(folder: Path, build: Callable[[Path], None]) -> Path:
                 build(draft)
                 draft.rename(folder)
     return folder
+
+
+def remembered(key: Sequence[Any], compute: Callable[[], Iterable[Any]]) -> Iterator[Any]:
+    """The JSON documents that `compute` gives, from the cache after the first call with this key."""
+    name = "lines.jsonl.gz"
+    folder = build_once(
+        cache_folder() / "derived" / digest(key), lambda draft: write_lines(draft / name, compute())
+    )
+    return read_lines(folder / name)
 
 
 @contextmanager

@@ -1,8 +1,22 @@
 """A prepared MultiWOZ corpus, as the models and the scorer see it."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+
+from tcup.data.multiwoz.context import FEATURES
+from tcup.data.multiwoz.database import Database
+from tcup.data.multiwoz.state import State
+from tcup.data.store import read_lines
+from tcup.documents import read_json
+from tcup.errors import InputError
+
+FORMAT = 1
+SPLITS = ("train", "validation", "test")
 
 
 @dataclass(frozen=True)
@@ -26,3 +40,83 @@ class Turns:
 
     def __len__(self) -> int:
         return len(self.users)
+
+
+class Goal(NamedTuple):
+    """What the user was told to get in one domain."""
+
+    constraints: dict[str, str]
+    requests: list[str]
+    book: bool
+
+
+class Labels(NamedTuple):
+    """What the scorer knows of a dialogue. The lists have an item for each system turn."""
+
+    id: str
+    goals: dict[str, Goal]
+    states: list[State]
+    booked: list[list[str]]
+    """The domains that hold a booking."""
+    references: list[str]
+    """The human responses with their labelled spans replaced."""
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """A prepared folder. It stands alone, and each part is read when it is first needed."""
+
+    folder: Path
+    name: str
+    fingerprint: str
+    demo: bool
+    sizes: dict[str, dict[str, int]]
+    """The number of `dialogues` and `turns` of each split."""
+    _turns: dict[str, Turns] = field(default_factory=dict, repr=False, compare=False)
+
+    @cached_property
+    def database(self) -> Database:
+        return Database.load(self.folder / "database.json.gz")
+
+    def split(self, name: str) -> Turns:
+        if name not in self._turns:
+            self._turns[name] = _read_turns(self._file(name, "turns"))
+        return self._turns[name]
+
+    def labels(self, split: str) -> Iterator[Labels]:
+        """One dialogue at a time, in the split's order, since all of them together are large."""
+        for name, goals, *columns in read_lines(self._file(split, "labels")):
+            yield Labels(name, {domain: Goal(*goal) for domain, goal in goals.items()}, *columns)
+
+    def _file(self, split: str, part: str) -> Path:
+        if split not in SPLITS:
+            raise InputError(f"unknown split {split!r}; the splits are {', '.join(SPLITS)}")
+        if not self.sizes[split]["dialogues"]:
+            raise InputError(f"this {self.name} corpus has no {split} dialogues")
+        return self.folder / f"{split}.{part}.jsonl.gz"
+
+
+def load_corpus(folder: Path) -> Corpus:
+    """Open a folder that `prepare_corpus` made, or a copy of one."""
+    folder = Path(folder)
+    summary = read_json(folder / "corpus.json")
+    try:
+        if summary["format"] > FORMAT:
+            raise InputError(f"{folder}: corpus format {summary['format']} needs a newer tcup")
+        return Corpus(folder, summary["name"], summary["fingerprint"], summary["demo"], summary["sizes"])
+    except (KeyError, TypeError):
+        raise InputError(f"{folder}: not a prepared MultiWOZ corpus") from None
+
+
+def _read_turns(path: Path) -> Turns:
+    ids, offsets, packed = [], [0], bytearray()
+    columns: dict[str, list[str]] = {"users": [], "responses": [], "domains": [], "acts": []}
+    shared: dict[str, str] = {}  # many texts repeat
+    for dialogue in read_lines(path):
+        ids.append(dialogue["id"])
+        offsets.append(offsets[-1] + len(dialogue["users"]))
+        packed += bytes.fromhex("".join(dialogue["features"]))
+        for name, column in columns.items():
+            column += [shared.setdefault(text, text) for text in dialogue[name]]
+    features = np.unpackbits(np.frombuffer(packed, np.uint8).reshape(offsets[-1], -1), axis=1, count=FEATURES)
+    return Turns(dialogue_ids=ids, offsets=np.array(offsets, np.int64), features=features, **columns)

@@ -1,0 +1,92 @@
+"""The venues and trains, and which of them a state matches."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from rapidfuzz import fuzz
+
+from tcup.data.multiwoz.delexicalise import Lexicon
+from tcup.data.multiwoz.values import DONT_CARE, minutes, slot_name, slot_value
+from tcup.data.store import read_lines, write_lines
+
+DATABASE_DOMAINS = ("attraction", "hotel", "restaurant", "train")
+
+_NOT_COLUMNS = frozenset({"introduction", "openhours", "signature", "takesbookings"})
+_FUZZY_SLOTS = frozenset({"name", "food", "departure", "destination"})
+_FUZZY_RATIO = 90
+_ANYTHING = "?"
+
+Venues = int
+"""A set of one domain's venues, a bit for each, so that containment is one operation."""
+
+
+class Database:
+    def __init__(self, tables: Mapping[str, Mapping[str, list[str]]]) -> None:
+        """`tables` is domain -> column -> values, in one spelling."""
+        self._tables = tables
+        self._column = lru_cache(maxsize=None)(self._index_column)
+        self._rows = lru_cache(maxsize=2**11)(self._matching_rows)
+        self._venues = lru_cache(maxsize=2**13)(self._matching_venues)
+
+    @classmethod
+    def from_rows(cls, rows: Mapping[str, Sequence[Mapping[str, Any]]]) -> Self:
+        """From the content of each domain's `_db.json`. Its first row names the columns."""
+        return cls({domain: _columns(rows[domain]) for domain in DATABASE_DOMAINS})
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        [tables] = read_lines(path)
+        return cls(tables)
+
+    def save(self, path: Path) -> None:
+        """Write one small file of compressed JSON."""
+        write_lines(path, [self._tables])
+
+    @cached_property
+    def lexicon(self) -> Lexicon:
+        return Lexicon(self._tables)
+
+    def query(self, domain: str, constraints: Mapping[str, str]) -> Venues:
+        """The venues that meet constraints in one spelling; none for a domain without a database."""
+        columns = self._tables.get(domain)
+        if not columns:
+            return 0
+        binding = (pair for pair in constraints.items() if pair[0] in columns and pair[1] != DONT_CARE)
+        return self._venues(domain, frozenset(binding))
+
+    def _matching_venues(self, domain: str, constraints: frozenset[tuple[str, str]]) -> Venues:
+        # Trains that share an id count as one.
+        ids, id_of_row = self._column(domain, "trainid" if domain == "train" else "id")
+        rows = np.ones(len(id_of_row), bool)
+        for slot, value in constraints:
+            rows &= self._rows(domain, slot, value)
+        found = np.zeros(len(ids), bool)
+        found[id_of_row[rows]] = True
+        return int.from_bytes(np.packbits(found, bitorder="little").tobytes(), "little")
+
+    def _matching_rows(self, domain: str, slot: str, wanted: str) -> np.ndarray:
+        values, value_of_row = self._column(domain, slot)
+        if slot in ("leave", "arrive"):
+            late_by = np.fromiter(map(minutes, values.tolist()), int) - minutes(wanted)
+            matches = late_by >= 0 if slot == "leave" else late_by <= 0
+        elif slot in _FUZZY_SLOTS:
+            matches = np.array([round(fuzz.partial_ratio(value, wanted)) >= _FUZZY_RATIO for value in values])
+        else:
+            matches = values == wanted
+        return (matches | (values == _ANYTHING))[value_of_row]
+
+    def _index_column(self, domain: str, slot: str) -> tuple[np.ndarray, np.ndarray]:
+        """A column's distinct values, and the index of each row's among them."""
+        return np.unique(self._tables[domain][slot], return_inverse=True)
+
+
+def _columns(rows: Sequence[Mapping[str, Any]]) -> dict[str, list[str]]:
+    columns = {"id": [str(number) for number in range(len(rows))]}
+    for key, example in rows[0].items():
+        slot = slot_name(key)
+        if isinstance(example, (str, int)) and slot not in _NOT_COLUMNS:
+            columns[slot] = [slot_value(slot, str(row.get(key, ""))) for row in rows]
+    return columns

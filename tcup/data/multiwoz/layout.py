@@ -1,0 +1,122 @@
+"""Finds the dialogues and databases in the layouts in which MultiWOZ is published."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from tcup.data.archive import Archive
+from tcup.data.multiwoz.database import DATABASE_DOMAINS
+from tcup.errors import InputError
+
+DEMO_MARK = "tcup-demo.json"
+"""A file by which a generated corpus is known."""
+
+_SPLIT_LISTS = {"validation": "valListFile", "test": "testListFile"}
+_CONVLAB_FILES = {"train": "train.json", "validation": "val.json", "test": "test.json"}
+_SPACE = r"[ \t\n\r]*"
+_OPEN, _COLON, _NEXT = (re.compile(f"{_SPACE}({mark}){_SPACE}") for mark in ("{", ":", "[,}]"))
+
+
+def dialogue_id(name: str) -> str:
+    """`SNG0073.json` is `sng0073`."""
+    return name.strip().lower().removesuffix(".json")
+
+
+def is_multiwoz(archive: Archive) -> bool:
+    return bool(archive.find("data.json", "hotel_db.json", "val.json.zip", "test.json.zip", "val.json"))
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The members of an archive that make up a corpus."""
+
+    archive: Archive
+    dialogue_files: dict[str, str]
+    """Member -> its split. The official layout has one file, in which `split_lists` name the exceptions."""
+    split_lists: dict[str, str]
+    databases: dict[str, str]
+    acts: str | None
+    """Version 2.0 keeps its system acts apart."""
+    demo_mark: str | None
+
+    @classmethod
+    def of(cls, archive: Archive) -> "Layout":
+        def need(*file_names: str) -> str:
+            if found := archive.find(*file_names):
+                return found
+            raise InputError(f"{archive.source}: this MultiWOZ corpus lacks {file_names[0]}")
+
+        if data := archive.find("data.json", "data.json.zip"):
+            files = {data: "train"}
+            lists = {split: need(f"{stem}.txt", f"{stem}.json") for split, stem in _SPLIT_LISTS.items()}
+        else:
+            found = {archive.find(name, f"{name}.zip"): split for split, name in _CONVLAB_FILES.items()}
+            files, lists = {name: split for name, split in found.items() if name}, {}
+        if not files:
+            raise InputError(
+                f"{archive.source}: not a MultiWOZ corpus: it has neither data.json nor ConvLab-2's "
+                "train.json.zip, val.json.zip or test.json.zip; `tcup data download multiwoz` gets one"
+            )
+        databases = {domain: need(f"{domain}_db.json") for domain in DATABASE_DOMAINS}
+        return cls(
+            archive, files, lists, databases, archive.find("dialogue_acts.json"), archive.find(DEMO_MARK)
+        )
+
+    def members(self) -> list[str]:
+        optional = filter(None, [self.acts, self.demo_mark])
+        return [*self.dialogue_files, *self.split_lists.values(), *self.databases.values(), *optional]
+
+    def dialogues(self) -> Iterator[tuple[str, str, str, Any]]:
+        """The file, split, id and content of each dialogue."""
+        listed = self._listed_splits()
+        seen = set()
+        for member, split in self.dialogue_files.items():
+            origin = self.archive.origin(member)
+            for key, content in _entries(self._text(member), origin):
+                name = dialogue_id(key)
+                if name in seen:
+                    raise InputError(f"{origin}: duplicate dialogue {key!r}")
+                seen.add(name)
+                yield origin, listed.get(name, split), name, content
+
+    def _listed_splits(self) -> dict[str, str]:
+        splits: dict[str, str] = {}
+        for split, member in self.split_lists.items():
+            # Plain lines, also when the file is called .json; a real JSON list reads the same way.
+            for name in map(dialogue_id, re.findall(r'[^\s",\[\]]+', self.archive.text(member))):
+                if splits.setdefault(name, split) != split:
+                    raise InputError(f"{self.archive.origin(member)}: {name} is in two splits")
+        return splits
+
+    def _text(self, member: str) -> str:
+        if not member.lower().endswith(".zip"):
+            return self.archive.text(member)
+        wanted = member.rpartition("/")[2][: -len(".zip")]
+        with self.archive.nested(member) as inner:
+            if found := inner.find(wanted):
+                return inner.text(found)
+        raise InputError(f"{self.archive.origin(member)}: holds no {wanted}")
+
+
+def _entries(text: str, origin: str) -> Iterator[tuple[str, Any]]:
+    """The entries of a JSON object, one at a time: all the dialogues at once take a gigabyte."""
+    decode = json.JSONDecoder().raw_decode
+
+    def expect(pattern: re.Pattern[str], position: int) -> re.Match[str]:
+        if found := pattern.match(text, position):
+            return found
+        raise json.JSONDecodeError("Expecting an object of dialogues by id", text, position)
+
+    try:
+        mark = expect(_OPEN, 0)
+        while mark[1] != "}" and not text.startswith("}", mark.end()):
+            key, position = decode(text, mark.end())
+            content, position = decode(text, expect(_COLON, position).end())
+            mark = expect(_NEXT, position)
+            yield str(key), content
+    except ValueError as error:
+        raise InputError(f"{origin}: cut off or not valid JSON: {error}") from None
+    except RecursionError:
+        raise InputError(f"{origin}: nested too deeply") from None

@@ -1,0 +1,135 @@
+"""Turns a MultiWOZ archive into a prepared folder."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tcup.data.archive import Archive
+from tcup.data.multiwoz.context import ContextEncoder
+from tcup.data.multiwoz.corpus import FORMAT, SPLITS, Corpus, Goal, Labels, load_corpus
+from tcup.data.multiwoz.database import Database
+from tcup.data.multiwoz.delexicalise import Span, delexicalise_response, delexicalise_user
+from tcup.data.multiwoz.layout import Layout, dialogue_id
+from tcup.data.multiwoz.state import DOMAINS, read_constraints, read_state, without_dont_care
+from tcup.data.multiwoz.values import slot_name
+from tcup.data.store import prepared_folder, write_lines
+from tcup.errors import InputError
+
+# Raise this with any change to tokens, features or labels: it is part of every corpus's fingerprint.
+_READER = "multiwoz-1"
+
+
+def prepare_corpus(source: Path) -> Corpus:
+    """Read MultiWOZ 2.1 or 2.0 as downloaded, or ConvLab-2's copy, unless the cache has it already."""
+    source = Path(source).expanduser()
+    if (source / "corpus.json").is_file():
+        return load_corpus(source)
+    return load_corpus(prepared_folder(source, _READER, lambda archive: Layout.of(archive).members(), _build))
+
+
+def _build(archive: Archive, folder: Path, fingerprint: str) -> None:
+    layout = Layout.of(archive)
+    with _expecting_multiwoz(f"{archive.source}: a database"):
+        database = Database.from_rows(
+            {domain: archive.json(name) for domain, name in layout.databases.items()}
+        )
+    with _expecting_multiwoz(f"{archive.source}: dialogue_acts.json"):
+        acts = (
+            {dialogue_id(key): turns for key, turns in archive.json(layout.acts).items()}
+            if layout.acts
+            else {}
+        )
+    splits: dict[str, list[tuple[dict[str, Any], Labels]]] = {split: [] for split in SPLITS}
+    for origin, split, name, content in layout.dialogues():
+        with _expecting_multiwoz(f"{origin}: dialogue {name}"):
+            if len(content["log"]) > 1:
+                splits[split].append(_read_dialogue(name, content, acts.get(name, {}), database))
+    if not any(splits.values()):
+        raise InputError(f"{archive.source}: holds no dialogue with a system turn")
+
+    database.save(folder / "database.json.gz")
+    sizes = {}
+    for split, dialogues in splits.items():
+        write_lines(folder / f"{split}.turns.jsonl.gz", (turns for turns, _ in dialogues))
+        write_lines(folder / f"{split}.labels.jsonl.gz", (labels for _, labels in dialogues))
+        sizes[split] = {
+            "dialogues": len(dialogues),
+            "turns": sum(len(turns["users"]) for turns, _ in dialogues),
+        }
+    demo = layout.demo_mark is not None
+    summary = {
+        "name": "demo" if demo else "multiwoz",
+        "demo": demo,
+        "fingerprint": fingerprint,
+        "sizes": sizes,
+    }
+    (folder / "corpus.json").write_text(json.dumps({"format": FORMAT, **summary}, indent=2))
+
+
+@contextmanager
+def _expecting_multiwoz(where: str) -> Iterator[None]:
+    """Cheaper than checking every field of 100 MB beforehand, and it still names the place."""
+    try:
+        yield
+    except KeyError as error:
+        raise InputError(f"{where} lacks the key {error}") from None
+    except (TypeError, AttributeError, IndexError, ValueError) as error:
+        raise InputError(f"{where} is not in MultiWOZ's format: {error}") from None
+
+
+def _read_dialogue(
+    name: str, content: Mapping[str, Any], separate_acts: Mapping[str, Any], database: Database
+) -> tuple[dict[str, Any], Labels]:
+    """A dialogue's part of the columns of `Turns`, and its labels."""
+    log = content["log"]
+    turns: dict[str, Any] = {
+        "id": name,
+        "users": [],
+        "responses": [],
+        "features": [],
+        "domains": [],
+        "acts": [],
+    }
+    labels = Labels(name, _goals(content["goal"]), [], [], [])
+    encoder = ContextEncoder(database)
+    for number, (user, system) in enumerate(zip(log[::2], log[1::2], strict=False), 1):
+        metadata = system["metadata"]
+        state = read_state({domain: {**parts["semi"], **parts["book"]} for domain, parts in metadata.items()})
+        booked = [domain for domain, parts in metadata.items() if parts["book"].get("booked")]
+        acts = system.get("dialog_act", separate_acts.get(str(number)))
+        acts = acts if isinstance(acts, dict) else None  # 2.0 writes "No Annotation"
+        reference, target = delexicalise_response(system["text"], _spans(system, acts), database.lexicon)
+
+        turns["users"].append(delexicalise_user(user["text"], state, database.lexicon))
+        turns["responses"].append(target)
+        turns["features"].append(np.packbits(encoder.step(state, booked)).tobytes().hex())
+        turns["domains"].append(encoder.active_domain)
+        turns["acts"].append("+".join(sorted({act.rpartition("-")[2].lower() for act in acts or ()})))
+        labels.states.append(without_dont_care(state))
+        labels.booked.append(booked)
+        labels.references.append(reference)
+    return turns, labels
+
+
+def _spans(turn: Mapping[str, Any], acts: Mapping[str, Any] | None) -> list[Span] | None:
+    if "span_info" in turn:
+        return [Span(*span) for span in turn["span_info"]]
+    if acts is None:
+        return None
+    return [Span(act, slot, value) for act, pairs in acts.items() for slot, value in pairs]
+
+
+def _goals(goal: Mapping[str, Any]) -> dict[str, Goal]:
+    return {
+        domain: Goal(
+            read_constraints(wish.get("info", {})),
+            [slot_name(slot) for slot in wish.get("reqt", ())],
+            "book" in wish,
+        )
+        for domain, wish in goal.items()
+        if domain in DOMAINS and wish
+    }

@@ -1,0 +1,80 @@
+"""Dialogue states, and the estimate of the domain that a turn is about."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tcup.data.multiwoz.values import DONT_CARE, UNSET, slot_name, slot_value
+from tcup.errors import InputError
+
+State = dict[str, dict[str, str]]
+"""Domain -> slot -> value, in one spelling."""
+
+SLOTS = {
+    "attraction": ("area", "name", "type"),
+    "hospital": ("department",),
+    "hotel": ("area", "day", "internet", "name", "parking", "people", "pricerange", "stars", "stay", "type"),
+    "police": (),
+    "restaurant": ("area", "day", "food", "name", "people", "pricerange", "time"),
+    "taxi": ("arrive", "departure", "destination", "leave"),
+    "train": ("arrive", "day", "departure", "destination", "leave", "people"),
+}
+DOMAINS = tuple(SLOTS)
+
+
+def read_constraints(slots: Mapping[str, Any]) -> dict[str, str]:
+    """One domain's slots in one spelling, without those that have no value."""
+    constraints = {}
+    for slot, value in slots.items():
+        if isinstance(value, list) and slot != "booked":
+            value = value[0] if value else None  # version 2.2 lists a value's spellings
+        if value is None or value == "" or slot == "booked":
+            continue
+        if isinstance(value, bool):
+            value = "yes" if value else "no"
+        if not isinstance(value, (str, int, float)):
+            raise InputError(f"the value of the slot {slot!r} must be text")
+        name = slot_name(slot)
+        if (text := slot_value(name, str(value))) not in UNSET:
+            constraints[name] = text
+    return constraints
+
+
+def read_state(state: Any) -> State:
+    """A state as people and systems write it, in one spelling and without empty domains."""
+    if not isinstance(state, Mapping) or not all(isinstance(slots, Mapping) for slots in state.values()):
+        raise InputError('a state must look like {"hotel": {"area": "north"}}')
+    read = {domain.strip().lower(): read_constraints(slots) for domain, slots in state.items()}
+    return {domain: slots for domain, slots in read.items() if slots}
+
+
+def without_dont_care(state: State) -> State:
+    """What the scorer takes as the gold state."""
+    kept = {
+        domain: {slot: value for slot, value in slots.items() if value != DONT_CARE}
+        for domain, slots in state.items()
+    }
+    return {domain: slots for domain, slots in kept.items() if slots}
+
+
+class DomainTracker:
+    """Follows one dialogue's states and estimates the active domain as the standard evaluator does."""
+
+    def __init__(self) -> None:
+        self.active = ""
+        self._state: State = {}
+        self._changed: list[str] = []
+
+    def step(self, state: State) -> str:
+        """The domain of the next turn, or an empty string while nothing has been asked for."""
+        changed = [
+            domain
+            for domain, slots in state.items()
+            if not slots.items() <= self._state.get(domain, {}).items()
+        ]
+        if changed and self.active not in changed:
+            self.active = max(changed, key=lambda domain: len(state[domain]))
+        elif not changed and len(self._changed) > 1:
+            waiting = (domain for domain in self._changed if domain != self.active and domain in state)
+            self.active = next(waiting, self.active)
+        self._state, self._changed = state, changed
+        return self.active

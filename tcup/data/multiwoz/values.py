@@ -1,0 +1,82 @@
+"""Brings slot names and values to one spelling, in states, goals and the database alike."""
+
+import re
+from functools import lru_cache
+
+DONT_CARE = "dontcare"
+UNSET = frozenset({"", "none", "not mentioned"})
+TIME_SLOTS = frozenset({"arrive", "leave", "time"})
+PLACE_SLOTS = frozenset({"name", "departure", "destination"})
+
+_DONT_CARE_FORMS = frozenset({"don't care", "dont care", "do n't care", "do not care"})
+_SLOT_NAMES = {"arriveby": "arrive", "leaveat": "leave"}
+_FREE_IS_YES = {"free": "yes"}
+_RESPELLINGS = {
+    "internet": _FREE_IS_YES,
+    "parking": _FREE_IS_YES,
+    "type": {
+        "guest house": "guesthouse",
+        "mutliple sports": "multiple sports",
+        "night club": "nightclub",
+        "swimming pool": "swimmingpool",
+    },
+    "food": {"portugese": "portuguese", "sea food": "seafood"},
+}
+# Names that people use in the corpus and that are too far from the database's for the fuzzy match.
+_VENUES = {
+    "cafe uno": "caffe uno",
+    "caffee uno": "caffe uno",
+    "christ college": "christ's college",
+    "christs": "christ's college",
+    "cityrooms": "cityroomz",
+    "lime house": "limehouse",
+    "nando's": "nandos",
+    "parkside pools": "parkside swimming pool",
+    "the junction": "junction theatre",
+    "whale of time": "whale of a time",
+}
+_TIMES_OF_DAY = {
+    "morning": "08:00",
+    "noon": "12:00",
+    "midday": "12:00",
+    "lunch": "12:00",
+    "afternoon": "13:00",
+}
+_CLOCK = re.compile(r"(?:by|after|at|before|around)?(\d\d?)(?:[:.]?(\d\d))?(?:([ap])\.?m)?[.,?]?")
+
+
+@lru_cache(maxsize=2**10)
+def slot_name(slot: str) -> str:
+    name = slot.lower().replace(" ", "")
+    return _SLOT_NAMES.get(name, name)
+
+
+@lru_cache(maxsize=2**14)
+def slot_value(slot: str, value: str) -> str:
+    """The one spelling of a value. `slot` has been through `slot_name`."""
+    value = " ".join(value.lower().replace("&", " and ").split())
+    if value in _DONT_CARE_FORMS:
+        return DONT_CARE
+    if slot in TIME_SLOTS:
+        return _time(value)
+    if slot in PLACE_SLOTS:
+        value = value.replace(" '", "'")
+        return _VENUES.get(value, value)
+    return _RESPELLINGS.get(slot, {}).get(value, value)
+
+
+@lru_cache(maxsize=2**12)
+def minutes(time: str) -> int:
+    """Minutes after midnight, or 0 for a time that cannot be read."""
+    clock = re.match(r"(\d\d):(\d\d)", time)
+    return 60 * int(clock[1]) + int(clock[2]) if clock else 0
+
+
+def _time(value: str) -> str:
+    clock = _CLOCK.fullmatch(value.replace(" ", ""))
+    if not clock:
+        return _TIMES_OF_DAY.get(value, value)
+    hour = int(clock[1])
+    if clock[3] and hour <= 12:
+        hour = hour % 12 + 12 * (clock[3] == "p")
+    return f"{hour:02}:{clock[2] or '00'}"
