@@ -1,0 +1,1 @@
+"""TCUP: a dialogue policy whose action is a latent variable."""

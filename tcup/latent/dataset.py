@@ -1,0 +1,100 @@
+"""A split's turns as tensors, and the order in which training visits them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tcup.data.multiwoz import Turns, is_placeholder
+from tcup.nets.packing import Packing
+from tcup.nets.vocabulary import END, PAD, Vocabulary
+
+MAX_LENGTH = 50
+"""Tokens of an utterance, END included, as in LaRL."""
+
+
+def build_vocabulary(turns: Turns, size: int) -> Vocabulary:
+    counts: Counter[str] = Counter()
+    for text in (*turns.users, *turns.responses):
+        counts.update(text.split())
+    return Vocabulary.most_common(counts, size, keep=filter(is_placeholder, counts))
+
+
+@dataclass(frozen=True)
+class Text:
+    """Some utterances, packed."""
+
+    packing: Packing
+    tokens: Tensor
+    """[slots]"""
+
+
+class Dataset:
+    """Utterance 2t is the user's of turn t, and 2t + 1 the system's. The tensors stay on the device."""
+
+    def __init__(
+        self,
+        users: Sequence[str],
+        responses: Sequence[str],
+        features: np.ndarray,
+        offsets: np.ndarray,
+        vocabulary: Vocabulary,
+        device: torch.device,
+    ) -> None:
+        self.device = device
+        self.offsets = offsets
+        self.host_tokens = np.full((2 * len(users), MAX_LENGTH), PAD, np.int32)
+        for turn, pair in enumerate(zip(users, responses, strict=True)):
+            for speaker, text in enumerate(pair):
+                ids = [*vocabulary.encode(text.split()[: MAX_LENGTH - 1]), END]
+                self.host_tokens[2 * turn + speaker, : len(ids)] = ids
+        self.lengths = (self.host_tokens != PAD).sum(1)
+        self.first_turn = np.repeat(offsets[:-1], np.diff(offsets))
+        self.tokens = torch.from_numpy(self.host_tokens).to(device)
+        self.features = torch.tensor(features, device=device)
+
+    @classmethod
+    def of(cls, turns: Turns, vocabulary: Vocabulary, device: torch.device) -> "Dataset":
+        return cls(turns.users, turns.responses, turns.features, turns.offsets, vocabulary, device)
+
+    def __len__(self) -> int:
+        return len(self.first_turn)
+
+    @property
+    def dialogues(self) -> int:
+        return len(self.offsets) - 1
+
+    def on_device(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.device)
+
+    def text(self, utterances: np.ndarray) -> Text:
+        packing = Packing.of(self.lengths[utterances], self.device)
+        return Text(packing, packing.pack(self.tokens[self.on_device(utterances)]).long())
+
+    def context_utterances(self, turns: np.ndarray, history: int) -> np.ndarray:
+        """[turns, 1 + history]: the user's utterance and those before it, with -1 before the first."""
+        utterances = 2 * turns[:, None] - np.arange(1 + history)
+        return np.where(utterances >= 2 * self.first_turn[turns, None], utterances, -1)
+
+    def turns_of(self, dialogues: np.ndarray) -> np.ndarray:
+        """The turns of these dialogues, one dialogue after another."""
+        starts, sizes = self.offsets[dialogues], self.sizes_of(dialogues)
+        return np.repeat(starts - (np.cumsum(sizes) - sizes), sizes) + np.arange(sizes.sum())
+
+    def sizes_of(self, dialogues: np.ndarray) -> np.ndarray:
+        return self.offsets[dialogues + 1] - self.offsets[dialogues]
+
+
+def chunks(items: np.ndarray, size: int) -> list[np.ndarray]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def epoch_randomness(
+    seed: int, epoch: int, device: torch.device
+) -> tuple[np.random.Generator, torch.Generator]:
+    """An epoch's randomness depends on nothing before it, so resuming needs no saved generator."""
+    order = np.random.default_rng([seed, epoch])
+    return order, torch.Generator(device).manual_seed(int(order.integers(1 << 62)))

@@ -1,0 +1,108 @@
+"""The settings of TCUP's two stages. Importing them does not import torch."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from tcup.settings import Settings
+
+Fraction = Annotated[float, Field(ge=0, le=1)]
+
+
+class GaussianLatent(Settings):
+    kind: Literal["gaussian"] = "gaussian"
+    size: PositiveInt = 64
+    """Dimensions."""
+
+
+class CategoricalLatent(Settings):
+    kind: Literal["categorical"] = "categorical"
+    variables: PositiveInt = 10
+    classes: int = Field(30, ge=2)
+
+
+class Architecture(Settings):
+    latent: GaussianLatent | CategoricalLatent = Field(GaussianLatent(), discriminator="kind")
+    vocabulary: int = Field(1000, ge=10)
+    """How many words the model knows. Placeholders are always among them."""
+    embedding: PositiveInt = 100
+    encoder: PositiveInt = 128
+    """The GRU's units in each direction."""
+    hidden: PositiveInt = 256
+    """The decoder's units."""
+    head: PositiveInt = 512
+    """The hidden units of the prior and posterior heads."""
+    history: int = Field(0, ge=0, le=16)
+    """How many utterances before the user's turn the context holds."""
+    attention: bool = False
+    """Let the decoder attend to projections of the latent."""
+
+
+class StageSettings(Settings):
+    epochs: PositiveInt = 10
+    validate_every: PositiveInt = 1
+    """Epochs between checkpoints. The last epoch always makes one."""
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    """Of the matrix products in training. `auto` is bf16 where the hardware has it."""
+
+
+class SupervisedSettings(Architecture, StageSettings):
+    batch_size: PositiveInt = 128
+    """Turns per step, over all workers."""
+    learning_rate: PositiveFloat = 4e-3
+    """The peak of the schedule."""
+    weight_decay: NonNegativeFloat = 0.05
+    dropout: float = Field(0.1, ge=0, lt=1)
+    elbo: Literal["full", "lite"] = "full"
+    """`lite` has no posterior: the prior alone reconstructs the response."""
+    coin_flip: bool = True
+    """Reconstruct from the prior or the posterior by a fair coin, and not always from the posterior."""
+    kl_weight: NonNegativeFloat = 0.1
+    """Of the symmetric KL between posterior and prior. In the lite ELBO, of the prior's KL."""
+    prior_kl_weight: NonNegativeFloat = 0.02
+    """Of the KL from the prior to N(0, I), or to uniform, in the full ELBO."""
+    placeholder_weight: PositiveFloat = 2.0
+    """How much more a placeholder counts in the cross-entropy than a word."""
+
+    def active(self) -> dict[str, Any]:
+        unused = {"coin_flip", "prior_kl_weight"} if self.elbo == "lite" else set()
+        return self.model_dump(mode="json", exclude=unused)
+
+    def architecture(self) -> Architecture:
+        return Architecture(**{name: getattr(self, name) for name in Architecture.model_fields})
+
+
+class ReinforceSettings(StageSettings):
+    batch_size: PositiveInt = 32
+    """Dialogues per step, over all workers."""
+    samples: PositiveInt = 1
+    """Latents drawn for each turn. They share the turn's greedy response."""
+    learning_rate: PositiveFloat = 3e-4
+    decay: bool = False
+    """Lower the rate linearly to zero."""
+    train: Literal["heads", "encoder"] = "heads"
+    """The prior head alone, or the encoder with it."""
+    credit: Literal["dialogue", "turn"] = "dialogue"
+    """`dialogue` gives every turn the dialogue's Success; `turn` gives each the difference that it makes."""
+    kl_weight: NonNegativeFloat = 1e-3
+    """β."""
+    kl_to: Literal["standard", "supervised"] = "standard"
+    """What the penalty holds the policy to: N(0, I) or uniform, or the supervised policy."""
+    replay_fraction: Fraction = 0.0
+    """λ: the chance that a sample is swapped for a stored one from a successful dialogue."""
+    overlap_weight: NonNegativeFloat = 0.0
+    """Reward for 1-to-4-gram F1 against the human response."""
+    variety_weight: NonNegativeFloat = 0.0
+    """Reward for trigrams that people use and the policy has seldom used of late."""
+    placeholder_cost: NonNegativeFloat = 0.0
+    """Cost of each key placeholder beyond those of the human response."""
+    repetition_cost: NonNegativeFloat = 0.0
+    """Cost of each trigram or key placeholder that a response repeats."""
+
+    def active(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude=set() if self.kl_weight else {"kl_to"})
+
+
+class CorpusSettings(Settings):
+    demo_dialogues: NonNegativeInt = 0
+    """Without `--data`, train on a generated corpus of this many dialogues. With 0, `--data` is needed."""

@@ -1,0 +1,124 @@
+"""The supervised stage: equation 4 of the paper, or the lite ELBO of equation 2.
+
+The paper gives the KL terms no weights; here each has one, against the response's summed token loss.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tcup.data.multiwoz import is_placeholder
+from tcup.latent.dataset import Dataset, chunks
+from tcup.latent.model import LatentActionModel
+from tcup.latent.settings import SupervisedSettings
+from tcup.latent.trainer import Trainer
+from tcup.nets.losses import weighted_cross_entropy
+from tcup.nets.runtime import Runtime
+from tcup.nets.workers import Workers
+
+_WARM_UP = 0.1
+
+
+@dataclass(frozen=True)
+class Noise:
+    """All the chance in a step, one row per turn."""
+
+    latent: Tensor
+    heads: Tensor
+    """[turns, 1]: the coin. On heads the prior's sample reconstructs the response."""
+    keep_utterances: Tensor
+    keep_inputs: Tensor
+    keep_states: Tensor
+
+
+class SupervisedTrainer(Trainer):
+    def __init__(
+        self,
+        model: LatentActionModel,
+        data: Dataset,
+        settings: SupervisedSettings,
+        runtime: Runtime,
+        workers: Workers,
+    ) -> None:
+        super().__init__(model, data, runtime, workers)
+        self.settings = settings
+        weights = [
+            settings.placeholder_weight if is_placeholder(word) else 1.0 for word in model.vocabulary.words
+        ]
+        self.word_weights = torch.tensor(weights, device=runtime.device)
+        unused = set(model.posterior.parameters()) if settings.elbo == "lite" else set()
+        trained = [parameter for parameter in model.parameters() if parameter not in unused]
+        self.optimiser = torch.optim.AdamW(
+            trained, betas=(0.9, 0.98), weight_decay=settings.weight_decay, fused=True
+        )
+
+    def full_elbo(self, turns: np.ndarray, noise: Noise) -> dict[str, Tensor]:
+        model, family, settings = self.model, self.model.family, self.settings
+        utterances = np.column_stack([self.data.context_utterances(turns, settings.history), 2 * turns + 1])
+        with_response = model.encoder.read(self.data, utterances) * noise.keep_utterances
+        features = self.data.features[self.data.on_device(turns)]
+        prior = model.prior(with_response[:, : model.context_width], features)
+        posterior = model.posterior(with_response, features)
+
+        source = torch.where(noise.heads, prior, posterior) if settings.coin_flip else posterior
+        reconstruction = self.reconstruction(family.sample(source, noise.latent), turns, noise)
+        kl = 0.5 * (family.kl(posterior, prior) + family.kl(prior, posterior)).sum()
+        prior_kl = family.kl(prior, torch.zeros_like(prior)).sum()
+        loss = reconstruction + settings.kl_weight * kl + settings.prior_kl_weight * prior_kl
+        return {"loss": loss, "reconstruction": reconstruction, "kl": kl, "prior_kl": prior_kl}
+
+    def lite_elbo(self, turns: np.ndarray, noise: Noise) -> dict[str, Tensor]:
+        model, family = self.model, self.model.family
+        context = model.read_context(self.data, turns) * noise.keep_utterances[:, : model.context_width]
+        prior = model.prior(context, self.data.features[self.data.on_device(turns)])
+
+        reconstruction = self.reconstruction(family.sample(prior, noise.latent), turns, noise)
+        prior_kl = family.kl(prior, torch.zeros_like(prior)).sum()
+        loss = reconstruction + self.settings.kl_weight * prior_kl
+        return {
+            "loss": loss,
+            "reconstruction": reconstruction,
+            "kl": torch.zeros_like(loss),
+            "prior_kl": prior_kl,
+        }
+
+    def reconstruction(self, latent: Tensor, turns: np.ndarray, noise: Noise) -> Tensor:
+        """The cross-entropy of the turns' responses, summed, with more weight on placeholders."""
+        responses = self.data.text(2 * turns + 1)
+        logits = self.model.decoder(latent, responses, noise.keep_inputs, noise.keep_states)
+        weights = self.word_weights[responses.tokens] * responses.packing.real
+        return weighted_cross_entropy(logits, responses.tokens, weights)
+
+    def terms(self, batch: np.ndarray, noise: torch.Generator) -> dict[str, Tensor]:
+        rank, size = self.workers.rank, self.workers.size
+        share = slice(rank * len(batch) // size, (rank + 1) * len(batch) // size)
+        drawn = self.draw(len(batch), share, noise)
+        if share.start == share.stop:
+            nothing = torch.zeros((), device=self.runtime.device)
+            return dict.fromkeys(("loss", "reconstruction", "kl", "prior_kl"), nothing)
+        elbo = self.full_elbo if self.settings.elbo == "full" else self.lite_elbo
+        with self.runtime.autocast():
+            return {name: total / len(batch) for name, total in elbo(batch[share], drawn).items()}
+
+    def draw(self, turns: int, share: slice, generator: torch.Generator) -> Noise:
+        """One share of the noise for a global batch."""
+        settings = self.settings
+        widths = [1, self.model.context_width + self.model.encoder.width, settings.embedding, settings.hidden]
+        coin, *masks = torch.rand(turns, sum(widths), generator=generator, device=generator.device)[
+            share
+        ].split(widths, 1)
+        keep = [(mask >= settings.dropout) / (1 - settings.dropout) for mask in masks]
+        return Noise(self.model.family.noise(turns, generator)[share], coin < 0.5, *keep)
+
+    def batches(self, random: np.random.Generator) -> list[np.ndarray]:
+        # A dialogue's turns stay together, so a response is encoded once: as itself and as history.
+        return chunks(self.data.turns_of(random.permutation(self.data.dialogues)), self.settings.batch_size)
+
+    def learning_rate(self, epochs_done: float) -> float:
+        """A linear warm-up, then a cosine down to zero."""
+        done = epochs_done / self.settings.epochs
+        cooled = max(0.0, done - _WARM_UP) / (1 - _WARM_UP)
+        return self.settings.learning_rate * min(done / _WARM_UP, 0.5 + 0.5 * math.cos(math.pi * cooled))
