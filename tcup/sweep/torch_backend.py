@@ -23,6 +23,13 @@ def worker_device() -> str:
     return "cpu"
 
 
+def gather(item: Any) -> list[Any]:
+    """Every rank's item, by rank."""
+    items = [None] * torch.distributed.get_world_size()
+    torch.distributed.all_gather_object(items, item)
+    return items
+
+
 def backend_for(cuda: bool, gpus_per_worker: float) -> str:
     """NCCL for tensors on GPUs, except where two ranks may share a card, which NCCL refuses."""
     return "cpu:gloo,cuda:nccl" if cuda and gpus_per_worker >= 1 else "gloo"

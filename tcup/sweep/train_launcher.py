@@ -11,7 +11,7 @@ from ray.experimental import internal_kv
 from ray.tune import PlacementGroupFactory
 from ray.util.placement_group import PlacementGroup
 
-from tcup.core.job import Job, StageFailure
+from tcup.core.job import Job, StageFailure, Worker
 from tcup.core.resources import Resources
 from tcup.core.runner import run_job
 
@@ -73,7 +73,7 @@ def _group_entry(key: str) -> str:
 def _run_rank(job: Job) -> None:
     from ray.train import get_context
 
-    from tcup.sweep.torch_backend import worker_device
+    from tcup.sweep.torch_backend import gather, worker_device
 
     rank, world_size = get_context().get_world_rank(), get_context().get_world_size()
     if rank == 0:
@@ -81,7 +81,7 @@ def _run_rank(job: Job) -> None:
             _group_entry(job.key), ray.util.get_current_placement_group().id.binary()
         )
     threads = max(1, int(job.resources.cpus_each))
-    run_job(job, rank=rank, world_size=world_size, device=worker_device(), threads=threads)
+    run_job(job, Worker(rank, world_size, worker_device(), threads, gather if world_size > 1 else None))
 
 
 def _blame(failures: Mapping[int, Any], summary: str) -> StageFailure:
