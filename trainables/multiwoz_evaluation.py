@@ -1,0 +1,48 @@
+"""MultiWOZ's scores in the form that the sweep side takes, for any method that gives a response per turn."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from tcup.core.trainable import Audit, Breakdown, Evaluation, Transcript
+from tcup.data.multiwoz import Corpus
+from tcup.scoring.assessment import Assessment
+from tcup.scoring.published import PUBLISHED
+from tcup.scoring.scorer import Scorer, scores_from_counts
+
+__all__ = ["PUBLISHED", "evaluation_of"]
+
+
+def evaluation_of(
+    corpus: Corpus,
+    split: str,
+    responses: Sequence[str],
+    references: Path | None = None,
+    latent_measures: Callable[[], Mapping[str, float]] | None = None,
+) -> Evaluation:
+    """Score one response for each turn of the split, with gold states and estimated domains."""
+    scorer = Scorer(corpus, split, references)
+    assessment = Assessment(scorer, responses)
+    dialogues = dict(zip(scorer.lengths, scorer.slices(), strict=True))
+
+    def transcripts() -> list[Transcript]:
+        human = corpus.split(split)
+        turns = [
+            {"user": user, "response": response, "reference": reference}
+            for user, response, reference in zip(human.users, responses, human.responses, strict=True)
+        ]
+        return [
+            Transcript(name, turns[where], result.failures())
+            for (name, where), result in zip(dialogues.items(), assessment.results, strict=True)
+        ]
+
+    return Evaluation(
+        metrics=assessment.metrics,
+        details=assessment.details(),
+        predictions=lambda: {
+            name: [{"response": response} for response in responses[where]]
+            for name, where in dialogues.items()
+        },
+        transcripts=transcripts,
+        breakdown=lambda: Breakdown(scorer.counts(responses, assessment.results), scores_from_counts),
+        audit=lambda: Audit(**assessment.audit(latent_measures() if latent_measures else None)),
+    )
