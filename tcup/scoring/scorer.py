@@ -30,8 +30,7 @@ class Scorer:
     ) -> None:
         """`only` limits it to some dialogues, and each of those to a number of its first turns."""
         self.corpus, self.split, self._only = corpus, split, only
-        turns = corpus.split(split)
-        whole = dict(zip(turns.dialogue_ids, np.diff(turns.offsets).tolist(), strict=True))
+        whole = corpus.split(split).lengths()
         self.lengths = {name: (only or whole)[name] for name in whole if name in (only or whole)}
         """The number of turns of each dialogue, in the order that responses must have."""
         self._offsets = np.cumsum([0, *self.lengths.values()])

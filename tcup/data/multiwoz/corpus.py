@@ -41,6 +41,10 @@ class Turns:
     def __len__(self) -> int:
         return len(self.users)
 
+    def lengths(self) -> dict[str, int]:
+        """The number of turns of each dialogue, by id."""
+        return dict(zip(self.dialogue_ids, np.diff(self.offsets).tolist(), strict=True))
+
 
 class Goal(NamedTuple):
     """What the user was told to get in one domain."""

@@ -18,6 +18,7 @@ _NOT_COLUMNS = frozenset({"introduction", "openhours", "signature", "takesbookin
 _FUZZY_SLOTS = frozenset({"name", "food", "departure", "destination"})
 _FUZZY_RATIO = 90
 _ANYTHING = "?"
+_OPEN = (DONT_CARE, "not mentioned")
 
 Venues = int
 """A set of one domain's venues, a bit for each, so that containment is one operation."""
@@ -54,7 +55,7 @@ class Database:
         columns = self._tables.get(domain)
         if not columns:
             return 0
-        binding = (pair for pair in constraints.items() if pair[0] in columns and pair[1] != DONT_CARE)
+        binding = (pair for pair in constraints.items() if pair[0] in columns and pair[1] not in _OPEN)
         return self._venues(domain, frozenset(binding))
 
     def _matching_venues(self, domain: str, constraints: frozenset[tuple[str, str]]) -> Venues:

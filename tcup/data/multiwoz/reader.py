@@ -14,7 +14,7 @@ from tcup.data.multiwoz.corpus import FORMAT, SPLITS, Corpus, Goal, Labels, load
 from tcup.data.multiwoz.database import Database
 from tcup.data.multiwoz.delexicalise import Span, delexicalise_response, delexicalise_user
 from tcup.data.multiwoz.layout import Layout, dialogue_id
-from tcup.data.multiwoz.state import DOMAINS, read_constraints, read_state, without_dont_care
+from tcup.data.multiwoz.state import DOMAINS, read_state, without_dont_care
 from tcup.data.multiwoz.values import slot_name
 from tcup.data.store import prepared_folder, write_lines
 from tcup.errors import InputError
@@ -124,12 +124,9 @@ def _spans(turn: Mapping[str, Any], acts: Mapping[str, Any] | None) -> list[Span
 
 
 def _goals(goal: Mapping[str, Any]) -> dict[str, Goal]:
+    wishes = {domain: wish for domain, wish in goal.items() if domain in DOMAINS and wish}
+    constraints = read_state({domain: wish.get("info", {}) for domain, wish in wishes.items()})
     return {
-        domain: Goal(
-            read_constraints(wish.get("info", {})),
-            [slot_name(slot) for slot in wish.get("reqt", ())],
-            "book" in wish,
-        )
-        for domain, wish in goal.items()
-        if domain in DOMAINS and wish
+        domain: Goal(constraints.get(domain, {}), list(map(slot_name, wish.get("reqt", ()))), "book" in wish)
+        for domain, wish in wishes.items()
     }

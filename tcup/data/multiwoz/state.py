@@ -1,6 +1,6 @@
 """Dialogue states, and the estimate of the domain that a turn is about."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from tcup.data.multiwoz.values import DONT_CARE, UNSET, slot_name, slot_value
@@ -21,39 +21,43 @@ SLOTS = {
 DOMAINS = tuple(SLOTS)
 
 
-def read_constraints(slots: Mapping[str, Any]) -> dict[str, str]:
-    """One domain's slots in one spelling, without those that have no value."""
-    constraints = {}
+def spell_state(state: Any) -> State:
+    """A state as people and systems write it, in one spelling and otherwise as given."""
+    if not isinstance(state, dict) or not all(isinstance(slots, dict) for slots in state.values()):
+        raise InputError('a state must look like {"hotel": {"area": "north"}}')
+    return {domain.strip().lower(): dict(_spell_slots(slots)) for domain, slots in state.items()}
+
+
+def read_state(state: Any) -> State:
+    """A state in one spelling, without the slots and domains that have no value."""
+    return _without(spell_state(state), UNSET)
+
+
+def without_dont_care(state: State) -> State:
+    """What the scorer takes as the gold state."""
+    return _without(state, {DONT_CARE})
+
+
+def _without(state: State, values: Collection[str]) -> State:
+    return {
+        domain: kept
+        for domain, slots in state.items()
+        if (kept := {slot: value for slot, value in slots.items() if value not in values})
+    }
+
+
+def _spell_slots(slots: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     for slot, value in slots.items():
-        if isinstance(value, list) and slot != "booked":
-            value = value[0] if value else None  # version 2.2 lists a value's spellings
-        if value is None or value == "" or slot == "booked":
+        if value in ("", None, []) or slot == "booked":
             continue
+        if isinstance(value, list):
+            value = value[0]  # version 2.2 lists a value's spellings
         if isinstance(value, bool):
             value = "yes" if value else "no"
         if not isinstance(value, (str, int, float)):
             raise InputError(f"the value of the slot {slot!r} must be text")
         name = slot_name(slot)
-        if (text := slot_value(name, str(value))) not in UNSET:
-            constraints[name] = text
-    return constraints
-
-
-def read_state(state: Any) -> State:
-    """A state as people and systems write it, in one spelling and without empty domains."""
-    if not isinstance(state, Mapping) or not all(isinstance(slots, Mapping) for slots in state.values()):
-        raise InputError('a state must look like {"hotel": {"area": "north"}}')
-    read = {domain.strip().lower(): read_constraints(slots) for domain, slots in state.items()}
-    return {domain: slots for domain, slots in read.items() if slots}
-
-
-def without_dont_care(state: State) -> State:
-    """What the scorer takes as the gold state."""
-    kept = {
-        domain: {slot: value for slot, value in slots.items() if value != DONT_CARE}
-        for domain, slots in state.items()
-    }
-    return {domain: slots for domain, slots in kept.items() if slots}
+        yield name, slot_value(name, str(value))
 
 
 class DomainTracker:

@@ -1,0 +1,50 @@
+"""The corpora that tcup knows: how to recognise, describe and get each one."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tcup.data.archive import Archive
+from tcup.data.demo import write_demo_archive
+from tcup.data.download import Generated, Remote
+from tcup.data.multiwoz import prepare_corpus
+from tcup.data.multiwoz.layout import is_multiwoz
+
+
+@dataclass(frozen=True)
+class Entry:
+    recognises: Callable[[Archive], bool]
+    describe: Callable[[Path], dict[str, Any]]
+    """JSON with at least the `name`, and the `dialogues` and `turns` of each of the `splits`."""
+    files: tuple[Remote | Generated, ...] = ()
+    by_hand: str = ""
+    """Without `files`, how a user gets it."""
+    plain_suffix: str | None = None
+    """The corpus may also be one plain file with this ending."""
+
+
+def _describe_multiwoz(source: Path) -> dict[str, Any]:
+    corpus = prepare_corpus(source)
+    return {
+        "name": corpus.name,
+        "demo": corpus.demo,
+        "fingerprint": corpus.fingerprint,
+        "splits": corpus.sizes,
+    }
+
+
+CORPORA = {
+    "multiwoz": Entry(
+        is_multiwoz,
+        _describe_multiwoz,
+        (
+            Remote(
+                "https://github.com/budzianowski/multiwoz/raw/"
+                "fe0c8e65cfcd8462bd33c86e35f21addc84ca82b/data/MultiWOZ_2.1.zip",
+                sha256="8db3f6afe591383b8523b271f07727693e73012ecce47f3ac7987191e09b7523",
+            ),
+        ),
+    ),
+    "demo": Entry(is_multiwoz, _describe_multiwoz, (Generated("tcup-demo.zip", write_demo_archive),)),
+}
