@@ -1,1 +1,29 @@
 """Train latent-action dialogue policies and trade task success against language quality."""
+
+import importlib
+from typing import Any
+
+# Each name is imported when it is first used, so that `import tcup` and `tcup --help` stay quick.
+_EXPORTS = {
+    "tcup.api.checkpoints": ["evaluate", "load"],
+    "tcup.api.front": ["pareto", "pick"],
+    "tcup.api.results": ["status"],
+    "tcup.api.sweeps": ["plan_sweep", "run_sweep", "train"],
+    "tcup.core.stage": ["Context", "Stage"],
+    "tcup.core.trainable": ["Data", "Evaluation", "Trainable"],
+    "tcup.errors": ["InputError", "TcupError"],
+    "tcup.settings": ["Settings"],
+    "tcup.sweep.interrupts": ["Interrupted"],
+}
+_MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = sorted(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'tcup' has no attribute {name!r}")
+    return getattr(importlib.import_module(_MODULES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

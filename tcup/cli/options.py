@@ -24,3 +24,10 @@ Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a value of the spec.")
 ]
 SweepFolder = Annotated[str, typer.Argument(metavar="DIR", help="A sweep's folder or URI.")]
+Reuse = Annotated[
+    list[str] | None, typer.Option("--reuse", metavar="DIR", help="Take finished stages from another sweep.")
+]
+TrainableOption = Annotated[
+    str | None,
+    typer.Option("--trainable", metavar="MODULE:NAME", help="The trainable, if it is not an installed one."),
+]

@@ -1,0 +1,62 @@
+"""Scores a checkpoint, or loads it to get responses."""
+
+import dataclasses
+import json
+import os
+from pathlib import Path
+from typing import Any, get_args
+
+from tcup.core.checkpoint import open_checkpoint
+from tcup.core.messages import suggestion
+from tcup.core.trainable import Policy, Split
+from tcup.errors import InputError
+
+
+def load(checkpoint: str | os.PathLike[str], *, trainable: str | None = None) -> Policy:
+    """A policy whose `respond(user, **context)` answers one turn. No code in the checkpoint is run."""
+    with open_checkpoint(checkpoint, trainable) as opened:
+        return opened.trainable.load(opened.folder)
+
+
+def evaluate(
+    checkpoint: str | os.PathLike[str],
+    *,
+    data: str | os.PathLike[str] | None = None,
+    split: Split = "test",
+    references: str | os.PathLike[str] | None = None,
+    predictions: str | os.PathLike[str] | None = None,
+    failures: bool = False,
+    trainable: str | None = None,
+) -> dict[str, Any]:
+    """A checkpoint's scores on a split of `data`, which defaults to the corpus that it was trained on.
+
+    `predictions` is a file to write its responses to, and `failures` lists the dialogues that it failed.
+    """
+    if split not in get_args(Split):
+        raise InputError(f"no split {split!r}{suggestion(split, get_args(Split))}")
+    if predictions is not None and Path(predictions).is_dir():
+        raise InputError(f"--predictions {predictions}: is a folder; name a file")
+    with open_checkpoint(checkpoint, trainable) as opened:
+        corpus = opened.data(data)
+        method = opened.trainable
+        found = method.evaluate(opened.folder, corpus.folder, split, Path(references) if references else None)
+        result = {**found.details, **found.metrics, "split": split, "data": corpus.name, "demo": corpus.demo}
+        if found.audit:
+            result["audit"] = dataclasses.asdict(found.audit())
+        if failures:
+            if found.transcripts is None:
+                raise InputError(f"--failures: the trainable {method.name!r} gives no transcripts")
+            result["failures"] = [dataclasses.asdict(each) for each in found.transcripts() if each.failures]
+        if predictions is not None:
+            if found.predictions is None:
+                raise InputError(f"--predictions: the trainable {method.name!r} gives no responses")
+            _write_json(Path(predictions), found.predictions())
+    return result
+
+
+def _write_json(path: Path, document: Any) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(document, indent=1), "utf-8")
+    except OSError as error:
+        raise InputError(f"--predictions {path}: cannot be written: {error.strerror}") from None

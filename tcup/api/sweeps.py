@@ -1,0 +1,121 @@
+"""Runs a spec: as a sweep on Ray, or as one configuration in this process."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tcup.api.results import heading, status
+from tcup.core.checkpoint import open_checkpoint
+from tcup.core.listener import Listener
+from tcup.core.record import Record
+from tcup.core.spec import Overrides, Spec, load_spec
+from tcup.sweep.capacity import check_machine
+from tcup.sweep.driver import Setup, drive_here, drive_on_ray
+from tcup.sweep.dry_run import forecast
+from tcup.sweep.in_process import local_worker
+from tcup.sweep.ray_session import cluster_address
+from tcup.tracking.mirror import Mirror
+
+Location = str | os.PathLike[str]
+SpecSource = Location | Mapping[str, Any] | Spec
+
+
+def _silent(message: str) -> None:
+    pass
+
+
+def _loaded(spec: SpecSource, overrides: Overrides, trials: int | None = None) -> Spec:
+    loaded = spec.changed(overrides) if isinstance(spec, Spec) else load_spec(spec, overrides)
+    return loaded if trials is None else loaded.changed({"trials": trials})
+
+
+def run_sweep(
+    spec: SpecSource = "demo",
+    *,
+    data: Location | None = None,
+    out: Location | None = None,
+    trials: int | None = None,
+    overrides: Overrides = (),
+    address: str | None = None,
+    reuse: Sequence[Location] = (),
+    retry_failed: bool = False,
+    listeners: Sequence[Listener] = (),
+    say: Callable[[str], None] = _silent,
+) -> dict[str, Any]:
+    """Run, resume or extend the sweep in `out`, and give its `status`.
+
+    `spec` is a file, a built-in space or a dict, and `trials` is the total. `reuse` names other sweeps
+    to take finished stages from. `say` gets the messages that the command prints.
+    """
+    loaded = _loaded(spec, overrides, trials)
+    if cluster_address(address) is None:
+        check_machine(loaded.stage_resources())
+    setup = Setup.check(loaded, data, out or Path("sweeps", loaded.name), reuse)
+
+    def followers(record: Record) -> list[Listener]:
+        tracking = loaded.tracking
+        mirror = [Mirror(record, tracking.uri, tracking.experiment, say)] if tracking.enabled else []
+        return [*listeners, *mirror]
+
+    drive_on_ray(setup, address, retry_failed, followers, say)
+    return status(setup.store.location)
+
+
+def plan_sweep(
+    spec: SpecSource = "demo",
+    *,
+    data: Location | None = None,
+    out: Location | None = None,
+    trials: int | None = None,
+    overrides: Overrides = (),
+    reuse: Sequence[Location] = (),
+    say: Callable[[str], None] = _silent,
+) -> dict[str, Any]:
+    """The stages that `run_sweep` would run, with time and disk estimated from a short probe."""
+    loaded = _loaded(spec, overrides, trials)
+    return forecast(Setup.check(loaded, data, out or Path("sweeps", loaded.name), reuse), say)
+
+
+def train(
+    spec: SpecSource = "demo",
+    *,
+    out: Location,
+    data: Location | None = None,
+    overrides: Overrides = (),
+    until: str | None = None,
+    reuse: Sequence[Location] = (),
+    listeners: Sequence[Listener] = (),
+) -> dict[str, Any]:
+    """Train the space's defaults in this process, up to the stage `until`. It resumes as a sweep does."""
+    loaded = _loaded(spec, overrides).on_one_worker()
+    configuration = loaded.point({"until": until})
+    for resources in loaded.stage_resources().values():
+        local_worker(resources)
+    setup = Setup.check(loaded, data, out, reuse)
+    record, snapshot, trial = drive_here(setup, configuration, listeners)
+    chosen = snapshot.chosen(trial)
+    assert chosen is not None, "a complete stage has a checkpoint"
+    location = record.store.uri(chosen.path)
+    with open_checkpoint(location, loaded.trainable) as checkpoint:
+        validation = checkpoint.trainable.evaluate(checkpoint.folder, setup.data.folder, "validation")
+    stages = []
+    for run in snapshot.chain(trial):
+        speeds = [r.metrics["turns_per_second"] for r in run.reports if r.metrics.get("turns_per_second")]
+        stages.append(
+            {
+                "name": run.name,
+                "key": run.key,
+                "seconds": run.seconds,
+                "cpu_seconds": run.cpu_seconds,
+                # Steps hold equal work, so the rate of the whole is the harmonic mean of theirs.
+                "turns_per_second": len(speeds) / sum(1 / speed for speed in speeds) if speeds else None,
+                "reused": run.reused,
+            }
+        )
+    return {
+        **heading(record),
+        "checkpoint": location,
+        "validation": dict(validation.metrics),
+        "stages": stages,
+    }

@@ -1,0 +1,80 @@
+"""Tables of trials, fronts and scores."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from tcup.cli.output import printable
+
+_STATE_STYLES = {
+    "running": "cyan",
+    "complete": "green",
+    "pruned": "yellow",
+    "failed": "red",
+    "pending": "dim",
+}
+
+
+def shown(value: Any) -> str:
+    if value is None:
+        return "-"
+    if isinstance(value, float):
+        whole = abs(value) >= 1000
+        return f"{value:.0f}" if whole else f"{value:.2f}" if abs(value) >= 1 or not value else f"{value:.3g}"
+    return printable(str(value))
+
+
+def pairs(values: Mapping[str, Any]) -> str:
+    return "  ".join(f"{printable(name)}={shown(value)}" for name, value in values.items())
+
+
+def span(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:
+    """Cells are text, never markup. Only the last column wraps."""
+    result = Table(title=Text(printable(title)), title_justify="left", box=box.SIMPLE_HEAD, show_edge=False)
+    for column in columns:
+        result.add_column(Text(printable(column)), overflow="fold", no_wrap=column != columns[-1])
+    for row in rows:
+        result.add_row(*(cell if isinstance(cell, Text) else Text(shown(cell)) for cell in row))
+    return result
+
+
+def state_text(state: str, detail: str = "") -> Text:
+    return Text(f"{state} {printable(detail)}".strip(), style=_STATE_STYLES[state])
+
+
+def scores_title(what: str, split: str, demo: bool) -> str:
+    return f"{what} ({split}{', demo scores' if demo else ''})"
+
+
+def front_table(front: Sequence[Mapping[str, Any]], objectives: Iterable[str], demo: bool) -> Table:
+    rows = (
+        [
+            entry["trial"],
+            f"{entry['stage']} {entry['step']}",
+            *(entry["metrics"][name] for name in objectives),
+            pairs(entry["params"]),
+        ]
+        for entry in front
+    )
+    return table(
+        scores_title("Pareto front", "validation", demo), ["trial", "step", *objectives, "parameters"], rows
+    )
+
+
+def scores_table(title: str, columns: Mapping[str, Mapping[str, Any]]) -> Table:
+    """A row for each metric, and a column for each set of scores."""
+    names = dict.fromkeys(name for scores in columns.values() for name in scores)
+    result = table(
+        title, ["metric", *columns], ([n, *(each.get(n) for each in columns.values())] for n in names)
+    )
+    result.min_width = len(title)
+    return result

@@ -1,0 +1,13 @@
+"""Keeps secrets in URIs out of files and messages."""
+
+import re
+
+_USER = re.compile(r"(?<=://)[^\s]*@")
+_SECRET_OPTION = re.compile(
+    r"(?i)([?&;][\w-]*(?:password|passwd|pwd|secret|token|key|signature)[\w-]*)=[^&;\s]*"
+)
+
+
+def without_credentials(text: str) -> str:
+    """`text` with the user, the password and secret options taken out of every URI in it."""
+    return _SECRET_OPTION.sub(r"\1=***", _USER.sub("", text))
