@@ -2,9 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from tcup.data.acts import prepared
+from tcup.data.acts.corpus import Kind
+from tcup.data.acts.dstc2 import is_dstc2
+from tcup.data.acts.frames import frames_members
 from tcup.data.archive import Archive
 from tcup.data.demo import write_demo_archive
 from tcup.data.download import Generated, Remote
@@ -34,6 +39,10 @@ def _describe_multiwoz(source: Path) -> dict[str, Any]:
     }
 
 
+def _describe_acts(kind: Kind, source: Path) -> dict[str, Any]:
+    return prepared.summary_of(prepared.prepare_corpus(source, kind))
+
+
 CORPORA = {
     "multiwoz": Entry(
         is_multiwoz,
@@ -45,6 +54,21 @@ CORPORA = {
                 sha256="8db3f6afe591383b8523b271f07727693e73012ecce47f3ac7987191e09b7523",
             ),
         ),
+    ),
+    # No checksum of these two is known.
+    "dstc2": Entry(
+        is_dstc2,
+        partial(_describe_acts, "dstc2"),
+        tuple(
+            Remote(f"https://github.com/matthen/dstc/releases/download/v1/dstc2_{part}.tar.gz")
+            for part in ("traindev", "test")
+        ),
+    ),
+    "frames": Entry(
+        lambda archive: bool(frames_members(archive)),
+        partial(_describe_acts, "frames"),
+        by_hand=f"{prepared.HOW_TO_GET['frames']}; get it there, and give its path to --data",
+        plain_suffix=".json",
     ),
     "demo": Entry(is_multiwoz, _describe_multiwoz, (Generated("tcup-demo.zip", write_demo_archive),)),
 }

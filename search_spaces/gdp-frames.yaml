@@ -1,0 +1,24 @@
+# GDP on Frames. `train` takes the defaults, `sweep` searches the ranges, and `ablate` runs the
+# variants, which are the rows of the paper's table 2.
+trainable: gdp
+objectives: {apra: max, bleu: max}
+trials: 12
+data: {corpus: frames}
+sl:
+  policy: gdp
+  epochs: 8
+  learning_rate: 5e-3
+  dropout: {choice: [0.2, 0.4], default: 0.2}
+rl:
+  epochs: 1
+  learning_rate: {log_uniform: [1e-5, 1e-3], default: 1e-4}
+  rollouts: 2
+  discount: {choice: [0.8, 1.0], default: 1.0}
+baseline: GDP
+variants:
+  E2ECM: {sl.policy: e2ecm, until: sl}
+  CDM: {sl.policy: cdm, until: sl}
+  GDP: {until: sl}
+  E2ECM+RL: {sl.policy: e2ecm}
+  CDM+RL: {sl.policy: cdm}
+  GDP+RL: {}

@@ -1,0 +1,91 @@
+"""`tcup chat`."""
+
+import io
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tcup.cli.options import Json
+from tcup.cli.output import note, print_json, printable
+
+if TYPE_CHECKING:
+    from tcup.gdp.conversation import Conversation
+
+_COMMANDS = "/state shows the state and the last acts, /restart starts again, /quit leaves."
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(chat)
+
+
+def chat(
+    checkpoint: Annotated[str, typer.Argument(help="A checkpoint of gdp-dstc2.")],
+    data: Annotated[Path | None, typer.Option(help="Take the restaurants from this DSTC2 corpus.")] = None,
+    show: Annotated[
+        bool, typer.Option("--show", help="Show the state and the acts after each turn.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Talk to a DSTC2 policy, in the terminal or through a pipe: one line for each turn."""
+    from tcup.api.chat import start_conversation
+
+    conversation = start_conversation(checkpoint, data)
+    at_terminal = sys.stdin.isatty()
+    stream = sys.stderr if as_json else sys.stdout
+
+    def say(text: str) -> None:
+        print(printable(text), file=stream, flush=True)
+
+    # Through a pipe, stdout holds one line for each turn and nothing unasked.
+    if at_terminal:
+        note(_COMMANDS)
+        say(conversation.greeting)
+    turns = []
+    for line in filter(None, map(str.strip, _typed() if at_terminal else _piped())):
+        if line.lower() in ("/quit", "/exit"):
+            break
+        if line.lower() == "/restart":
+            conversation.restart()
+            note(printable(conversation.greeting))
+        elif line.lower() in ("/state", "/acts"):
+            say(_insides(conversation))
+        elif line.startswith("/"):
+            note(_COMMANDS)
+        else:
+            answer = conversation.say(line)
+            turns.append({"user": line, **answer.as_json()})
+            say(f"{answer.response}\n{_insides(conversation)}" if show else answer.response)
+    if as_json:
+        print_json({"turns": turns})
+
+
+def _insides(conversation: "Conversation") -> str:
+    from tcup.data.acts.corpus import action_text
+
+    state, action, _ = conversation.last
+    return (
+        f"  state: {state}\n  matches: {len(conversation.matches)}\n  acts: {action_text(action) or 'none'}"
+    )
+
+
+def _typed() -> Iterator[str]:
+    with suppress(ImportError):
+        import readline  # noqa: F401 (gives `input` line editing and a history)
+    with suppress(EOFError):
+        while True:
+            if not sys.stdout.isatty():
+                print("> ", end="", file=sys.stderr, flush=True)
+            yield input("> " if sys.stdout.isatty() else "")
+
+
+def _piped() -> Iterator[str]:
+    """Lines as they arrive, so that another program can wait for each answer."""
+    from tcup.documents import encoding_of
+
+    assert isinstance(sys.stdin.buffer, io.BufferedReader)
+    encoding = encoding_of(sys.stdin.buffer.peek(4))
+    return io.TextIOWrapper(sys.stdin.buffer, encoding=encoding, errors="replace")

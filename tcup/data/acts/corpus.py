@@ -1,0 +1,124 @@
+"""The form that both corpora are read into."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from tcup.data.acts.text import words
+from tcup.errors import InputError
+
+Kind = Literal["dstc2", "frames"]
+NAMES: dict[Kind, str] = {"dstc2": "DSTC2", "frames": "Frames"}
+DONT_CARE = "dontcare"
+HELD_OUT_SHARE = 0.1
+
+
+class Item(NamedTuple):
+    """An act with one of its parameters, or with none."""
+
+    act: str
+    slot: str = ""
+    value: str = ""
+    """The slot's placeholder, `dontcare`, or empty where the act only names the slot."""
+
+    @classmethod
+    def of(cls, act: str, slot: str, value: str | None) -> "Item":
+        """From the value as it was said."""
+        return cls(act, slot, "" if value is None else DONT_CARE if value == DONT_CARE else f"[{slot}]")
+
+
+Action = tuple[Item, ...]
+
+
+def action_of(items: Iterable[Item]) -> Action:
+    """Each item once. A turn that is labelled with no act has the act `none`."""
+    return tuple(dict.fromkeys(items)) or (Item("none"),)
+
+
+def ordered(items: Iterable[Item]) -> Action:
+    """The fixed order, in which equal actions are equal. A bare act adds nothing to one with parameters."""
+    distinct = set(items)
+    return tuple(sorted(distinct - {Item(item.act) for item in distinct if item.slot}))
+
+
+def action_text(action: Action) -> str:
+    """`inform(addr=[addr]) request(food) reqmore()`"""
+    return " ".join(f"{act}({slot}{value and '='}{value})" for act, slot, value in ordered(action))
+
+
+class State(NamedTuple):
+    """What the user wants. Build one with `state_of`, so that equal wishes compare equal."""
+
+    constraints: tuple[tuple[str, str], ...] = ()
+    requests: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        parts = [
+            *(f"{slot}={value}" for slot, value in self.constraints),
+            *(f"{slot}?" for slot in self.requests),
+        ]
+        return ", ".join(parts) or "nothing"
+
+
+def state_of(constraints: Mapping[str, str], requests: Iterable[str]) -> State:
+    spelled = ((slot, " ".join(words(value))) for slot, value in constraints.items())
+    return State(tuple(sorted(pair for pair in spelled if pair[1])), tuple(sorted(set(requests))))
+
+
+@dataclass(frozen=True)
+class Turn:
+    """A user's turn and the system's answer to it."""
+
+    prompt: str
+    """What the system said before, with placeholders for the values that no state holds."""
+    user: str
+    state: State
+    action: Action
+    """In the corpus's order."""
+    response: str
+    """With placeholders."""
+    recognised: str | None = None
+    """The speech recogniser's best guess at `user`."""
+    results: int | None = None
+    """How many results the wizard's search had, if there was one."""
+
+
+@dataclass(frozen=True)
+class Dialogue:
+    id: str
+    turns: tuple[Turn, ...]
+
+
+@dataclass(frozen=True)
+class ActCorpus:
+    kind: Kind
+    splits: dict[str, tuple[Dialogue, ...]]
+    venues: tuple[dict[str, str], ...] = ()
+    """DSTC2's knowledge base."""
+    database: bool = False
+    """Whether the venues come from a database file, or only from the training dialogues."""
+
+    def split(self, name: str) -> tuple[Dialogue, ...]:
+        if name not in self.splits:
+            archive = "dstc2_test.tar.gz" if name == "test" else "dstc2_traindev.tar.gz"
+            raise InputError(f"--data: the {name} split is in {archive}; give a folder that holds it")
+        if not any(dialogue.turns for dialogue in self.splits[name]):
+            raise InputError(f"--data: the {name} split of this corpus has no turns")
+        return self.splits[name]
+
+
+def shuffled(dialogues: Iterable[Dialogue], purpose: str) -> list[Dialogue]:
+    """An order that depends on the ids alone, and so on no library's random numbers."""
+    return sorted(
+        dialogues, key=lambda dialogue: hashlib.sha256(f"{purpose}/{dialogue.id}".encode()).digest()
+    )
+
+
+def hold_out(corpus: ActCorpus) -> tuple[list[Dialogue], list[Dialogue]]:
+    """The training dialogues to learn from, and the tenth on which checkpoints are chosen."""
+    order = shuffled((dialogue for dialogue in corpus.split("train") if dialogue.turns), "held-out")
+    if len(order) < 2:
+        raise InputError("--data: training needs at least two dialogues, one of them to hold out")
+    count = max(1, round(len(order) * HELD_OUT_SHARE))
+    return order[count:], order[:count]

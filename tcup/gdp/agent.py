@@ -1,0 +1,105 @@
+"""The whole system: tracker, knowledge base, policy and templates."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from tcup.data.acts.corpus import ActCorpus, Dialogue, Kind, State
+from tcup.data.acts.venues import Venues
+from tcup.errors import InputError
+from tcup.gdp.classifiers import ActSetPolicy, SingleActPolicy
+from tcup.gdp.generative import GenerativePolicy
+from tcup.gdp.inputs import Context, Lexicon, count_class, padded
+from tcup.gdp.policy import Policy
+from tcup.gdp.settings import Architecture
+from tcup.gdp.templates import Templates
+from tcup.gdp.tracker import Encoding, Tracker, reading_of
+from tcup.nets.runtime import repeatable
+from tcup.scoring.per_response import Answer
+
+POLICIES: dict[str, type[Policy]] = {"gdp": GenerativePolicy, "e2ecm": ActSetPolicy, "cdm": SingleActPolicy}
+_BATCH = 128
+
+
+class Agent(nn.Module):
+    def __init__(
+        self, kind: Kind, sizes: Architecture, lexicon: Lexicon, templates: Templates, venues: Venues
+    ) -> None:
+        super().__init__()
+        self.kind, self.sizes, self.lexicon, self.templates, self.venues = (
+            kind,
+            sizes,
+            lexicon,
+            templates,
+            venues,
+        )
+        self.tracker = Tracker(lexicon, sizes)
+        self.policy = POLICIES[sizes.policy](list(templates.responses), sizes)
+        self.seconds: dict[str, float] = defaultdict(float)
+        """The CPU seconds that training has taken."""
+
+    @classmethod
+    def untrained(cls, corpus: ActCorpus, dialogues: Sequence[Dialogue], sizes: Architecture) -> "Agent":
+        """Words and templates come from `dialogues` alone."""
+        if sizes.user_text == "recognised" and corpus.kind != "dstc2":
+            raise InputError("sl.user_text: only DSTC2 has a speech recogniser's guesses")
+        templates = Templates.mine(dialogues, POLICIES[sizes.policy].view)
+        lexicon = Lexicon.learn(dialogues, sizes.user_text, sizes.min_count)
+        return cls(corpus.kind, sizes, lexicon, templates, Venues(corpus.venues))
+
+    @property
+    def device(self) -> torch.device:
+        return self.tracker.embedding.weight.device
+
+    def count(self, state: State, logged: int | None) -> int:
+        """The class of k. DSTC2 is searched with the state; Frames has only the wizard's own searches."""
+        return count_class(len(self.venues.matching(state)) if self.kind == "dstc2" else logged)
+
+    def cost(self) -> dict[str, float]:
+        """The parameters, and the CPU seconds of each stage up to this checkpoint."""
+        parts = {"parameters": self, "policy_parameters": self.policy}
+        sizes = {name: sum(weights.numel() for weights in part.parameters()) for name, part in parts.items()}
+        return {
+            **sizes,
+            **{f"{name}_seconds": round(seconds, 2) for name, seconds in sorted(self.seconds.items())},
+        }
+
+    def track(self, contexts: Sequence[Context]) -> list[State]:
+        with self._inference():
+            return [state for rows in _batches(contexts) for state in self._track(contexts[rows])[2]]
+
+    def answer(self, contexts: Sequence[Context], logged: Sequence[int | None]) -> list[Answer]:
+        """Track each turn's state, and act on that state, right or wrong."""
+        answers = []
+        with self._inference():
+            for rows in _batches(contexts):
+                encoding, span, states = self._track(contexts[rows])
+                counts = span.new_tensor(
+                    [self.count(s, n) for s, n in zip(states, logged[rows], strict=True)]
+                )
+                actions = self.policy.decide(
+                    reading_of(encoding, self.tracker.follow(encoding, span), span, counts)
+                )
+                answers += [Answer(s, a, self.templates[a]) for s, a in zip(states, actions, strict=True)]
+        return answers
+
+    def _track(self, contexts: Sequence[Context]) -> tuple[Encoding, Tensor, list[State]]:
+        encoding = self.tracker.encode(
+            padded([self.lexicon.encode_context(c) for c in contexts]).to(self.device)
+        )
+        span = self.tracker.decode(encoding)
+        states = [self.lexicon.decode_state(ids, c) for ids, c in zip(span.tolist(), contexts, strict=True)]
+        return encoding, span, states
+
+    @contextmanager
+    def _inference(self) -> Iterator[None]:
+        self.eval()
+        with torch.no_grad(), repeatable():
+            yield
+
+
+def _batches(contexts: Sequence[Context]) -> list[slice]:
+    return [slice(start, start + _BATCH) for start in range(0, len(contexts), _BATCH)]

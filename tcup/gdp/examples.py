@@ -1,0 +1,48 @@
+"""The training turns as tensors."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from tcup.data.acts.corpus import Dialogue
+from tcup.gdp.agent import Agent
+from tcup.gdp.inputs import contexts_of, padded, trimmed
+from tcup.nets.vocabulary import PAD
+
+# Batches are cut from runs of this many, sorted by length: little padding, yet other batches in each epoch.
+_BATCHES_SORTED_TOGETHER = 8
+
+
+class Examples(NamedTuple):
+    """One row per turn."""
+
+    contexts: Tensor
+    spans: Tensor
+    counts: Tensor
+    targets: Tensor
+
+    @classmethod
+    def of(cls, agent: Agent, dialogues: Sequence[Dialogue]) -> "Examples":
+        turns = [turn for dialogue in dialogues for turn in dialogue.turns]
+        contexts = [
+            context for dialogue in dialogues for context in contexts_of(dialogue, agent.sizes.user_text)
+        ]
+        return cls(
+            padded([agent.lexicon.encode_context(context) for context in contexts]),
+            padded([agent.lexicon.encode_state(t.state, c) for t, c in zip(turns, contexts, strict=True)]),
+            torch.tensor([agent.count(turn.state, turn.results) for turn in turns]),
+            agent.policy.targets([agent.policy.view(turn.action) for turn in turns]),
+        )
+
+    def batches(self, size: int, device: torch.device) -> list["Examples"]:
+        """One epoch, in an order drawn from torch's generator."""
+        lengths = (self.contexts != PAD).sum(1)
+        runs = torch.randperm(len(lengths)).split(size * _BATCHES_SORTED_TOGETHER)
+        groups = [rows for run in runs for rows in run[lengths[run].argsort(stable=True)].split(size)]
+        return [self._rows(groups[index], device) for index in torch.randperm(len(groups))]
+
+    def _rows(self, rows: Tensor, device: torch.device) -> "Examples":
+        parts = trimmed(self.contexts[rows]), trimmed(self.spans[rows]), self.counts[rows], self.targets[rows]
+        return Examples(*(part.to(device) for part in parts))

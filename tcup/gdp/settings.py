@@ -1,0 +1,55 @@
+"""The settings of the generative policy and its baselines."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from tcup.data.acts.corpus import Kind
+from tcup.settings import Settings
+
+
+class DataSettings(Settings):
+    corpus: Kind | None = None
+    """The corpus that the space is meant for. Left out, either is taken."""
+
+
+class Architecture(Settings):
+    policy: Literal["gdp", "e2ecm", "cdm"] = "gdp"
+    """The action decoder, or one of the two classifiers."""
+    user_text: Literal["transcript", "recognised"] = "transcript"
+    """What the user said, or the speech recogniser's best guess (DSTC2 only)."""
+    embedding: int = Field(64, ge=1)
+    """The paper has 300."""
+    hidden: int = Field(96, ge=1)
+    """Of the encoder and the tracker. The paper has 350."""
+    policy_hidden: int = Field(96, ge=1)
+    """The paper has 150."""
+    dropout: float = Field(0.1, ge=0, lt=1)
+    min_count: int = Field(3, ge=1)
+    """A word is known if this many training dialogues hold it. The tracker can copy the others."""
+
+
+class SupervisedSettings(Architecture):
+    epochs: int = Field(10, ge=1)
+    learning_rate: float = Field(5e-3, gt=0)
+    """The peak of one cycle."""
+    weight_decay: float = Field(0.05, ge=0)
+    """Decoupled, as in AdamW."""
+    batch_size: int = Field(32, ge=1)
+    """In turns."""
+
+    def architecture(self) -> Architecture:
+        return Architecture(**self.model_dump(include=set(Architecture.model_fields)))
+
+
+class ReinforceSettings(Settings):
+    epochs: int = Field(2, ge=1)
+    learning_rate: float = Field(1e-4, gt=0)
+    batch_size: int = Field(64, ge=1)
+    """In turns."""
+    rollouts: int = Field(4, ge=1)
+    """Sampled endings for each token; sampled actions for each turn of a classifier."""
+    discount: float = Field(0.8, gt=0, le=1)
+    """The paper's λ, for each token between a choice and the reward."""
+    baseline: bool = True
+    """Subtract the reward expected before each choice. The paper's rule has no baseline."""

@@ -1,0 +1,104 @@
+"""The encoder and the belief-span decoder, which every policy shares (equations 5 and 6).
+
+Unlike the paper's, the attention is bilinear, and the decoder can copy from the context, as the tracker of
+Lei et al. (2018) that the paper builds on does.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from tcup.gdp.inputs import COUNT_SIZE, Lexicon
+from tcup.gdp.layers import Memory, recur, shifted
+from tcup.gdp.settings import Architecture
+from tcup.nets.vocabulary import END, PAD, START
+
+LONGEST_SPAN = 80
+
+
+class Encoding(NamedTuple):
+    ids: Tensor
+    """[batch, words]"""
+    memory: Memory
+    summary: Tensor
+    """[batch, hidden]"""
+
+
+class Reading(NamedTuple):
+    """What a policy decides from."""
+
+    context: Memory
+    belief: Memory
+    summary: Tensor
+    """[batch, 2 * hidden]: the last states of the encoder and of the tracker."""
+    count: Tensor
+    """[batch, COUNT_SIZE], one-hot."""
+
+
+class Tracker(nn.Module):
+    def __init__(self, lexicon: Lexicon, sizes: Architecture) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(len(lexicon), sizes.embedding)
+        self.dropout = nn.Dropout(sizes.dropout)
+        self.encoder = nn.GRU(sizes.embedding, sizes.hidden, batch_first=True, bidirectional=True)
+        self.decoder = nn.GRU(sizes.embedding, sizes.hidden, batch_first=True)
+        self.query = nn.Linear(sizes.hidden, sizes.hidden, bias=False)
+        self.mix = nn.Linear(2 * sizes.hidden, sizes.hidden)
+        self.generate = nn.Linear(sizes.hidden, lexicon.writable)
+        self.copy = nn.Linear(sizes.hidden, sizes.hidden, bias=False)
+
+    def _embed(self, ids: Tensor) -> Tensor:
+        return self.dropout(self.embedding(ids))
+
+    def encode(self, ids: Tensor) -> Encoding:
+        present = ids != PAD
+        forward, backward = recur(self.encoder, self._embed, ids, present).chunk(2, -1)
+        return Encoding(ids, Memory.of(forward + backward, present), _last(forward, present) + backward[:, 0])
+
+    def follow(self, encoding: Encoding, span: Tensor) -> Tensor:
+        """The decoder's [batch, steps, hidden] states along a known span."""
+        return recur(self.decoder, self._embed, shifted(span), span != PAD, encoding.summary)
+
+    def _choices(self, encoding: Encoding, states: Tensor) -> tuple[Tensor, Tensor]:
+        """The [batch, steps, choices] logits of generating each word or copying each, and their ids."""
+        context = encoding.memory.attend(self.query(states))
+        features = self.dropout(self.mix(torch.cat([states, context], -1)).tanh())
+        logits = torch.cat([self.generate(features), encoding.memory.scores(self.copy(features))], -1)
+        writable = torch.arange(self.generate.out_features, device=states.device).expand(len(states), -1)
+        return logits, torch.cat([writable, encoding.ids], 1)[:, None]
+
+    def loss(self, encoding: Encoding, states: Tensor, span: Tensor) -> Tensor:
+        """The span's negative log-likelihood, summed over tokens, per turn."""
+        logits, ids = self._choices(encoding, states)
+        right = (logits.softmax(-1) * (ids == span[..., None])).sum(-1)
+        return -(right.clamp_min(1e-30).log() * (span != PAD)).sum() / len(span)
+
+    def decode(self, encoding: Encoding) -> Tensor:
+        """The greedy [batch, steps] span, with its end."""
+        hidden = encoding.summary[None]
+        token = encoding.ids.new_full((len(encoding.ids), 1), START)
+        ended = torch.zeros_like(token, dtype=torch.bool)
+        span = []
+        while len(span) < LONGEST_SPAN and not ended.all():
+            states, hidden = self.decoder(self.embedding(token), hidden)
+            logits, ids = self._choices(encoding, states)
+            chances = logits.new_zeros(len(token), 1, self.embedding.num_embeddings)
+            chances.scatter_add_(2, ids, logits.softmax(-1))
+            token = (chances[..., END:].argmax(-1) + END).masked_fill(ended, PAD)
+            ended |= token == END
+            span.append(token)
+        return torch.cat(span, 1)
+
+
+def _last(states: Tensor, present: Tensor) -> Tensor:
+    return states[torch.arange(len(states)), present.sum(1) - 1]
+
+
+def reading_of(encoding: Encoding, states: Tensor, span: Tensor, counts: Tensor) -> Reading:
+    present = span != PAD
+    last = _last(states, present)
+    count = nn.functional.one_hot(counts, COUNT_SIZE).to(states.dtype)
+    return Reading(
+        encoding.memory, Memory.of(states, present), torch.cat([encoding.summary, last], -1), count
+    )
