@@ -1,0 +1,38 @@
+"""`tcup cluster check`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tcup.cli.options import Json, Overrides
+from tcup.cli.output import note, print_json
+
+
+def register(app: typer.Typer) -> None:
+    group = typer.Typer(help="Prepare a Ray cluster.", no_args_is_help=True, rich_markup_mode=None)
+    group.command()(check)
+    app.add_typer(group, name="cluster")
+
+
+def check(
+    file: Annotated[Path, typer.Argument(help="A config for Ray's cluster launcher.")],
+    spec: Annotated[str | None, typer.Argument(help="A YAML file, or the name of a built-in space.")] = None,
+    overrides: Overrides = None,
+    json: Json = False,
+) -> None:
+    """Check a launcher config offline, and that SPEC fits on it."""
+    from tcup.api.cluster import check_cluster
+
+    result = check_cluster(file, spec, overrides or ())
+    if json:
+        print_json(result)
+        return
+    print(f"{file} passes the offline checks ({result['provider']}).")
+    for kind in result["node_types"]:
+        print(f"  {kind['name']}: up to {kind['max_nodes']} × ({kind['cpus']:g} CPU, {kind['gpus']:g} GPU)")
+    for stage in result["stages"]:
+        fits = ", ".join(stage["fits"])
+        print(f"Stage {stage['name']} ({stage['request']}) fits on {fits}: up to {stage['at_once']} at once.")
+    for warning in result["warnings"]:
+        note(f"warning: {warning}")

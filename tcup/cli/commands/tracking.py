@@ -1,0 +1,67 @@
+"""`tcup ui` and `tcup sync`."""
+
+from typing import Annotated
+
+import typer
+
+from tcup.cli.options import Json, SweepFolder
+from tcup.cli.output import note, print_json
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(ui)
+    app.command()(sync)
+
+
+def ui(
+    folder: SweepFolder,
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help="Default: 5000, or a free one if that is taken.")
+    ] = None,
+    host: Annotated[
+        str, typer.Option(help="The address to listen on. The pages have no login.")
+    ] = "127.0.0.1",
+) -> None:
+    """Serve MLflow's UI on a sweep."""
+    from tcup.core.record import Record
+    from tcup.tracking.location import destination, links
+    from tcup.tracking.rebuild import rebuild
+    from tcup.tracking.ui import free_port, serve
+
+    record = Record.open(folder)
+    target = destination(record)
+    if target.uri.startswith(("http:", "https:")):
+        page = f"/#/experiments/{found}" if (found := links(record).get("experiment")) else ""
+        print(f"This sweep is mirrored to a server: open {str(target).rstrip('/')}{page}")
+        return
+    port = free_port(host, port)
+    experiment = rebuild(record, target).experiment
+    shown = f"[{host}]" if ":" in host else host
+    note("Starting MLflow, which takes some seconds. Ctrl-C ends it.")
+    print(f"http://{shown}:{port}/#/experiments/{experiment}/runs")
+    serve(target, host, port)
+
+
+def sync(
+    folder: SweepFolder,
+    to: Annotated[
+        str | None, typer.Option(metavar="URI", help="Copy it to this tracking server or database instead.")
+    ] = None,
+    optuna: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Also export the study to an SQLite file, for optuna-dashboard."),
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Rebuild a sweep's MLflow mirror from its folder."""
+    from tcup.api import tracking
+
+    result = tracking.sync(folder, to, optuna)
+    if json:
+        print_json(result)
+        return
+    print(f"MLflow at {result['tracking_uri']} is up to date. Trials: {result['runs']}.")
+    if optuna:
+        import shlex
+
+        print(f"Open the study with: optuna-dashboard {shlex.quote(result['optuna_storage'])}")

@@ -1,0 +1,133 @@
+"""Keeps MLflow in step with the record, on a thread of its own, so that training never waits for it."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
+
+from tcup.core.record import Record
+from tcup.core.snapshot import Snapshot
+from tcup.tracking.client import check_uri, quiet_mlflow
+from tcup.tracking.content import front_trials, sweep_content, trial_content
+from tcup.tracking.location import destination, tracking_uri, write_links
+
+if TYPE_CHECKING:
+    from tcup.tracking.runs import Runs
+
+_BATCH_SECONDS = 2
+_PATIENCE_SECONDS = 75
+"""How long a finished sweep waits for a store that it has reached before."""
+_HURRY_SECONDS = 5
+"""The same for an interrupted sweep, or a store that was never reached."""
+
+
+class Mirror:
+    """A sweep's listener."""
+
+    def __init__(
+        self, record: Record, uri: str | None, experiment: str | None, say: Callable[[str], None]
+    ) -> None:
+        self._record, self._experiment, self._say = record, experiment, say
+        self._destination = destination(record, uri)
+        check_uri(self._destination)
+        if tracking_uri(record) != str(self._destination):
+            write_links(record, self._destination, {})
+
+        self._lock = threading.Lock()
+        self._snapshot: Snapshot | None = None
+        self._changed: set[int] = set()
+        self._closing = threading.Event()
+        self._abandoned = False
+
+        self._runs: Runs | None = None
+        self._front: set[int] = set()
+        self._linked: dict[str, Any] = {}
+        self._reached = False
+        self._failing = False
+        self._last_success = 0.0
+
+        self._stack = ExitStack()
+        self._thread = threading.Thread(target=self._follow, name="mlflow-mirror", daemon=True)
+
+    def update(self, snapshot: Snapshot, changed: Iterable[int]) -> None:
+        with self._lock:
+            first = self._snapshot is None
+            self._snapshot = snapshot
+            self._changed.update(changed)
+        if first:
+            self._stack.enter_context(quiet_mlflow())  # here, as imports on two threads can deadlock
+            self._thread.start()
+
+    def close(self, snapshot: Snapshot) -> None:
+        """Wait for the last writes for as long as they make progress."""
+        self.update(snapshot, ())
+        self._last_success = time.monotonic()
+        self._closing.set()
+        finished = sweep_content(snapshot, live=False).status != "KILLED"
+        with self._stack:
+            self._thread.join(_HURRY_SECONDS)
+            if self._thread.is_alive() and not self._out_of_patience(finished):
+                self._say(f"Writing the last results to MLflow at {self._destination}.")
+            while self._thread.is_alive() and not self._out_of_patience(finished):
+                self._thread.join(0.2)
+            if self._thread.is_alive():
+                self._abandoned = True
+                self._say(
+                    f"MLflow at {self._destination} is behind. The sweep's folder has everything: "
+                    "run `tcup sync` on it when MLflow is back."
+                )
+
+    def _out_of_patience(self, finished: bool) -> bool:
+        hurry = self._failing and not (finished and self._reached)
+        return time.monotonic() - self._last_success > (_HURRY_SECONDS if hurry else _PATIENCE_SECONDS)
+
+    def _follow(self) -> None:
+        while not self._abandoned:
+            last = self._closing.is_set()
+            try:
+                self._flush(live=not last)
+            except Exception as error:  # whatever MLflow, its drivers or a full disk raise
+                self._runs = None
+                if not self._failing and not self._abandoned:
+                    self._say(
+                        f"MLflow at {self._destination} cannot be written; the sweep goes on, and the mirror "
+                        f"will catch up ({self._destination.explain(error)})"
+                    )
+                self._failing = True
+                time.sleep(_BATCH_SECONDS)
+                continue
+            if self._failing:
+                self._failing = False
+                self._say(f"MLflow at {self._destination} has caught up.")
+            if last:
+                return
+            self._closing.wait(_BATCH_SECONDS)
+
+    def _flush(self, live: bool) -> None:
+        from tcup.tracking.runs import Runs
+
+        with self._lock:
+            snapshot, changed, self._changed = self._snapshot, self._changed, set()
+        assert snapshot is not None
+        fresh = self._runs is None
+        if self._runs is None:
+            self._runs = Runs(self._destination, snapshot.header, self._experiment)
+            self._reached = True
+        if fresh or not live:
+            changed = set(snapshot.trials)
+            self._runs.write(None, sweep_content(snapshot, live))
+        elif not changed:
+            return
+        before, self._front = self._front, front_trials(snapshot)
+        for number in sorted(changed | (before ^ self._front)):
+            if self._abandoned or (live and self._closing.is_set()):
+                return  # the last flush covers every trial
+            trial = snapshot.trials[number]
+            if live and snapshot.chain(trial)[0].state == "pending" and not self._runs.run_id(number):
+                continue
+            self._runs.write(number, trial_content(snapshot, trial, number in self._front, live))
+            self._last_success = time.monotonic()
+        if (ids := self._runs.ids()) != self._linked:
+            write_links(self._record, self._destination, ids)
+            self._linked = ids

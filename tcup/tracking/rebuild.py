@@ -1,0 +1,45 @@
+"""Writes a sweep to MLflow in one go, with the files that belong on its parent run."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tcup.core.lease import driver_is_alive
+from tcup.core.record import Record
+from tcup.tracking.client import mlflow_errors
+from tcup.tracking.content import front_trials, sweep_content, trial_content
+from tcup.tracking.location import Destination, destination, tracking_uri, write_links
+
+if TYPE_CHECKING:
+    from tcup.tracking.runs import Runs
+
+_ATTACHMENTS = "attachments"
+
+
+def rebuild(record: Record, target: Destination) -> "Runs":
+    """Add to `target` whatever it lacks. While a driver is at work the mirror is left to it."""
+    with mlflow_errors(target):
+        from tcup.tracking.runs import Runs
+
+        runs = Runs(target, record.header, None)
+        if driver_is_alive(record.store):
+            return runs
+        snapshot = record.snapshot()
+        runs.write(None, sweep_content(snapshot, live=False))
+        front = front_trials(snapshot)
+        for trial in snapshot.trials.values():
+            runs.write(trial.id, trial_content(snapshot, trial, trial.id in front, live=False))
+        if record.store.names(_ATTACHMENTS):
+            with tempfile.TemporaryDirectory(prefix="tcup-") as scratch:
+                runs.upload(None, record.store.fetch(_ATTACHMENTS, Path(scratch)))
+    if tracking_uri(record) in (None, str(target)):  # a copy elsewhere does not move the mirror
+        write_links(record, target, runs.ids())
+    return runs
+
+
+def attach(record: Record, files: Sequence[Path], uri: str | None = None) -> None:
+    """Put files on the sweep's parent run. The record keeps them too, so `tcup sync` restores them."""
+    for file in files:
+        record.store.write(f"{_ATTACHMENTS}/{file.name}", file.read_bytes())
+    rebuild(record, destination(record, uri))

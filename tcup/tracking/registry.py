@@ -1,0 +1,85 @@
+"""Registers a checkpoint as an MLflow model."""
+
+import json
+import re
+import tempfile
+from importlib.metadata import distribution, version
+from pathlib import Path
+from typing import Any
+
+from tcup.core.checkpoint import open_checkpoint
+from tcup.core.record import Record
+from tcup.errors import InputError, TcupError
+from tcup.tracking import pyfunc
+from tcup.tracking.client import mlflow_errors
+from tcup.tracking.content import safe_name
+from tcup.tracking.location import destination
+from tcup.tracking.rebuild import rebuild
+
+
+def parse_model_name(text: str) -> tuple[str, str]:
+    """`NAME` or `NAME@ALIAS`, as a name and an alias."""
+    name, _, alias = (part.strip() for part in text.partition("@"))
+    alias = alias or "champion"
+    if not re.fullmatch(r"\w[\w.\- ]{0,249}", name):
+        raise InputError(f"--register {text!r}: a model's name has letters, digits, spaces, '.', '-' and '_'")
+    if not re.fullmatch(r"[\w\-]{1,255}", alias) or re.fullmatch(r"latest|v\d+", alias, re.IGNORECASE):
+        raise InputError(
+            f"--register {text!r}: an alias has letters, digits, '-' and '_'; 'latest' and 'v1' are taken"
+        )
+    return name, alias
+
+
+def register(
+    record: Record, checkpoint: Path, name: str, trial: int, trainable: str | None = None
+) -> dict[str, Any]:
+    """Store `checkpoint` under its trial's run, as a new version of the model `NAME[@ALIAS]`."""
+    name, alias = parse_model_name(name)
+    with open_checkpoint(checkpoint, trainable) as opened:
+        opened.trainable.load(opened.folder)  # refuse one that could never answer
+        provenance = opened.provenance
+    target = destination(record)
+    runs = rebuild(record, target)
+    run = runs.run_id(trial)
+    if run is None:
+        raise TcupError(
+            f"MLflow at {target} has no run for trial {trial} yet; try again when it has caught up"
+        )
+    with mlflow_errors(target), tempfile.TemporaryDirectory(prefix="tcup-") as scratch:
+        import mlflow
+
+        model, path = Path(scratch, "model"), f"models/{provenance.key}-{provenance.step}"
+        mlflow.pyfunc.save_model(
+            str(model),
+            loader_module=pyfunc.__name__,
+            data_path=str(checkpoint),
+            model_config={"trainable": trainable} if trainable else None,
+            pip_requirements=_requirements(),
+        )
+        client = runs.client
+        source = f"{runs.upload(trial, model, path)}/{path}"
+        try:
+            client.create_registered_model(name)
+        except mlflow.MlflowException as error:
+            if error.error_code != "RESOURCE_ALREADY_EXISTS":
+                raise
+        tags = {safe_name(f"validation.{key}"): value for key, value in provenance.validation.items()}
+        tags |= {"data": provenance.data.name, "demo": json.dumps(provenance.data.demo)}
+        number = client.create_model_version(name, source, run, tags).version
+        client.set_registered_model_alias(name, alias, number)
+    return {
+        "name": name,
+        "version": int(number),
+        "alias": alias,
+        "model_uri": f"models:/{name}@{alias}",
+        "tracking_uri": str(target),
+    }
+
+
+def _requirements() -> list[str]:
+    """tcup is listed only by its repository: its bare name would fetch whatever an index has under it."""
+    requirements = [f"{name}=={version(name).partition('+')[0]}" for name in ("mlflow", "torch")]
+    origin = json.loads(distribution("tcup").read_text("direct_url.json") or "{}")
+    if "vcs_info" in origin:
+        requirements.append(f"tcup @ git+{origin['url']}@{origin['vcs_info']['commit_id']}")
+    return requirements

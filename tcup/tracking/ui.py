@@ -1,0 +1,52 @@
+"""Serves MLflow's web pages for a database."""
+
+import os
+import socket
+import sys
+from typing import NoReturn
+
+from tcup.errors import InputError
+from tcup.tracking.client import OFFLINE
+from tcup.tracking.database import artifact_root
+from tcup.tracking.location import Destination
+
+_USUAL_PORT = 5000
+
+
+def free_port(host: str, wanted: int | None) -> int:
+    """`wanted`, or else MLflow's usual port, or any if that is taken."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    for port in (_USUAL_PORT, 0) if wanted is None else (wanted,):
+        try:
+            with socket.create_server((host, port), family=family) as server:
+                return server.getsockname()[1]
+        except OSError as error:
+            reason = error.strerror
+    raise InputError(f"cannot listen on {host}, port {port}: {reason}")
+
+
+def serve(target: Destination, host: str, port: int) -> NoReturn:
+    """Become the server, so that signals reach it and nothing is left to clean up."""
+    environment = {
+        **OFFLINE,
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # a dozen processes that browsing does not need
+        **os.environ,
+        "MLFLOW_BACKEND_STORE_URI": target.uri,  # not an argument, which other users could read
+    }
+    command = [
+        sys.executable,
+        "-m",
+        "mlflow",
+        "server",
+        "--host",
+        host,
+        "--port",
+        str(port),
+        "--workers",
+        "1",
+    ]
+    command += ["--uvicorn-opts", "--no-access-log"]
+    if target.database:
+        command += ["--no-serve-artifacts", "--default-artifact-root", artifact_root(target.database)]
+    sys.stdout.flush()
+    os.execve(sys.executable, command, environment)

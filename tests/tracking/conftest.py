@@ -1,0 +1,60 @@
+import pytest
+
+from tcup.core.entries import DataInfo, Header, Report, StageInfo, StageRun, Trial
+from tcup.core.record import Record
+from tcup.core.store import open_store
+
+
+class Sweep:
+    """A record written by hand, in which every trial has the same `sl` stage and an `rl` stage of its own."""
+
+    def __init__(self, folder, name="by hand"):
+        header = Header(
+            name=name,
+            spec={"trainable": "parrot:Parrot", "sl": {}, "rl": {"rate": {"uniform": [0, 1]}}},
+            objectives={"success": "max", "bleu": "max"},
+            stages=[StageInfo(name=stage, select="success", version=1) for stage in ("sl", "rl")],
+            data=DataInfo(name="none", fingerprint="0"),
+        )
+        self.record = Record(open_store(folder), header)
+        self.record.write_header()
+        self.stage("aa", "sl", "complete", [(10, 5), (20, 9)])
+
+    def stage(self, key, name, state, scores, **more):
+        reports = [
+            Report(step=step, metrics={"success": success, "bleu": bleu}, time=1000.0 + step, seconds=step)
+            for step, (success, bleu) in enumerate(scores, 1)
+        ]
+        kept = [report.step for report in reports]
+        self.record.write_stage(StageRun(key=key, name=name, state=state, reports=reports, kept=kept, **more))
+
+    def trial(self, number, state, scores, settings=None, variant=None, **more):
+        key, searched = f"b{number}", {"rl.rate": number / 10}
+        settings = {"sl": {"size": 8}, "rl": settings or {"rate": number / 10}}
+        self.record.write_trial(
+            Trial(id=number, params=searched, settings=settings, stages=["aa", key], seed=7, variant=variant)
+        )
+        self.stage(key, "rl", state, scores, **more)
+        return self.record.snapshot()
+
+
+@pytest.fixture
+def sweep(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return Sweep(tmp_path / "my sweep #1 (50%?)")
+
+
+@pytest.fixture
+def mirrored():
+    """Reads a store back with MLflow's own client: its parent runs, and its child runs in trial order."""
+
+    def read(uri):
+        from mlflow import MlflowClient
+
+        client = MlflowClient(uri)
+        runs = client.search_runs([found.experiment_id for found in client.search_experiments()])
+        children = [run for run in runs if "mlflow.parentRunId" in run.data.tags]
+        parents = [run for run in runs if "mlflow.parentRunId" not in run.data.tags]
+        return client, parents, sorted(children, key=lambda run: int(run.data.tags["trial"]))
+
+    return read

@@ -1,0 +1,173 @@
+import itertools
+import json
+import os
+import socket
+import time
+
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from tcup.core.entries import Report
+from tcup.core.lease import hold_lease
+from tcup.errors import InputError
+from tcup.tracking import mirror as mirror_module
+from tcup.tracking.content import safe_name
+from tcup.tracking.location import Destination, tracking_uri
+from tcup.tracking.mirror import Mirror
+
+
+@pytest.fixture(autouse=True)
+def quick(monkeypatch):
+    monkeypatch.setattr(mirror_module, "_BATCH_SECONDS", 0.02)
+
+
+def mirror_once(record, uri=None):
+    said = []
+    Mirror(record, uri, None, said.append).close(record.snapshot())
+    return said
+
+
+def curve(client, run, name):
+    return sorted((point.step, point.value) for point in client.get_metric_history(run.info.run_id, name))
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def test_each_trial_is_a_child_run_with_its_curves_and_its_chosen_scores(sweep, mirrored, monkeypatch):
+    monkeypatch.setenv("MLFLOW_RUN_ID", "0" * 32)
+    sweep.trial(0, "complete", [(49, 8), (89, 6), (19, 7)], variant="no replay")
+    sweep.trial(1, "pruned", [(30, 4)])
+    sweep.trial(2, "failed", [(99, 99)], error="loss is NaN")
+    environment = dict(os.environ)
+    mirror_once(sweep.record)
+
+    client, [parent], runs = mirrored(tracking_uri(sweep.record))
+    assert [run.info.status for run in (parent, *runs)] == ["FINISHED", "FINISHED", "FINISHED", "FAILED"]
+    assert [run.data.tags["state"] for run in runs] == ["complete", "pruned", "failed"]
+    assert [run.data.tags["pareto"] for run in runs] == ["true", "false", "false"]
+    assert {run.data.tags["mlflow.parentRunId"] for run in runs} == {parent.info.run_id}
+    best, _, failed = runs
+    assert best.data.params == {"sl.size": "8", "rl.rate": "0.0"}
+    assert (best.data.tags["variant"], best.data.tags["seed"]) == ("no replay", "7")
+    assert curve(client, best, "sl/success") == [(1, 10), (2, 20)]
+    assert curve(client, best, "rl/success") == [(1, 49), (2, 89), (3, 19)]
+    assert (best.data.metrics["success"], best.data.metrics["bleu"]) == (89, 6)
+    assert failed.data.tags["error"] == "rl: loss is NaN"
+    assert "success" not in failed.data.metrics
+    assert parent.data.metrics["hypervolume"] == 20 * 9 + (49 - 20) * 8 + (89 - 49) * 6
+    ids = sweep.record.store.read_json("tracking.json")["trials"]
+    assert ids == {str(number): run.info.run_id for number, run in enumerate(runs)}
+    assert os.listdir() == [sweep.record.store.folder.name]
+    assert dict(os.environ) == environment
+
+
+def test_it_follows_a_live_sweep_and_moves_the_pareto_tag(sweep, mirrored):
+    def tags():
+        if not sweep.record.store.read_json("tracking.json").get("trials"):
+            return []
+        return [(run.info.status, run.data.tags["pareto"]) for run in mirrored(tracking_uri(sweep.record))[2]]
+
+    with hold_lease(sweep.record.store):
+        mirror = Mirror(sweep.record, None, None, print)
+        sweep.trial(0, "complete", [(30, 8)])
+        mirror.update(sweep.trial(1, "running", [(25, 7)]), {0, 1})
+        eventually(lambda: tags() == [("FINISHED", "true"), ("RUNNING", "false")])
+        mirror.update(sweep.trial(1, "running", [(25, 7), (60, 9.5)]), {1})
+        eventually(lambda: tags() == [("FINISHED", "false"), ("RUNNING", "true")])
+    mirror.close(sweep.record.snapshot())
+    assert tags() == [("FINISHED", "false"), ("KILLED", "true")]
+
+
+def test_a_step_that_is_run_again_after_a_crash_is_not_doubled(sweep, mirrored):
+    sweep.trial(0, "pending", [(30, 8), (40, 7)])
+    mirror_once(sweep.record)
+    run = sweep.record.read_stage("b0")
+    again = [Report(step=step, metrics={"success": 40, "bleu": 7}, time=5000.0, seconds=9) for step in (2, 3)]
+    sweep.record.write_stage(run.changed(state="complete", reports=[run.reports[0], *again]))
+    sweep.record.store.write("tracking.json", b'{"cut of')
+    mirror_once(sweep.record)
+
+    client, [parent], [child] = mirrored(tracking_uri(sweep.record))
+    assert curve(client, child, "rl/success") == [(1, 30), (2, 40), (3, 40)]
+    assert parent.info.status == child.info.status == "FINISHED"
+
+
+def test_answers_that_are_lost_after_the_write_double_nothing(sweep, mirrored, monkeypatch):
+    from mlflow import MlflowClient
+
+    calls = itertools.count()
+
+    def losing(method):
+        def call(*arguments, **options):
+            result = method(*arguments, **options)
+            if next(calls) % 2 == 0:
+                raise ConnectionError("the answer was lost")
+            return result
+
+        return call
+
+    for number in range(3):
+        sweep.trial(number, "complete", [(30 + step, 8) for step in range(300 * number + 1)])
+    for name in ("create_run", "log_batch"):
+        monkeypatch.setattr(MlflowClient, name, losing(getattr(MlflowClient, name)))
+    said = mirror_once(sweep.record)
+
+    client, [_], runs = mirrored(tracking_uri(sweep.record))
+    assert [len(curve(client, run, "rl/bleu")) for run in runs] == [1, 301, 601]
+    assert [len(curve(client, run, "success")) for run in runs] == [1, 1, 1]
+    assert "has caught up" in said[-1]
+
+
+def test_odd_names_and_long_values_arrive(sweep, mirrored):
+    settings = {"a+b": 1, "a*b": 2, "../up": "x" * 10_000, "n" * 300: "nul\0", "größe": [1, 2]}
+    sweep.trial(0, "complete", [(30, 8)], settings=settings, variant="it's `odd` [b]")
+    mirror_once(sweep.record)
+
+    [run] = mirrored(tracking_uri(sweep.record))[2]
+    assert {"1", "2", "[1, 2]", "nul\\0"} <= set(run.data.params.values())
+    assert len(run.data.params) == len(settings) + 2
+    assert run.data.tags["variant"] == "it's `odd` [b]"
+
+
+@given(st.text(alphabet="ab./ :%é\n\\", max_size=8))
+@example("x" * 251)
+def test_mlflow_accepts_every_name(name):
+    from mlflow.utils.validation import _validate_metric
+
+    _validate_metric(safe_name(name), 1.0, 0, 0)
+    assert safe_name(name) != safe_name(name + "%")
+
+
+def test_a_dead_server_is_reported_without_its_credentials(sweep, monkeypatch, capfd):
+    monkeypatch.setattr(mirror_module, "_HURRY_SECONDS", 0.2)
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{unheard.getsockname()[1]}"
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://ada:s3cr%40t@{address}")
+        sweep.trial(0, "complete", [(30, 8)])
+        said = mirror_once(sweep.record)
+
+    assert any("cannot be written" in line for line in said)
+    assert "tcup sync" in said[-1]
+    assert tracking_uri(sweep.record) == f"http://{address}"
+    stored = [path.read_text() for path in sweep.record.store.folder.rglob("*.json")]
+    assert "s3cr" not in json.dumps([said, stored, capfd.readouterr()])
+
+
+@pytest.mark.parametrize(
+    "uri", ["postgresql://ada:pa%2Fss@db/mlflow", "postgresql://db/mlflow?user=ada&password=pa%2Fss"]
+)
+def test_an_error_that_quotes_only_the_password_is_cleaned(uri):
+    assert Destination(uri).explain(OSError("bad 'pa/ss' or pa%2Fss")) == "bad '***' or ***"
+
+
+@pytest.mark.parametrize("uri", ["./mlruns", "file:///tmp/mlruns", "localhost:5000"])
+def test_what_mlflow_cannot_track_into_is_refused_at_once(sweep, uri):
+    with pytest.raises(InputError, match="expected a server"):
+        Mirror(sweep.record, uri, None, print)

@@ -1,0 +1,56 @@
+from pathlib import Path
+
+import pytest
+
+from tcup.api.tracking import sync
+from tcup.core.entries import Provenance
+from tcup.errors import InputError
+from tcup.tracking.registry import parse_model_name, register
+
+
+def checkpoint(sweep, folder, word, step):
+    folder.mkdir()
+    (folder / "word.txt").write_text(word)
+    provenance = Provenance(
+        trainable="parrot:Parrot",
+        stage="rl",
+        key="b0",
+        step=step,
+        seed=0,
+        settings={},
+        data_settings={},
+        data=sweep.record.header.data,
+        validation={"success": 89},
+    )
+    (folder / "provenance.json").write_text(provenance.model_dump_json())
+    return folder
+
+
+def test_the_alias_names_the_latest_version_which_answers_after_a_move(sweep, tmp_path, monkeypatch):
+    import mlflow
+    import pandas
+
+    monkeypatch.syspath_prepend(Path(__file__).parent)
+    sweep.trial(0, "complete", [(49, 8), (89, 6)])
+    for step, word in enumerate(("old", "new"), 1):
+        made = register(
+            sweep.record, checkpoint(sweep, tmp_path / word, word, step), "bot", 0, "parrot:Parrot"
+        )
+    assert (made["version"], made["model_uri"]) == (2, "models:/bot@champion")
+
+    moved = sweep.record.store.folder.rename(tmp_path / "moved")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", sync(moved)["tracking_uri"])
+    model = mlflow.pyfunc.load_model(made["model_uri"])
+    assert model.predict("hello") == ["new hello {}"]
+    turns = [{"user": "a", "state": {"area": "north"}}, {"user": "b"}]
+    expected = ["new a {'state': {'area': 'north'}}", "new b {}"]
+    assert model.predict(turns) == model.predict(pandas.DataFrame(turns)) == expected
+    with pytest.raises(InputError, match="'user'"):
+        model.predict([{"text": "hello"}])
+    assert not list(moved.rglob("*.pkl"))
+
+
+@pytest.mark.parametrize("text", ["", "a/b", "bot@latest", "bot@v2", "bot@two words"])
+def test_a_name_that_mlflow_would_refuse_is_refused_first(text):
+    with pytest.raises(InputError, match="--register"):
+        parse_model_name(text)
