@@ -35,14 +35,15 @@ def read_text(path: Path, limit: int = MAX_BYTES) -> str:
 def decode_text(content: bytes, origin: str) -> str:
     """Decode UTF-8 or UTF-16, with or without a byte order mark. `origin` names the file in messages."""
     try:
-        text = content.decode(_encoding_of(content))
+        text = content.decode(encoding_of(content))
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise InputError(f"{origin}: line {line} is neither UTF-8 nor UTF-16; save it as UTF-8") from None
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
-def _encoding_of(content: bytes) -> str:
+def encoding_of(content: bytes) -> str:
+    """The codec for a document that starts with these bytes."""
     for mark, encoding in _MARKS:
         if content.startswith(mark):
             return encoding
