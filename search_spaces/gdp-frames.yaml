@@ -6,7 +6,7 @@ trials: 12
 data: {corpus: frames}
 sl:
   policy: gdp
-  epochs: 8
+  epochs: 6
   learning_rate: 5e-3
   dropout: {choice: [0.2, 0.4], default: 0.2}
 rl:

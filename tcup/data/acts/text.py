@@ -14,7 +14,7 @@ def words(text: str) -> list[str]:
 
 def delexicalise(text: str, values: Iterable[tuple[str, str]]) -> str:
     """Put `[slot]` for each (slot, value) that stands in the text, and not inside a word or a number."""
-    slots = {value.strip().lower(): slot for slot, value in values if value.strip()}
+    slots = {value.strip(): slot for slot, value in values if value.strip()}
     if slots:
         longest_first = sorted(slots, key=len, reverse=True)
         # A price may run into its currency ("2538.96USD"), so only digits continue a number.
