@@ -29,7 +29,9 @@ _PREFIX = re.compile(r"^(?:value|attraction|hospital|hotel|police|restaurant|tax
 _PLACEHOLDER = re.compile(r"\[([\w\s]+)\](?:-?e?s)?")
 
 # Moses takes half a millisecond a response. On text with none of these, all that it does is move spaces.
-_NEEDS_MOSES = re.compile(r"[^A-Za-z0-9 .,?!:;#/'-]|\.\.|,,|(?<![A-Za-z])'|'(?![A-Za-z])|'[A-Za-z]'|MULTI")
+_NEEDS_MOSES = re.compile(
+    r"[^A-Za-z0-9 .,?!:;#/'-]|\.\.|,,|^ *,|(?<![A-Za-z])'|'(?![A-Za-z])|'[A-Za-z]'|MULTI"
+)
 _STANDS_ALONE = re.compile(r"([?!:;#/]|(?<!\d),|,(?!\d))")
 _JOINS_LEFT = re.compile(r" (?=[.,?!:;](?: |$))")
 
@@ -37,12 +39,13 @@ _JOINS_LEFT = re.compile(r" (?=[.,?!:;](?: |$))")
 @lru_cache(maxsize=2**15)
 def treat(response: str) -> str:
     """The text on which every metric is computed."""
-    text = _tagged(response)
-    return through_moses(text) if _NEEDS_MOSES.search(text) else respaced(text)
+    return evenly_spaced(_tagged(response))
 
 
-def respaced(text: str) -> str:
-    """What `through_moses` gives for plain words and common marks."""
+def evenly_spaced(text: str) -> str:
+    """What `through_moses` gives, without Moses where the text has only plain words and common marks."""
+    if _NEEDS_MOSES.search(text):
+        return through_moses(text)
     return _JOINS_LEFT.sub("", " ".join(" ".join(_STANDS_ALONE.split(text)).split()))
 
 

@@ -113,6 +113,10 @@ def encode_turn(
     States look like `{"hotel": {"area": "north"}}`; `previous_states` has one for each earlier turn.
     `booked` names the domains that hold a booking now, and `previously_booked` those that did a turn ago.
     """
+    if not all(
+        isinstance(given, (list, tuple, set)) for given in (previous_states, booked, previously_booked)
+    ):
+        raise InputError("previous_states, booked and previously_booked must be lists")
     *earlier, current = map(read_state, [*previous_states, state])
     _check_names(current, [*booked, *previously_booked])
     encoder = ContextEncoder(database)
@@ -124,7 +128,7 @@ def encode_turn(
 def _check_names(state: State, domains: list[str]) -> None:
     """A misspelt name would otherwise be ignored without a word."""
     for domain in [*state, *domains]:
-        if domain not in SLOTS:
+        if domain not in DOMAINS:
             raise InputError(f"unknown domain {domain!r}; the domains are {', '.join(DOMAINS)}")
         for slot in state.get(domain, {}).keys() - SLOTS[domain]:
             raise InputError(f"unknown slot {slot!r} of {domain}; its slots are {', '.join(SLOTS[domain])}")

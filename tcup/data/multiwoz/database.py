@@ -1,15 +1,16 @@
 """The venues and trains, and which of them a state matches."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from rapidfuzz import fuzz
+from rapidfuzz.distance import Levenshtein
 
 from tcup.data.multiwoz.delexicalise import Lexicon
-from tcup.data.multiwoz.values import DONT_CARE, minutes, slot_name, slot_value
+from tcup.data.multiwoz.values import DONT_CARE, minutes, plain, slot_name, slot_value
 from tcup.data.store import read_lines, write_lines
 
 DATABASE_DOMAINS = ("attraction", "hotel", "restaurant", "train")
@@ -74,7 +75,7 @@ class Database:
             late_by = np.fromiter(map(minutes, values.tolist()), int) - minutes(wanted)
             matches = late_by >= 0 if slot == "leave" else late_by <= 0
         elif slot in _FUZZY_SLOTS:
-            matches = np.array([round(fuzz.partial_ratio(value, wanted)) >= _FUZZY_RATIO for value in values])
+            matches = np.array([_is_near(value, wanted) for value in values.tolist()])
         else:
             matches = values == wanted
         return (matches | (values == _ANYTHING))[value_of_row]
@@ -84,10 +85,24 @@ class Database:
         return np.unique(self._tables[domain][slot], return_inverse=True)
 
 
+def _is_near(value: str, wanted: str) -> bool:
+    """The partial ratio as the standard evaluator takes it: only where the two texts line up.
+
+    RapidFuzz tries every window, and so would take "acorn guest house" for "alpha-milton guest house".
+    """
+    if round(fuzz.partial_ratio(value, wanted)) < _FUZZY_RATIO:
+        return False
+    short, long = sorted((value, wanted), key=len)
+    starts = (max(0, block.b - block.a) for block in Levenshtein.opcodes(short, long).as_matching_blocks())
+    return any(round(fuzz.ratio(short, long[start : start + len(short)])) >= _FUZZY_RATIO for start in starts)
+
+
 def _columns(rows: Sequence[Mapping[str, Any]]) -> dict[str, list[str]]:
     columns = {"id": [str(number) for number in range(len(rows))]}
     for key, example in rows[0].items():
         slot = slot_name(key)
         if isinstance(example, (str, int)) and slot not in _NOT_COLUMNS:
-            columns[slot] = [slot_value(slot, str(row.get(key, ""))) for row in rows]
+            # The standard evaluator respells the names in states, but not those in its database.
+            spell = plain if slot == "name" else partial(slot_value, slot)
+            columns[slot] = [spell(str(row.get(key, ""))) for row in rows]
     return columns

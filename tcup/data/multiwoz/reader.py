@@ -20,7 +20,7 @@ from tcup.data.store import prepared_folder, write_lines
 from tcup.errors import InputError
 
 # Raise this with any change to tokens, features or labels: it is part of every corpus's fingerprint.
-_READER = "multiwoz-1"
+_READER = "multiwoz-2"
 
 
 def prepare_corpus(source: Path) -> Corpus:

@@ -20,10 +20,16 @@ _RESPELLINGS = {
         "night club": "nightclub",
         "swimming pool": "swimmingpool",
     },
-    "food": {"portugese": "portuguese", "sea food": "seafood"},
+    "food": {
+        "brazilian": "portuguese",
+        "modern american": "north american",
+        "portugese": "portuguese",
+        "sea food": "seafood",
+    },
 }
 # Names that people use in the corpus and that are too far from the database's for the fuzzy match.
 _VENUES = {
+    "cafe jello museum": "cafe jello gallery",
     "cafe uno": "caffe uno",
     "caffee uno": "caffe uno",
     "christ college": "christ's college",
@@ -51,10 +57,14 @@ def slot_name(slot: str) -> str:
     return _SLOT_NAMES.get(name, name)
 
 
+def plain(value: str) -> str:
+    return " ".join(value.lower().replace("&", " and ").split())
+
+
 @lru_cache(maxsize=2**14)
 def slot_value(slot: str, value: str) -> str:
     """The one spelling of a value. `slot` has been through `slot_name`."""
-    value = " ".join(value.lower().replace("&", " and ").split())
+    value = plain(value)
     if value in _DONT_CARE_FORMS:
         return DONT_CARE
     if slot in TIME_SLOTS:
@@ -75,7 +85,7 @@ def minutes(time: str) -> int:
 def _time(value: str) -> str:
     clock = _CLOCK.fullmatch(value.replace(" ", ""))
     if not clock:
-        return _TIMES_OF_DAY.get(value, value)
+        return _TIMES_OF_DAY.get(value.rpartition(" ")[2], value)
     hour = int(clock[1])
     if clock[3] and hour <= 12:
         hour = hour % 12 + 12 * (clock[3] == "p")
