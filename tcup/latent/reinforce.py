@@ -11,7 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tcup.data.multiwoz import Corpus
 from tcup.latent.dataset import Dataset, chunks
+from tcup.latent.details import Details
 from tcup.latent.greedy import GreedyDecoder
 from tcup.latent.inference import CHUNK
 from tcup.latent.model import LatentActionModel
@@ -22,7 +24,7 @@ from tcup.latent.trainer import Trainer
 from tcup.nets.checkpoint import load_tensors, save_tensors
 from tcup.nets.runtime import Runtime
 from tcup.nets.workers import Workers
-from tcup.scoring import SuccessTables
+from tcup.scoring import success_tables
 
 _MEMORY = "memory.safetensors"
 
@@ -55,14 +57,16 @@ class ReinforceTrainer(Trainer):
         self,
         model: LatentActionModel,
         data: Dataset,
-        tables: SuccessTables,
+        corpus: Corpus,
         settings: ReinforceSettings,
         runtime: Runtime,
         workers: Workers,
     ) -> None:
         """`model` is the supervised one. To resume, load the later weights into it afterwards."""
         super().__init__(model, data, runtime, workers)
-        self.settings, self.tables = settings, tables
+        self.settings = settings
+        self.tables = success_tables(corpus, "train")
+        self.details = Details(corpus.split("train").domains)
         self.decode = GreedyDecoder(model.decoder, runtime.dtype)
         self.rewards = Rewards(settings, data, model.vocabulary)
         self.replay = Replay(len(data), model.family.width, settings.replay_fraction, runtime.device)
@@ -110,8 +114,9 @@ class ReinforceTrainer(Trainer):
     def dialogue_credit(self, rollout: Rollout) -> Lesson:
         """The paper's rule: every turn earns its dialogue's Success, less the mean over the fresh samples."""
         tokens = self.decode(rollout.latent)
-        successful = self.successful(rollout, self.rewards.bits(tokens))
-        reward = successful + self.rewards.language(tokens, rollout.turns)
+        bits = self.rewards.bits(tokens)
+        successful = self.successful(rollout, bits)
+        reward = successful + self.shaping(rollout, bits, tokens)
         total, count = self.workers.total(np.array([reward.sum(), len(reward)]))
 
         latent, swapped = self.replay.swap(rollout.turns, rollout.latent, rollout.chance)
@@ -124,19 +129,18 @@ class ReinforceTrainer(Trainer):
         """A turn earns the change in reward when its sample alone replaces its greedy response."""
         latent, swapped = self.replay.swap(rollout.turns, rollout.latent, rollout.chance)
         sampled, greedy = np.split(self.decode(torch.cat([latent, rollout.mode])), [len(latent)])
-        bits, samples = self.rewards.bits(sampled), self.settings.samples
-        language = self.rewards.language(sampled, rollout.turns)
-        advantage = self.tables.credit(rollout.dialogues, np.tile(self.rewards.bits(greedy), samples), bits)
+        repeated = np.tile(greedy, (self.settings.samples, 1))
+        bits, greedy_bits = self.rewards.bits(sampled), self.rewards.bits(repeated)
         advantage = (
-            advantage
-            + language
-            - np.tile(self.rewards.language(greedy, rollout.turns[: len(greedy)]), samples)
+            self.tables.credit(rollout.dialogues, greedy_bits, bits)
+            + self.shaping(rollout, greedy_bits, sampled)
+            - self.shaping(rollout, greedy_bits, repeated)
         )
         # A stored latent can lie far from the policy, and pushing away from it would have no bound.
         advantage = np.where(swapped, advantage.clip(0), advantage)
 
         successful = self.successful(rollout, bits)
-        self.replay.keep(rollout.turns, latent, successful + language, successful)
+        self.replay.keep(rollout.turns, latent, advantage, successful)
         self.remember(greedy)
         return Lesson(latent, advantage, successful)
 
@@ -160,6 +164,12 @@ class ReinforceTrainer(Trainer):
         repeated = np.tile(dialogues, samples)
         latent = family.sample(policy.repeat(samples, 1), noise)
         return Rollout(repeated, self.data.turns_of(repeated), latent, chance, family.mode(policy))
+
+    def shaping(self, rollout: Rollout, base_bits: np.ndarray, tokens: np.ndarray) -> np.ndarray:
+        """[turns] what each response earns beside Success, while the other turns say `base_bits`."""
+        sizes = self.data.sizes_of(rollout.dialogues)
+        details = self.details.given(rollout.turns, sizes, base_bits, self.rewards.bits(tokens))
+        return self.settings.detail_weight * details + self.rewards.language(tokens, rollout.turns)
 
     def successful(self, rollout: Rollout, bits: np.ndarray) -> np.ndarray:
         return np.repeat(

@@ -51,6 +51,8 @@ class SupervisedSettings(Architecture, StageSettings):
     """Turns per step, over all workers."""
     learning_rate: PositiveFloat = 4e-3
     """The peak of the schedule."""
+    optimiser: Literal["adamw", "muon"] = "adamw"
+    """`muon` orthogonalises the updates of the hidden matrices, and learns more in an epoch."""
     weight_decay: NonNegativeFloat = 0.05
     dropout: float = Field(0.1, ge=0, lt=1)
     elbo: Literal["full", "lite"] = "full"
@@ -90,6 +92,8 @@ class ReinforceSettings(StageSettings):
     """What the penalty holds the policy to: N(0, I) or uniform, or the supervised policy."""
     replay_fraction: Fraction = 0.0
     """λ: the chance that a sample is swapped for a stored one from a successful dialogue."""
+    detail_weight: NonNegativeFloat = 0.0
+    """Reward for each of a venue's phone number, address and postcode that is given, asked for or not."""
     overlap_weight: NonNegativeFloat = 0.0
     """Reward for 1-to-4-gram F1 against the human response."""
     variety_weight: NonNegativeFloat = 0.0

@@ -19,7 +19,7 @@ from tcup.latent.trainer import Trainer
 from tcup.nets.checkpoint import load_weights
 from tcup.nets.runtime import Runtime
 from tcup.nets.workers import Workers
-from tcup.scoring import Scorer, success_tables
+from tcup.scoring import Scorer
 
 
 @dataclass
@@ -72,5 +72,5 @@ def reinforce_training(
 ) -> Training:
     model = LatentActionModel.load(parent).to(runtime.device)
     data = Dataset.of(corpus.split("train"), model.vocabulary, runtime.device)
-    trainer = ReinforceTrainer(model, data, success_tables(corpus, "train"), settings, runtime, workers)
+    trainer = ReinforceTrainer(model, data, corpus, settings, runtime, workers)
     return Training(trainer, corpus, settings, seed, frozen_encoder=settings.train == "heads")

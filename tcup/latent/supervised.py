@@ -16,6 +16,7 @@ from tcup.latent.model import LatentActionModel
 from tcup.latent.settings import SupervisedSettings
 from tcup.latent.trainer import Trainer
 from tcup.nets.losses import weighted_cross_entropy
+from tcup.nets.muon import Muon
 from tcup.nets.runtime import Runtime
 from tcup.nets.workers import Workers
 
@@ -51,8 +52,19 @@ class SupervisedTrainer(Trainer):
         self.word_weights = torch.tensor(weights, device=runtime.device)
         unused = set(model.posterior.parameters()) if settings.elbo == "lite" else set()
         trained = [parameter for parameter in model.parameters() if parameter not in unused]
-        self.optimiser = torch.optim.AdamW(
-            trained, betas=(0.9, 0.98), weight_decay=settings.weight_decay, fused=True
+        by_word = {
+            model.encoder.embedding.weight,
+            model.decoder.embedding.weight,
+            model.decoder.output.weight,
+        }
+        hidden = {p for p in trained if p.dim() == 2 and p not in by_word and settings.optimiser == "muon"}
+        self.optimiser = Muon(
+            [parameter for parameter in trained if parameter in hidden],
+            [parameter for parameter in trained if parameter not in hidden],
+            runtime.dtype,
+            betas=(0.9, 0.98),
+            weight_decay=settings.weight_decay,
+            fused=True,
         )
 
     def full_elbo(self, turns: np.ndarray, noise: Noise) -> dict[str, Tensor]:

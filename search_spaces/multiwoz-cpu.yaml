@@ -1,0 +1,28 @@
+# MultiWOZ on two cores. The defaults are the best recipe found for the combined score.
+trainable: tcup
+objectives: {success: max, bleu: max}
+trials: 8
+sl:
+  latent:
+    one_of:
+      gaussian: {size: {choice: [64, 32]}}
+      categorical: {variables: 20, classes: 10}
+  vocabulary: 800
+  head: 384
+  history: 1
+  epochs: 6
+  validate_every: 3
+  optimiser: muon
+  learning_rate: 8e-3
+  kl_weight: 0.05
+  prior_kl_weight: 0.01
+rl:
+  epochs: 6
+  validate_every: 2
+  learning_rate: 8e-4
+  decay: true
+  credit: turn
+  kl_to: supervised
+  kl_weight: {log_uniform: [3e-5, 3e-3], default: 2e-4}
+  replay_fraction: {uniform: [0, 0.6], default: 0}
+  overlap_weight: {uniform: [0, 0.5], default: 0.15}
