@@ -58,6 +58,7 @@ def heading(record: Record) -> Mapping[str, Any]:
         "data": header.data.name,
         "demo": header.data.demo,
         "objectives": header.objectives,
+        "reports_on": header.reports_on,
     }
 
 

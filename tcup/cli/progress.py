@@ -32,6 +32,12 @@ class PlainLines:
     def update(self, snapshot: Snapshot, changed: Set[int]) -> None:
         if self._seen is None:
             self._seen = {key: (len(run.reports), run.state) for key, run in snapshot.stages.items()}
+            header = snapshot.header
+            note(
+                printable(
+                    scores_title(f"{header.name} on {header.data.name}", header.reports_on, header.data.demo)
+                )
+            )
         for number in sorted(changed):
             for run in snapshot.chain(snapshot.trials[number]):
                 reports, state = self._seen.get(run.key, (0, "pending"))
@@ -114,5 +120,5 @@ class LiveTable:
             [each.trial, f"{each.name} {each.step}", *(each.metrics[name] for name in header.objectives)]
             for each in front[:: len(front) // (room + 1) + 1]
         )
-        title = scores_title("Front", "validation", header.data.demo)
+        title = scores_title("Front", header.reports_on, header.data.demo)
         return Group(listed, "", table(title, ["trial", "step", *header.objectives], points))

@@ -55,7 +55,9 @@ def scores_title(what: str, split: str, demo: bool) -> str:
     return f"{what} ({split}{', demo scores' if demo else ''})"
 
 
-def front_table(front: Sequence[Mapping[str, Any]], objectives: Iterable[str], demo: bool) -> Table:
+def front_table(
+    front: Sequence[Mapping[str, Any]], objectives: Iterable[str], demo: bool, split: str = "validation"
+) -> Table:
     rows = (
         [
             entry["trial"],
@@ -66,7 +68,7 @@ def front_table(front: Sequence[Mapping[str, Any]], objectives: Iterable[str], d
         for entry in front
     )
     return table(
-        scores_title("Pareto front", "validation", demo), ["trial", "step", *objectives, "parameters"], rows
+        scores_title("Pareto front", split, demo), ["trial", "step", *objectives, "parameters"], rows
     )
 
 

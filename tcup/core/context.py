@@ -2,6 +2,7 @@
 
 import math
 import time
+import uuid
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +48,7 @@ class StageContext:
         self._forget_from(self.resume.step + 1 if self.resume else -math.inf)
         self._save(
             state="running",
+            attempt=uuid.uuid4().hex,
             error=None,
             trace=None,
             last_step=last_step,
@@ -71,6 +73,7 @@ class StageContext:
         if self._step is not None and step <= self._step:
             raise StageFailure("error", f"steps must rise, but step {step} came after step {self._step}")
         self._step = step
+        self._check_still_wanted()
         if self._run.reports and step <= self._run.reports[-1].step:
             # The stage has started over, and not from `resume`.
             self._forget_from(step)
@@ -92,10 +95,18 @@ class StageContext:
         return self._ending == "complete"
 
     def end(self) -> None:
+        self._check_still_wanted()
         if self.rank == 0 and self._ending != "pending" and not self._run.kept:
             raise StageFailure("error", "it ended without reporting a checkpoint")
         resume_step = self._run.resume_step if self._ending == "pending" else None
         self._save(state=self._ending, resume_step=resume_step)
+
+    def _check_still_wanted(self) -> None:
+        """A worker that was given up for dead may live on, and must leave its successor's files alone."""
+        if self.rank == 0:
+            stored = self._record.read_stage(self._job.key)
+            if stored is None or stored.attempt != self._run.attempt:
+                raise StageFailure("lost", "the stage was taken from this worker")
 
     def _checked(self, step: int, metrics: Metrics, has_checkpoint: bool) -> dict[str, float]:
         values = {str(name): float(value) for name, value in metrics.items() if value is not None}

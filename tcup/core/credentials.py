@@ -2,7 +2,7 @@
 
 import re
 
-_USER = re.compile(r"(?<=://)[^\s]*@")
+_USER = re.compile(r"(?<=://)(?!/)\S*@")
 _SECRET_OPTION = re.compile(
     r"(?i)([?&;][\w-]*(?:password|passwd|pwd|secret|token|key|signature)[\w-]*)=[^&;\s]*"
 )

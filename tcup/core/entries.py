@@ -3,7 +3,7 @@
 import time
 import uuid
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -13,6 +13,8 @@ FORMAT = 1
 
 State = Literal["pending", "running", "complete", "pruned", "failed"]
 FINISHED: tuple[State, ...] = ("complete", "pruned", "failed")
+Key = Annotated[str, Field(pattern="^[0-9a-f]+$")]
+"""It becomes part of a path."""
 
 
 class Entry(BaseModel):
@@ -40,7 +42,7 @@ class Header(Entry):
     """sweep.json"""
 
     format: int = FORMAT
-    id: str = Field(default_factory=lambda: uuid.uuid4().hex)
+    id: Key = Field(default_factory=lambda: uuid.uuid4().hex)
     name: str
     created: float = Field(default_factory=time.time)
     spec: dict[str, Any]
@@ -48,6 +50,7 @@ class Header(Entry):
     objectives: dict[str, Direction]
     floors: dict[str, float] = {}
     stages: list[StageInfo]
+    reports_on: str = "validation"
     data: DataInfo
 
     def select(self, stage: str) -> str:
@@ -62,7 +65,7 @@ class Trial(Entry):
     """The searched values and any overrides, by dotted name."""
     settings: dict[str, dict[str, Any]]
     """Each stage's full settings, in the chain's order."""
-    stages: list[str]
+    stages: list[Key]
     """Each stage's key."""
     seed: int
     variant: str | None = None
@@ -80,7 +83,7 @@ class Report(Entry):
 class StageRun(Entry):
     """stages/KEY/stage.json. Rank 0 writes it while the stage runs, and the driver at other times."""
 
-    key: str
+    key: Key
     name: str
     state: State = "pending"
     error: str | None = None
@@ -95,6 +98,8 @@ class StageRun(Entry):
     kept: list[int] = []
     """The steps that have a checkpoint."""
     resume_step: int | None = None
+    attempt: str | None = None
+    """Names the one run of the stage that may write here."""
     reused: bool = False
     """Copied from another sweep."""
 

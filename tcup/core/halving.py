@@ -19,10 +19,10 @@ Rungs = Sequence[Mapping[str, Point]]
 
 
 class Halving(Settings):
-    factor: float = Field(2, gt=1)
+    factor: float = Field(default=2, gt=1)
     """One stage in this many passes a rung, and each rung is this many times as far as the one before."""
-    rungs: int = Field(2, ge=1, le=8)
-    min_peers: int = Field(3, ge=1)
+    rungs: int = Field(default=2, ge=1, le=8)
+    min_peers: int = Field(default=3, ge=1)
     """Every stage passes a rung until this many others have reached it."""
 
     def points(

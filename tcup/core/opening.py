@@ -35,6 +35,7 @@ def describe(spec: Spec, data: Data, source: Path | None) -> Header:
         spec=spec.document(),
         objectives=spec.objectives,
         floors=spec.floors,
+        reports_on=spec.method.reports_on,
         stages=[
             StageInfo(
                 name=stage.name,
@@ -48,7 +49,7 @@ def describe(spec: Spec, data: Data, source: Path | None) -> Header:
             name=data.name,
             fingerprint=data.fingerprint,
             demo=data.demo,
-            source=source and str(source.resolve()),
+            source=str(source.resolve()) if source else None,
         ),
     )
 
@@ -82,7 +83,7 @@ def refuse_changes(record: Record, wanted: Header) -> None:
                 [
                     f"{record.store.location}: holds a sweep with a different spec or corpus (there -> now):",
                     *lines,
-                    "Choose another --out. With --reuse, it takes the finished stages that fit from this one.",
+                    "Choose another --out. With --reuse, it takes this one's finished stages.",
                 ]
             )
         )

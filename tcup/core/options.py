@@ -39,17 +39,17 @@ class Tracking(Settings):
 class Options(Settings):
     trainable: str
     """An entry point of the group `tcup.trainables`, or `module:name`."""
-    objectives: dict[str, Annotated[Direction, BeforeValidator(_direction)]] = Field({}, min_length=1)
+    objectives: dict[str, Annotated[Direction, BeforeValidator(_direction)]] = Field(default={}, min_length=1)
     """Unset, they are the trainable's."""
-    floors: dict[str, float] = Field({})
+    floors: dict[str, float] = Field(default_factory=dict)
     """The worst acceptable value of an objective."""
-    trials: int | None = Field(None, ge=1)
-    concurrency: int | None = Field(None, ge=1)
+    trials: int | None = Field(default=None, ge=1)
+    concurrency: int | None = Field(default=None, ge=1)
     sampler: Literal["tpe", "gp", "nsga2", "random", "grid"] = "tpe"
     seed: Seed = 0
-    start: list[dict[str, Any]] = Field([])
+    start: list[dict[str, Any]] = Field(default_factory=list)
     """Points to try right after the defaults, as overrides."""
-    variants: dict[str, dict[str, Any] | None] = Field({})
+    variants: dict[str, dict[str, Any] | None] = Field(default_factory=dict)
     """Named overrides to run in place of a search."""
     baseline: str | None = None
     seeds: Annotated[int, Field(ge=1, le=10_000)] | Annotated[list[Seed], Field(min_length=1)] | None = None
@@ -59,11 +59,11 @@ class Options(Settings):
     """For the sweep, over all the runs of its driver."""
     time_limit: Seconds | None = None
     """For each stage."""
-    retries: int = Field(2, ge=0)
+    retries: int = Field(default=2, ge=0)
     """How often a stage that has made no step since may lose its worker and run again."""
     tracking: Tracking = Tracking()
-    resources: dict[str, Any] = Field({})
-    data: dict[str, Any] = Field({})
+    resources: dict[str, Any] = Field(default_factory=dict)
+    data: dict[str, Any] = Field(default_factory=dict)
 
     @field_validator("early_stopping", mode="before")
     @classmethod

@@ -8,11 +8,11 @@ from tcup.settings import Settings
 
 
 class Resources(Settings):
-    workers: int = Field(1, ge=1)
+    workers: int = Field(default=1, ge=1)
     """Data-parallel workers for one stage."""
-    cpus: float | None = Field(None, gt=0)
+    cpus: float | None = Field(default=None, gt=0)
     """For each worker. Unset, it is one in a sweep and every CPU in `tcup train`."""
-    gpus: float = Field(0, ge=0)
+    gpus: float = Field(default=0, ge=0)
     """For each worker. A fraction lets several stages share a card."""
     launcher: Literal["auto", "actor", "train"] = "auto"
     """`auto` takes Ray Train for a GPU or several workers, and otherwise the trial's own actor."""

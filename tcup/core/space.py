@@ -105,7 +105,7 @@ def grid(tree: Tree) -> Iterator[Params]:
 
 
 def flatten(settings: Tree, name: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in settings.items():
         flat |= (
             flatten(value, dotted(name, key)) if isinstance(value, Mapping) else {dotted(name, key): value}

@@ -60,7 +60,9 @@ class Spec(Options):
             raise InputError(f"{key}: unknown key{suggestion(key, [*stages, *Options.model_fields])}")
         given = {key: value for key, value in document.items() if key not in stages and value is not None}
         options = dict(_typed(Options, {"objectives": dict(method.objectives)} | given))
-        sections = {stage: {} if document.get(stage) is None else document[stage] for stage in stages}
+        sections: dict[str, Any] = {
+            stage: {} if document.get(stage) is None else document[stage] for stage in stages
+        }
         spec = cls(**options, name=name, space=sections, import_paths=tuple(import_paths))
         spec._check()
         return spec
@@ -105,7 +107,7 @@ class Spec(Options):
     def configure(
         self,
         values: Mapping[str, Any],
-        params: space.Params,
+        params: dict[str, Any],
         seed: int | None = None,
         variant: str | None = None,
     ) -> Configuration:
@@ -206,7 +208,9 @@ def load_spec(source: str | os.PathLike[str] | Mapping[str, Any], overrides: Ove
         )
     changes = _pairs(overrides)
     try:
-        changed = space.overridden({}, [*document.items(), *changes])
+        # A dotted key in the file is an override too, wherever it stands.
+        written = sorted(document.items(), key=lambda item: "." in item[0])
+        changed = space.overridden({}, [*written, *changes])
         return Spec.from_document(changed, name, [str(folder) for folder in folders])
     except InputError as error:
         raise InputError(without_credentials(f"{origin}: {error}")) from None

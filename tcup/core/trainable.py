@@ -102,6 +102,8 @@ class Trainable(ABC):
     """What a sweep optimises unless its spec says otherwise."""
     data_settings: type[Settings] = Settings
     """The type of the spec's `data` section."""
+    reports_on: str = "validation"
+    """The data that its stages' metrics come from, as titles name it."""
 
     @abstractmethod
     def prepare(self, source: Path | None, settings: Any) -> Data:

@@ -78,7 +78,7 @@ for _kind, _pattern in {
     _Loader.add_implicit_resolver(_TAG + _kind, re.compile(rf"(?:{_pattern})\Z"), None)
 _Loader.add_constructor(f"{_TAG}int", lambda _, node: int(node.value))
 for _kind in ("binary", "timestamp", "set", "omap", "pairs"):  # A spec has to be stored as JSON.
-    _Loader.add_constructor(_TAG + _kind, _Loader.construct_undefined)
+    del _Loader.yaml_constructors[_TAG + _kind]
 
 
 def parse_yaml(text: str, origin: str) -> Any:

@@ -48,7 +48,7 @@ class Planner:
         """The proposer has run out."""
         self.trouble: str | None = None
         """Why the sweep cannot go on."""
-        self._work = work
+        self.work = work
         self._listeners = listeners
         self._halving = work.spec.early_stopping if work.searching else None
         found = record.snapshot()
@@ -67,7 +67,7 @@ class Planner:
 
     def _take_up(self) -> None:
         # A sweep that never had a success is run again because its cause has been dealt with.
-        retry = self._work.retry_failed or not self._any_success()
+        retry = self.work.retry_failed or not self._any_success()
         for run in list(self._stages.values()):
             if run.state == "running" or (run.state == "failed" and retry):
                 self._write(run.changed(state="pending", error=None, trace=None))
@@ -108,10 +108,10 @@ class Planner:
         return None
 
     def _add_trial(self) -> bool:
-        if self.exhausted or (self._work.trials is not None and len(self._trials) >= self._work.trials):
+        if self.exhausted or (self.work.trials is not None and len(self._trials) >= self.work.trials):
             return False
         number = next(n for n in range(len(self._trials), -1, -1) if n not in self._trials)
-        configuration = self._work.proposer.propose(number, self._is_new)
+        configuration = self.work.proposer.propose(number, self._is_new)
         if configuration is None:
             self.exhausted = True
             return False
@@ -129,7 +129,7 @@ class Planner:
         return True
 
     def _keys(self, configuration: Configuration) -> list[str]:
-        return configuration.stage_keys(self._work.spec.method, self.record.header)
+        return configuration.stage_keys(self.work.spec.method, self.record.header)
 
     def _is_new(self, configuration: Configuration) -> bool:
         return (self._keys(configuration)[-1], configuration.variant) not in self._taken
@@ -144,7 +144,7 @@ class Planner:
                 self._reuse(key)
 
     def _reuse(self, key: str) -> None:
-        for source in self._work.reuse:
+        for source in self.work.reuse:
             run = source.read_stage(key)
             if run and run.state == "complete":
                 try:
@@ -154,12 +154,12 @@ class Planner:
                 return
 
     def _job(self, trial: Trial, run: StageRun) -> Job:
-        spec, position = self._work.spec, trial.stages.index(run.key)
+        spec, position = self.work.spec, trial.stages.index(run.key)
         parent = None
         if position:
             before = self._stages[trial.stages[position - 1]]
             best = before.best(self.record.header.select(before.name))
-            parent = best and checkpoint_name(before.key, best.step)
+            parent = checkpoint_name(before.key, best.step) if best else None
         is_last = run.key == trial.stages[-1]
         return Job(
             store=self.record.store.location,
@@ -171,7 +171,7 @@ class Planner:
             resources=spec.resources_for(run.name),
             data=self.data,
             import_paths=spec.import_paths,
-            required=tuple(spec.objectives) if is_last and self._work.searching else (),
+            required=tuple(spec.objectives) if is_last and self.work.searching else (),
             # Pruning a stage that others start from would make their results depend on timing.
             halving=self._halving if is_last else None,
             time_limit=spec.time_limit,
@@ -188,7 +188,7 @@ class Planner:
         self._settle()
 
     def _after_failure(self, run: StageRun, failure: StageFailure) -> StageRun:
-        spec, cause = self._work.spec, failure.message
+        spec, cause = self.work.spec, failure.message
         if failure.kind == "storage":
             self.halt(f"cannot write to {self.record.store.location}: {cause}")
         if failure.kind != "error" and self.stopping:
@@ -210,7 +210,7 @@ class Planner:
         """Tell the proposer of the trials that have ended."""
         for trial in [trial for trial in self._open.values() if self._view.state(trial) in FINISHED]:
             del self._open[trial.id]
-            self._work.proposer.tell(trial, self._view)
+            self.work.proposer.tell(trial, self._view)
         first = [self._trials.get(number) for number in range(EARLY_FAILURES)]
         if all(trial and self._view.state(trial) == "failed" for trial in first) and not self._any_success():
             self.halt(f"the first {EARLY_FAILURES} trials all failed, so the sweep was stopped")
@@ -260,7 +260,7 @@ class Planner:
     def _write(self, run: StageRun) -> None:
         self._update(run)
         self.record.tidy_stage(run)
-        self.record.write_stage(run)
+        self.record.write_stage(run.changed(attempt=None))
 
     def _update(self, run: StageRun) -> None:
         self._stages[run.key] = run

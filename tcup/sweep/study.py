@@ -1,11 +1,13 @@
 """A record's trials as Optuna sees them."""
 
 import json
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from tcup.core import pareto, space
@@ -13,6 +15,7 @@ from tcup.core.entries import FINISHED, Header, Trial
 from tcup.core.ranges import Choice, Range
 from tcup.core.snapshot import Snapshot
 
+_DIRECTIONS = {"max": StudyDirection.MAXIMIZE, "min": StudyDirection.MINIMIZE}
 _STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
 
 
@@ -36,7 +39,7 @@ def searched_ranges(header: Header) -> dict[str, Range]:
 
 def create_study(header: Header, **options: Any) -> optuna.Study:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    directions = ["maximize" if way == "max" else "minimize" for way in header.objectives.values()]
+    directions = [_DIRECTIONS[way] for way in header.objectives.values()]
     return optuna.create_study(directions=directions, **options)
 
 
@@ -64,13 +67,14 @@ def as_optuna_trial(trial: Trial, snapshot: Snapshot, ranges: Mapping[str, Range
 
 
 def export_study(snapshot: Snapshot, storage: str) -> str:
-    """Write the finished trials to an Optuna storage URL, in place of an earlier export. Gives the study's name."""
+    """Write the finished trials to a storage URL, in place of an earlier export. Gives the study's name."""
     header = snapshot.header
     name = f"{header.name}-{header.id[:8]}"
     if name in optuna.get_all_study_names(storage):
         optuna.delete_study(study_name=name, storage=storage)
     study = create_study(header, study_name=name, storage=storage)
-    study.set_metric_names(list(header.objectives))
+    with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+        study.set_metric_names(list(header.objectives))
     ranges = searched_ranges(header)
     finished = (trial for trial in snapshot.trials.values() if snapshot.state(trial) in FINISHED)
     study.add_trials(as_optuna_trial(trial, snapshot, ranges) for trial in finished)

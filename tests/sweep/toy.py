@@ -46,7 +46,7 @@ class Supervised(Shared):
 class Reinforce(Shared):
     kl_weight: float = Field(0.01, ge=0)
     replay_fraction: float = Field(0.3, ge=0, le=1)
-    script: list[tuple[float, float]] = []
+    script: tuple[tuple[float, float], ...] = ()
     """The success and bleu to report at each step, in place of learning."""
 
 

@@ -78,7 +78,7 @@ def status(
         about = f"{trial['variant']}, seed {trial['seed']}" if trial["variant"] else pairs(trial["params"])
         rows.append([trial["id"], state_text(trial["state"], where), *scores, about])
     what = "Trials" if len(rows) == len(result["trials"]) else f"The last {_ROWS} trials; --json has all"
-    title = scores_title(what, "validation", result["demo"])
+    title = scores_title(what, result["reports_on"], result["demo"])
     console().print(table(title, ["trial", "state", *result["objectives"], "parameters"], rows), "")
     return _show_summary(result, trace)
 
@@ -120,7 +120,9 @@ def train(
 def _show_outcome(result: Mapping[str, Any]) -> None:
     from tcup.cli.tables import front_table
 
-    console().print(front_table(result["front"], result["objectives"], result["demo"]), "")
+    console().print(
+        front_table(result["front"], result["objectives"], result["demo"], result["reports_on"]), ""
+    )
     _show_summary(result, trace=False)
 
 
