@@ -1,0 +1,1 @@
+"""Answers from a finished sweep: comparisons, a choice, figures and a report."""

@@ -1,0 +1,80 @@
+"""Compares variants across seeds: means, t intervals, and differences from a baseline paired by seed."""
+
+import statistics
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from tcup.analysis.evaluations import Scored
+from tcup.core.entries import Trial
+from tcup.core.snapshot import Checkpoint, Snapshot
+
+COMPARISON = "ablation.json"
+"""In the sweep's folder: what `ablate` last found."""
+
+Interval = dict[str, float | None]
+Values = Mapping[str, float | None]
+
+
+def mean_interval(values: Sequence[float]) -> Interval:
+    """The mean and its 95% interval by Student's t. One value has no interval."""
+    from scipy.special import stdtrit
+
+    if len(values) < 2:
+        return {"mean": values[0] if values else None, "low": None, "high": None}
+    mean = statistics.mean(values)
+    half = float(stdtrit(len(values) - 1, 0.975)) * statistics.stdev(values) / len(values) ** 0.5
+    return {"mean": mean, "low": mean - half, "high": mean + half}
+
+
+def summarise(runs: Iterable[Values]) -> dict[str, Interval]:
+    """Each metric, over the runs that have it."""
+    columns: dict[str, list[float]] = {}
+    for run in runs:
+        for name, value in run.items():
+            columns.setdefault(name, []).extend(() if value is None else [value])
+    return {name: mean_interval(values) for name, values in columns.items()}
+
+
+def compare(
+    snapshot: Snapshot, trials: Iterable[Trial], baseline: str, score: Callable[[Checkpoint], Scored]
+) -> list[dict[str, Any]]:
+    """An entry for each variant of `trials`, from the checkpoint that each complete trial chose."""
+    variants: dict[str, dict[str, Any]] = {}
+    scores: dict[str, dict[int, Scored]] = {}
+    for trial in trials:
+        name = str(trial.variant)
+        entry = variants.setdefault(name, {"name": name, "params": trial.params, "runs": [], "missing": []})
+        by_seed = scores.setdefault(name, {})
+        run = {"seed": trial.seed, "trial": trial.id}
+        chosen = snapshot.chosen(trial)
+        if chosen is None or snapshot.state(trial) != "complete":
+            entry["missing"].append(run | {"reason": snapshot.error(trial) or "not finished"})
+            continue
+        scored = by_seed[trial.seed] = score(chosen)
+        entry["runs"].append(
+            run | {"checkpoint": chosen.path, "metrics": scored.metrics, "flags": scored.flags}
+        )
+    base = scores.get(baseline, {})
+    for name, by_seed in scores.items():
+        paired = (_minus(by_seed[seed].metrics, base[seed].metrics) for seed in by_seed if seed in base)
+        variants[name] |= {
+            "seeds": list(by_seed),
+            "metrics": summarise(each.metrics for each in by_seed.values()),
+            "difference": None if name == baseline else summarise(paired),
+            "cost": {k: each["mean"] for k, each in summarise(s.cost for s in by_seed.values()).items()},
+            "flagged": sum(bool(each.flags) for each in by_seed.values()),
+        }
+    return list(variants.values())
+
+
+def _minus(values: Values, base: Values) -> Values:
+    return {
+        name: None if value is None or (other := base.get(name)) is None else value - other
+        for name, value in values.items()
+    }
+
+
+def headline_metrics(result: Mapping[str, Any]) -> list[str]:
+    """The first few metrics in the trainable's order, and every objective."""
+    names = dict.fromkeys(name for variant in result["variants"] for name in variant["metrics"])
+    return [name for index, name in enumerate(names) if index < 4 or name in result["objectives"]]

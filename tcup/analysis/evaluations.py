@@ -1,0 +1,133 @@
+"""Evaluations of a sweep's checkpoints. Each is done once, and kept in the sweep's folder."""
+
+import dataclasses
+import hashlib
+import json
+import math
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from tcup.core.checkpoint import OpenCheckpoint, open_checkpoint
+from tcup.core.entries import FORMAT, Entry
+from tcup.core.record import Record
+from tcup.core.resamples import RESAMPLES, Resamples, resample
+from tcup.core.snapshot import Checkpoint
+from tcup.core.trainable import Audit, Data, Evaluation, Split, Transcript
+from tcup.documents import read_text
+
+_SAMPLES = 3
+
+
+class Scored(Entry):
+    """evaluations/NAME.json"""
+
+    format: int = FORMAT
+    metrics: dict[str, float | None]
+    cost: dict[str, float | None]
+    audit: Audit | None
+    resamples: Resamples | None
+    samples: list[Transcript]
+    """The first few dialogues that it got right, and the first few that it failed."""
+
+    @property
+    def flags(self) -> list[str]:
+        return list(self.audit.flags) if self.audit else []
+
+
+@dataclasses.dataclass
+class Evaluations:
+    record: Record
+    source: str | os.PathLike[str] | None = None
+    """The corpus, if it is not where the sweep found it."""
+    trainable: str | None = None
+    references: Path | None = None
+    others: Sequence[Record] = ()
+    """Sweeps that may have scored the same checkpoints."""
+    say: Callable[[str], None] = lambda message: None
+    _data: Data | None = dataclasses.field(default=None, init=False)
+
+    @contextmanager
+    def opened(self, checkpoint: Checkpoint) -> Iterator[tuple[OpenCheckpoint, Data]]:
+        with open_checkpoint(self.record.store.uri(checkpoint.path), self.trainable) as opened:
+            self._data = self._data or opened.data(self.source)
+            yield opened, self._data
+
+    def data(self, checkpoint: Checkpoint) -> Data:
+        with self.opened(checkpoint) as (_, data):
+            return data
+
+    def score(self, checkpoint: Checkpoint, split: Split) -> Scored:
+        if found := self.known(checkpoint, split):
+            return found
+        with self.opened(checkpoint) as (opened, data):
+            self.say(
+                f"Scoring trial {checkpoint.trial}, {checkpoint.name} step {checkpoint.step}, on {split}"
+            )
+            evaluation = opened.trainable.evaluate(opened.folder, data.folder, split, self.references)
+            scored = _scored(evaluation, resampled=split == "validation")
+        with suppress(OSError):  # A folder that cannot be written to only costs the time again.
+            self.record.store.write(self._name(checkpoint, split), scored.model_dump_json().encode())
+        return scored
+
+    def known(self, checkpoint: Checkpoint, split: Split) -> Scored | None:
+        name = self._name(checkpoint, split)
+        found = (_parse(Scored, record.store.read(name)) for record in (self.record, *self.others))
+        return next(filter(None, found), None)
+
+    def resamples(self, checkpoint: Checkpoint) -> Resamples | None:
+        """Those behind the metrics that its stage reported, if they are at hand."""
+        stored = _parse(Resamples, self.record.store.read(f"{checkpoint.path}/{RESAMPLES}"))
+        if stored is None and self.record.header.reports_on == "validation":
+            scored = self.known(checkpoint, "validation")
+            return scored.resamples if scored else None
+        return stored
+
+    def _name(self, checkpoint: Checkpoint, split: Split) -> str:
+        corpus = self.record.header.data if self.source is None else self.data(checkpoint)
+        # The time tells a step that was trained again after a crash from the first try.
+        content = json.dumps([corpus.fingerprint, self._references_digest, checkpoint.time])
+        return f"evaluations/{checkpoint.stage}-{checkpoint.step}-{split}-{_digest(content)}.json"
+
+    @cached_property
+    def _references_digest(self) -> str | None:
+        return None if self.references is None else _digest(read_text(self.references))
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:12]
+
+
+Stored = TypeVar("Stored", Scored, Resamples)
+
+
+def _parse(kind: type[Stored], content: bytes | None) -> Stored | None:
+    """What is damaged or of another format counts as missing, since it can be computed again."""
+    try:
+        found = None if content is None else kind.model_validate_json(content)
+    except ValidationError:
+        return None
+    return found if found and found.format == FORMAT else None
+
+
+def _scored(evaluation: Evaluation, resampled: bool) -> Scored:
+    transcripts = evaluation.transcripts() if evaluation.transcripts else []
+    served, failed = ([each for each in transcripts if bool(each.failures) is kind] for kind in (False, True))
+    return Scored(
+        metrics=_finite(evaluation.metrics),
+        cost=_finite(evaluation.details.get("cost", {})),
+        audit=evaluation.audit() if evaluation.audit else None,
+        resamples=resample(evaluation.breakdown()) if resampled and evaluation.breakdown else None,
+        samples=served[:_SAMPLES] + failed[:_SAMPLES],
+    )
+
+
+def _finite(values: Mapping[str, float | None]) -> dict[str, float | None]:
+    return {
+        name: None if value is None or not math.isfinite(value) else value for name, value in values.items()
+    }

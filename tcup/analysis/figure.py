@@ -1,0 +1,101 @@
+"""What a figure shows, apart from how it is drawn. `pictures` draws it to a file, and `page` in a browser."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+# Okabe and Ito's colours, which readers with any common colour blindness can tell apart, and two more.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#332288", "#882255")
+GREY, INK = "#a9afb7", "#30343b"
+
+Numbers = Sequence[float | None]
+Ranges = Sequence[tuple[float | None, float | None]]
+
+
+@dataclass(frozen=True)
+class Series:
+    name: str
+    """For the legend. Series of one name, in any panel, share an entry; an empty name has none."""
+    x: Numbers
+    y: Numbers
+    """None breaks a line."""
+    colour: str = COLOURS[0]
+    style: Literal["points", "dust", "diamonds", "crosses", "line", "faint", "steps"] = "points"
+    x_ranges: Ranges = ()
+    y_ranges: Ranges = ()
+    labels: Sequence[str] = ()
+    """Written beside each point."""
+    details: Sequence[str] = ()
+    """Shown when a point is pointed at."""
+
+
+@dataclass(frozen=True)
+class Plot:
+    title: str
+    x: str
+    y: str
+    series: Sequence[Series]
+    ticks: bool = True
+
+
+@dataclass(frozen=True)
+class Bars:
+    title: str
+    names: Sequence[str]
+    values: Numbers
+    ranges: Ranges = ()
+
+
+@dataclass(frozen=True)
+class HeatMap:
+    title: str
+    x: str
+    y: str
+    columns: Sequence[str]
+    rows: Sequence[str]
+    values: Sequence[Numbers]
+    """[rows, columns]"""
+    scale: tuple[float, float]
+
+
+Panel = Plot | Bars | HeatMap
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    """Its file's name, without a suffix."""
+    title: str
+    panels: Sequence[Panel]
+    columns: int = 2
+    caption: str = ""
+
+    def shape(self) -> tuple[int, int]:
+        columns = min(self.columns, len(self.panels))
+        return -(-len(self.panels) // columns), columns
+
+    def height(self) -> int:
+        """In pixels, at a width of a thousand."""
+        first = self.panels[0]
+        row = 90 + 26 * len(first.names) if isinstance(first, Bars) else 520 if len(self.panels) == 1 else 340
+        return 80 + row * self.shape()[0]
+
+
+def label_sides(plot: Plot, series: Series) -> list[Literal["top", "bottom"]]:
+    """A label goes above its point, unless another labelled point is just there."""
+    if not series.labels:
+        return []
+    width, height = (
+        np.ptp([value for each in plot.series for value in getattr(each, axis) if value is not None])
+        for axis in "xy"
+    )
+    x, y = np.array(series.x, float), np.array(series.y, float)
+    crowded = (abs(x - x[:, None]) < width / 12) & (y > y[:, None]) & (y - y[:, None] < height / 15)
+    return ["bottom" if above else "top" for above in crowded.any(axis=1)]
+
+
+def scores_on(split: str, demo: bool) -> str:
+    """The end of a title."""
+    return f"({split}{', demo scores' if demo else ''})"

@@ -1,0 +1,115 @@
+"""Runs a spec's variants across seeds, and compares them."""
+
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, get_args
+
+from tcup.analysis.comparison import COMPARISON, compare
+from tcup.analysis.comparison_figures import comparison_figures
+from tcup.analysis.evaluations import Evaluations
+from tcup.analysis.sheets import comparison_rows, comparison_tables, to_csv, to_markdown
+from tcup.api.results import heading
+from tcup.api.sweeps import Location, SpecSource, _loaded, _silent, run_sweep
+from tcup.core.entries import FORMAT
+from tcup.core.listener import Listener
+from tcup.core.messages import suggestion
+from tcup.core.record import Record
+from tcup.core.spec import Overrides, Spec
+from tcup.core.trainable import Split
+from tcup.documents import read_text
+from tcup.errors import InputError, TcupError
+from tcup.tracking.rebuild import attach
+
+DEFAULT_SEEDS = 3
+
+
+def ablate(
+    spec: SpecSource = "ablation",
+    *,
+    out: Location,
+    data: Location | None = None,
+    seeds: int | Sequence[int] | None = None,
+    baseline: str | None = None,
+    split: Split = "test",
+    references: Location | None = None,
+    overrides: Overrides = (),
+    address: str | None = None,
+    reuse: Sequence[Location] = (),
+    retry_failed: bool = False,
+    listeners: Sequence[Listener] = (),
+    say: Callable[[str], None] = _silent,
+) -> dict[str, Any]:
+    """Run each variant once for each seed, and score the checkpoint that each run chose on `split`.
+
+    It resumes as a sweep does. `seeds` is a count or a list, and defaults to the spec's or to three.
+    `baseline` defaults to the spec's, or to the first variant.
+    """
+    loaded = _loaded(spec, overrides)
+    if seeds is not None or loaded.seeds is None:
+        loaded = loaded.changed({"seeds": DEFAULT_SEEDS if seeds is None else seeds})
+    names = list(dict.fromkeys(str(each.variant) for each in loaded.variant_trials()))
+    baseline = baseline or loaded.baseline or names[0]
+    if baseline not in names:
+        raise InputError(f"--baseline: no variant {baseline!r}{suggestion(baseline, names)}")
+    if split not in get_args(Split):
+        raise InputError(f"no split {split!r}{suggestion(split, get_args(Split))}")
+    references = None if references is None else Path(references).expanduser()
+    if references:
+        read_text(references)  # A wrong path should not wait for the training to end.
+    status = run_sweep(
+        loaded,
+        data=data,
+        out=out,
+        address=address,
+        reuse=reuse,
+        retry_failed=retry_failed,
+        listeners=listeners,
+        say=say,
+    )
+    record = Record.open(status["folder"])
+    snapshot, wanted = record.snapshot(), loaded.seed_list()
+    trials = [trial for trial in snapshot.trials.values() if trial.variant in names and trial.seed in wanted]
+    trials.sort(key=lambda trial: (names.index(str(trial.variant)), trial.seed))
+    others = [Record.open(location) for location in reuse]
+    evaluations = Evaluations(record, None, loaded.trainable, references, others, say)
+    variants = compare(snapshot, trials, baseline, lambda checkpoint: evaluations.score(checkpoint, split))
+    result = {
+        **heading(record),
+        "split": split,
+        "references": references and references.name,
+        "baseline": baseline,
+        "grid": not loaded.variants and loaded.sampler == "grid",
+        "variants": variants,
+    }
+    _publish(record, result, loaded, say)
+    for run in (run for variant in variants for run in variant["runs"]):
+        run["checkpoint"] = record.store.uri(run["checkpoint"])
+    return result | {"tracking_uri": status["tracking_uri"]}
+
+
+def _publish(record: Record, result: Mapping[str, Any], spec: Spec, say: Callable[[str], None]) -> None:
+    """Put the tables and plots in the sweep's folder, and on its parent run."""
+    from tcup.analysis.pictures import picture
+
+    tables = (f"{title}\n\n{to_markdown(rows)}" for title, rows in comparison_tables(result).items())
+    files = {
+        "ablation.md": "\n".join(tables).encode(),
+        "ablation.csv": to_csv(comparison_rows(result["variants"])).encode(),
+        **{f"{figure.name}.png": picture(figure, "png") for figure in comparison_figures(result)},
+    }
+    try:
+        # Without the folder's path, so that it can move.
+        record.store.write_json(COMPARISON, {"format": FORMAT, **result, "folder": None})
+        for name, content in files.items():
+            record.store.write(name, content)
+    except OSError as error:
+        raise TcupError(f"cannot write to {record.store.location}: {error}") from None
+    if spec.tracking.enabled:
+        with tempfile.TemporaryDirectory(prefix="tcup-") as scratch:
+            for name, content in files.items():
+                Path(scratch, name).write_bytes(content)
+            try:
+                attach(record, list(Path(scratch).iterdir()), spec.tracking.uri)
+            except TcupError as error:
+                say(f"The table and plots are not in MLflow yet; `tcup sync` adds them. {error}")
