@@ -82,7 +82,7 @@ def parse_json(text: str, origin: str) -> Any:
 
 
 def _is_shallow(document: Any) -> bool:
-    level = [[document]]
+    level: list[Any] = [[document]]
     for _ in range(MAX_DEPTH + 1):
         level = [
             child

@@ -1,5 +1,7 @@
 """Gets corpora and describes them."""
 
+from difflib import get_close_matches
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +15,15 @@ def data_info(path: Path | str) -> dict[str, Any]:
     from tcup.data.catalogue import CORPORA
 
     source = Path(path).expanduser()
-    entries = [entry for entry in CORPORA.values() if source.suffix.lower() == entry.plain_suffix]
+    entries = [entry for entry in CORPORA.values() if fnmatch(source.name.lower(), entry.plain_file)]
     if not entries or source.is_dir():
         with Archive(source) as archive:
             entries = [entry for entry in CORPORA.values() if entry.recognises(archive)]
     if not entries:
-        raise InputError(f"{source}: none of the corpora that tcup reads ({', '.join(CORPORA)})")
+        raise InputError(
+            f"{source}: none of the corpora that tcup reads ({', '.join(CORPORA)}); "
+            "give the archive itself, or its unpacked folder"
+        )
     return {"path": str(source), **entries[0].describe(source)}
 
 
@@ -26,8 +31,6 @@ def download(
     name: str, to: Path | str | None = None, *, mirror: str | None = None, progress: bool = False
 ) -> Path:
     """Fetch a corpus into the folder `to`, by default in the cache, and return the path to give as data."""
-    from difflib import get_close_matches
-
     from tcup.data.catalogue import CORPORA
 
     name = name.strip().lower()

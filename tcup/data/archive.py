@@ -15,7 +15,7 @@ from typing import IO, Any, Self
 from tcup.documents import decode_text, parse_json
 from tcup.errors import InputError
 
-MAX_MEMBER_BYTES = 2**30
+MAX_MEMBER_BYTES = 2 * 2**30
 MAX_TOTAL_BYTES = 4 * 2**30
 MAX_MEMBERS = 100_000
 
@@ -120,7 +120,7 @@ class Archive:
     def _packed_members(self, file: IO[bytes]) -> Iterator[_Member]:
         start = file.read(512)
         file.seek(0)
-        if start.startswith(b"PK"):
+        if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
             zipped = self._resources.enter_context(zipfile.ZipFile(file))
             for info in zipped.infolist():
                 if not info.is_dir():

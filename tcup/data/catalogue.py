@@ -25,8 +25,8 @@ class Entry:
     files: tuple[Remote | Generated, ...] = ()
     by_hand: str = ""
     """Without `files`, how a user gets it."""
-    plain_suffix: str | None = None
-    """The corpus may also be one plain file with this ending."""
+    plain_file: str = ""
+    """The corpus may also be given as a file that is no archive, with a name that fits this pattern."""
 
 
 def _describe_multiwoz(source: Path) -> dict[str, Any]:
@@ -54,6 +54,7 @@ CORPORA = {
                 sha256="8db3f6afe591383b8523b271f07727693e73012ecce47f3ac7987191e09b7523",
             ),
         ),
+        plain_file="data.json",
     ),
     # No checksum of these two is known.
     "dstc2": Entry(
@@ -68,7 +69,7 @@ CORPORA = {
         lambda archive: bool(frames_members(archive)),
         partial(_describe_acts, "frames"),
         by_hand=f"{prepared.HOW_TO_GET['frames']}; get it there, and give its path to --data",
-        plain_suffix=".json",
+        plain_file="*.json",
     ),
     "demo": Entry(is_multiwoz, _describe_multiwoz, (Generated("tcup-demo.zip", write_demo_archive),)),
 }

@@ -65,8 +65,8 @@ def align(
         short = 0 < len(turns) < expected[name]
         if len(turns) != expected[name] and not (short and allow_short):
             raise InputError(
-                f"{origin}: dialogue {name!r} has too {'few' if len(turns) < expected[name] else 'many'} turns: "
-                f"{len(turns)}, where the corpus has {expected[name]} system turns"
+                f"{origin}: dialogue {name!r} has too {'few' if len(turns) < expected[name] else 'many'} "
+                f"turns: {len(turns)}, where the corpus has {expected[name]} system turns"
                 + ("; --allow-short scores the turns that are there" if short else "")
             )
     lengths = {name: len(dialogues[name]) for name in expected if name in dialogues}
@@ -136,7 +136,7 @@ def _coverage_warnings(lengths: dict[str, int], expected: dict[str, int], split:
 def _turn_warnings(turns: list[dict[str, Any]]) -> Iterable[str]:
     for key, instead in (("state", "gold states"), ("active_domains", "estimated domains")):
         if 0 < (count := sum(key in turn for turn in turns)) < len(turns):
-            yield f"Only {count:,} of {len(turns):,} turns have {key!r}, so the {instead} are used throughout."
+            yield f"Only {count:,} of {len(turns):,} turns have {key!r}, so all use the {instead}."
     for key in sorted({key for turn in turns for key in turn} - _FIELDS.keys()):
         if meant := _meant(key):
             yield f"The key {key!r} is ignored; did you mean {meant!r}?"

@@ -1,4 +1,4 @@
-"""Inform and Success in their plain form, which takes any states and active domains and can say what failed."""
+"""Inform and Success in their plain form, which takes any states and domains, and can say what failed."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass

@@ -40,17 +40,14 @@ def info(
     json: Json = False,
 ) -> None:
     """Read a corpus into the cache and describe it."""
-    from rich.table import Column, Table
-
     from tcup.api.data import data_info
+    from tcup.cli.tables import shown, table
 
     summary = data_info(path)
     if json:
         print_json(summary)
         return
-    table = Table("Split", Column("Dialogues", justify="right"), Column("Turns", justify="right"), box=None)
-    for split, size in summary.pop("splits").items():
-        table.add_row(split, f"{size['dialogues']:,}", f"{size['turns']:,}")
+    splits = [[split, size["dialogues"], size["turns"]] for split, size in summary.pop("splits").items()]
     for key, value in summary.items():
-        print(f"{key}: {value}")
-    console().print("", table)
+        print(f"{key}: {shown(value)}")
+    console().print(table("", ["split", "dialogues", "turns"], splits))

@@ -9,18 +9,10 @@ from tcup.cli.options import DataPath, Json, References, SplitName, SplitOption
 from tcup.cli.output import console, note, print_json
 from tcup.errors import InputError
 
-_ROWS = {
-    "inform": ("Inform", ".1f"),
-    "success": ("Success", ".1f"),
-    "bleu": ("BLEU", ".2f"),
-    "combined": ("Combined", ".2f"),
-    "avg_length": ("Mean length", ".2f"),
-    "cond_entropy": ("Conditional entropy", ".2f"),
-    "unigrams": ("Distinct unigrams", ",d"),
-    "trigrams": ("Distinct trigrams", ",d"),
-    "key_placeholders": ("Key placeholders a turn", ".2f"),
-    "repetition": ("Repetition, %", ".1f"),
-}
+_SHOWN = (
+    *("inform", "success", "bleu", "combined", "avg_length", "cond_entropy", "unigrams", "trigrams"),
+    *("key_placeholders", "repetition"),
+)
 
 
 def register(app: typer.Typer) -> None:
@@ -52,29 +44,19 @@ def score(
 
 
 def _show(result: dict[str, Any]) -> None:
-    from rich.table import Column, Table
+    from tcup.cli.tables import scores_table, scores_title, table
 
-    def table(*headers: str) -> Table:
-        return Table(headers[0], *(Column(header, justify="right") for header in headers[1:]), box=None)
-
-    beside = result["audit"]["references"]
-    scores = table("", "This system", "Human", "Every placeholder")
-    for key, (label, style) in _ROWS.items():
-        scores.add_row(
-            label,
-            *(format(row[key], style) for row in (result, beside["human"], beside["every_placeholder"])),
-        )
-    domains = table("Domain", "Dialogues", "Inform", "Success")
-    for domain, row in result["domains"].items():
-        domains.add_row(domain, f"{row['dialogues']:,}", f"{row['inform']:.1f}", f"{row['success']:.1f}")
-
+    rows = {"this system": result, **result["audit"]["references"]}
+    scores = {name: {key: row[key] for key in _SHOWN} for name, row in rows.items()}
+    columns = ["dialogues", "inform", "success"]
+    domains = ([domain, *(row[key] for key in columns)] for domain, row in result["domains"].items())
     out = console()
-    if result["demo"]:
-        out.print("Demo scores: this corpus is generated, and they compare with nothing published.")
     out.print(
-        f"{result['dialogues']:,} {result['split']} dialogues, "
-        f"with {result['states']} states and {result['active_domains']} active domains."
+        scores_table(
+            scores_title(f"{result['dialogues']:,} dialogues", result["split"], result["demo"]), scores
+        )
     )
-    out.print("", scores, "", domains)
+    out.print("", table("By domain", ["domain", *columns], domains))
+    out.print(f"\nScored with {result['states']} states and {result['active_domains']} active domains.")
     for flag in result["audit"]["flags"]:
         out.print(f"Flagged: {flag}")

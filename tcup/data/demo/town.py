@@ -27,7 +27,7 @@ _NOUNS = {
     "hotel": ("lodge", "manor", "harbour", "cottage"),
     "attraction": ("tower", "pavilion", "meadow", "arcade"),
 }
-_PROPERTIES = {
+_PROPERTIES: dict[str, dict[str, tuple[str, ...]]] = {
     "restaurant": {"food": ("italian", "indian", "chinese", "french"), "pricerange": _PRICES},
     "hotel": {"pricerange": _PRICES, "stars": ("2", "3", "4")},
     "attraction": {"type": ("museum", "park", "theatre")},

@@ -46,7 +46,7 @@ class Layout:
         def need(*file_names: str) -> str:
             if found := archive.find(*file_names):
                 return found
-            raise InputError(f"{archive.source}: this MultiWOZ corpus lacks {file_names[0]}")
+            raise InputError(f"{archive.source}: lacks {file_names[0]}, which a MultiWOZ corpus must have")
 
         if data := archive.find("data.json", "data.json.zip"):
             files = {data: "train"}
@@ -57,7 +57,8 @@ class Layout:
         if not files:
             raise InputError(
                 f"{archive.source}: not a MultiWOZ corpus: it has neither data.json nor ConvLab-2's "
-                "train.json.zip, val.json.zip or test.json.zip; `tcup data download multiwoz` gets one"
+                "train.json.zip, val.json.zip or test.json.zip. Give the archive itself or its unpacked "
+                "folder; `tcup data download multiwoz` gets one"
             )
         databases = {domain: need(f"{domain}_db.json") for domain in DATABASE_DOMAINS}
         return cls(

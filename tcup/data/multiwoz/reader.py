@@ -28,6 +28,8 @@ def prepare_corpus(source: Path) -> Corpus:
     source = Path(source).expanduser()
     if (source / "corpus.json").is_file():
         return load_corpus(source)
+    if source.name == "data.json" and source.is_file():
+        source = source.parent  # the split lists and databases lie beside it
     return load_corpus(prepared_folder(source, _READER, lambda archive: Layout.of(archive).members(), _build))
 
 

@@ -1,0 +1,103 @@
+"""The scorer's fast paths beside their plain forms, in CPU seconds.
+
+    python benchmarks/scoring.py PREDICTIONS --data PATH [--references FILE] [--beside COMMAND]
+
+PREDICTIONS must cover the test split. COMMAND is another evaluator; it gets that file as its last argument.
+"""
+
+import argparse
+import os
+import shlex
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import sacrebleu
+
+from tcup.data.multiwoz import prepare_corpus
+from tcup.scoring import Scorer, key_bits, success_tables
+from tcup.scoring.bleu import bleu_counts, bleu_tokens
+from tcup.scoring.predictions import align, read_dialogues
+from tcup.scoring.treatment import evenly_spaced, through_moses, treat
+
+
+def cpu_seconds(work: Callable[[], object], repeats: int = 1) -> float:
+    """The mean CPU time of this process and of those that it waits for."""
+
+    def now() -> float:
+        return time.process_time() + os.times().children_user + os.times().children_system
+
+    started = now()
+    for _ in range(repeats):
+        work()
+    return (now() - started) / repeats
+
+
+def show(what: str, fast: float, plain: float | None = None) -> None:
+    beside = f"{1000 * plain:10.1f} ms {plain / fast:6.1f}x" if plain else ""
+    print(f"{what:58}{1000 * fast:9.2f} ms{beside}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("predictions", type=Path)
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--references", type=Path)
+    parser.add_argument("--beside", type=shlex.split)
+    options = parser.parse_args()
+
+    corpus = prepare_corpus(options.data)
+    responses = align(
+        read_dialogues(options.predictions), str(options.predictions), corpus, "test", False
+    ).responses
+    scorer, tables = Scorer(corpus, "test", options.references), success_tables(corpus, "test")
+    through_moses("Loads Moses.")
+    show("Every metric of a split, responses not seen before", cpu_seconds(lambda: scorer.score(responses)))
+    show("Every metric of a split, again", cpu_seconds(lambda: scorer.score(responses), 3))
+
+    bits = np.array([key_bits(response) for response in responses], np.uint8)
+    everyone = np.arange(len(scorer.lengths))
+    scorer.judge(responses)
+    show(
+        f"Inform and Success of {len(everyone):,} dialogues: tables, plain form",
+        cpu_seconds(lambda: tables.outcomes(everyone, bits), 20),
+        cpu_seconds(lambda: scorer.judge(responses)),
+    )
+    batch = bits[: corpus.split("test").offsets[32]]
+    show(
+        "Credit for 32 dialogues, every turn changed",
+        cpu_seconds(lambda: tables.credit(everyone[:32], batch, batch ^ 63), 100),
+    )
+
+    said, human = ([treat(text) for text in texts] for texts in (responses, corpus.split("test").responses))
+    distinct = set(said)
+    show(
+        f"Spacing of {len(distinct):,} distinct responses: shortcut, Moses",
+        cpu_seconds(lambda: [evenly_spaced(text) for text in distinct]),
+        cpu_seconds(lambda: [through_moses(text) for text in distinct]),
+    )
+    tokens = [[bleu_tokens(text) for text in texts] for texts in (said, human)]
+    show(
+        "BLEU: prepared references, sacreBLEU",
+        cpu_seconds(lambda: bleu_counts(*tokens), 3),
+        cpu_seconds(lambda: sacrebleu.corpus_bleu(said, [human])),
+    )
+
+    def run(*command: object) -> float:
+        return cpu_seconds(lambda: subprocess.run([*map(str, command)], check=True, capture_output=True))
+
+    ours = [sys.executable, "-m", "tcup", "score", options.predictions, "--data", options.data]
+    ours += ["--references", options.references] if options.references else []
+    run(*ours)  # fills the cache
+    show(
+        "tcup score, start-up included",
+        run(*ours),
+        options.beside and run(*options.beside, options.predictions),
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,51 @@
+import json
+
+import pytest
+
+from tcup.api.score import score
+from tcup.data.demo import demo_corpus
+from tcup.scoring.audit import EVERY_PLACEHOLDER
+from tcup_trainables.multiwoz_evaluation import evaluation_of
+
+
+@pytest.fixture(scope="module")
+def corpus():
+    return demo_corpus()
+
+
+@pytest.fixture(scope="module")
+def human(corpus):
+    return corpus.split("test").responses
+
+
+def test_the_parts_agree_with_the_metrics(corpus, human, tmp_path):
+    evaluation = evaluation_of(corpus, "test", [response.replace("[phone]", "it") for response in human])
+    metrics, transcripts, breakdown = evaluation.metrics, evaluation.transcripts(), evaluation.breakdown()
+
+    (tmp_path / "p.json").write_text(json.dumps(evaluation.predictions()))
+    assert {**metrics, **evaluation.details}.items() <= score(tmp_path / "p.json", corpus.folder).items()
+    assert breakdown.metrics(breakdown.statistics.sum(axis=0)).items() <= metrics.items()
+    assert [breakdown.metrics(row)["success"] == 100 for row in breakdown.statistics] == [
+        not transcript.failures for transcript in transcripts
+    ]
+    assert any("taxi: the phone number was not given" in transcript.failures for transcript in transcripts)
+    assert evaluation.details["domains"]["taxi"]["success"] == 0
+    assert [turn["reference"] for transcript in transcripts for turn in transcript.turns] == human
+
+
+@pytest.mark.parametrize(
+    ("rewrite", "latents", "flag"),
+    [
+        (lambda response: response, 0.5, None),
+        (lambda response: f"{response} try [name] ." if "?" in response else response, 0.5, None),
+        (lambda response: EVERY_PLACEHOLDER, 0.5, "6.00 key placeholders"),
+        (lambda response: f"{response} please please", 0.5, "repeat themselves"),
+        (lambda response: "yes .", 0.5, "only 0 distinct trigrams"),
+        (lambda response: response, 0.0, "collapsed"),
+    ],
+)
+def test_the_audit(corpus, human, rewrite, latents, flag):
+    responses = [rewrite(response) for response in human]
+    audit = evaluation_of(corpus, "test", responses, None, lambda: {"active_latent_share": latents}).audit()
+    assert [flag in sentence for sentence in audit.flags] == ([True] if flag else [])
+    assert audit.references["every_placeholder"]["success"] > audit.references["human"]["success"]
