@@ -5,12 +5,14 @@ from typing import Any
 
 # Each name is imported when it is first used, so that `import tcup` and `tcup --help` stay quick.
 _EXPORTS = {
+    "tcup.api.ablation": ["ablate"],
     "tcup.api.checkpoints": ["evaluate", "load"],
     "tcup.api.data": ["data_info", "download"],
     "tcup.api.front": ["pareto", "pick"],
     "tcup.api.results": ["status"],
     "tcup.api.score": ["score"],
     "tcup.api.sweeps": ["plan_sweep", "run_sweep", "train"],
+    "tcup.cache": ["cache_folder"],
     "tcup.core.stage": ["Context", "Stage"],
     "tcup.core.trainable": ["Data", "Evaluation", "Trainable"],
     "tcup.errors": ["InputError", "TcupError"],

@@ -1,7 +1,6 @@
 """One run of a driver, from checking the folder to the last stage."""
 
 import os
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -19,7 +18,7 @@ from tcup.core.store import Store, open_store
 from tcup.core.trainable import Data
 from tcup.errors import TcupError
 from tcup.sweep.in_process import run_in_process
-from tcup.sweep.interrupts import Interrupts, catch_interrupts
+from tcup.sweep.interrupts import Interrupt, catch_interrupts
 from tcup.sweep.planner import Planner, Work
 from tcup.sweep.proposals import FixedTrials, Proposer
 
@@ -104,11 +103,11 @@ def drive_on_ray(
     listeners: Callable[[Record], Sequence[Listener]],
     say: Callable[[str], None],
 ) -> None:
-    with catch_interrupts(at_once=False) as interrupts, _driving(setup) as (record, lease):
+    with catch_interrupts(at_once=False) as interrupt, _driving(setup) as (record, lease):
         work = setup.work(record.snapshot(), retry_failed)
         planner = Planner(record, work, listeners(record))
         try:
-            watch = _Watch(planner, interrupts, lease, setup.spec.time_budget, say)
+            watch = _Watch(planner, interrupt, lease, setup.spec.time_budget, say)
             if not watch.stopping() and planner.has_work():
                 _run_on_ray(setup, planner, address, watch, say)
         finally:
@@ -142,20 +141,20 @@ class _Watch:
     def __init__(
         self,
         planner: Planner,
-        interrupts: Interrupts,
+        interrupt: Interrupt,
         lease: Lease,
         budget: float | None,
         say: Callable[[str], None],
     ) -> None:
         self._planner = planner
-        self._interrupts = interrupts
+        self._interrupt = interrupt
         self._lease = lease
         self._budget = budget
         self._say = say
 
     def stopping(self) -> bool:
         if not self._planner.stopping:
-            if self._interrupts.signals:
+            if self._interrupt.number:
                 self._planner.stop()
                 self._say(
                     f"Stopping at the next checkpoint, or in {GRACE_SECONDS} s. Ctrl-C again stops now."
@@ -167,10 +166,7 @@ class _Watch:
 
     def abandon(self) -> bool:
         """Whether to leave without waiting for the running stages."""
-        signals = self._interrupts.signals if self.stopping() else []
-        return len(signals) > 1 or (
-            bool(signals) and time.monotonic() - self._interrupts.since > GRACE_SECONDS
-        )
+        return self.stopping() and self._interrupt.seconds_ago() > GRACE_SECONDS
 
 
 def _raise_if_failed(planner: Planner, snapshot: Snapshot, trials: Sequence[Trial]) -> None:

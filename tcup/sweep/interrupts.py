@@ -5,9 +5,13 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from types import FrameType
 
 from tcup.errors import TcupError
+
+_ECHO_SECONDS = 0.5
+"""`timeout` and the like signal a process and then its group, which is one request."""
 
 
 class Interrupted(TcupError):
@@ -18,33 +22,40 @@ class Interrupted(TcupError):
         self.exit_code = 128 + number
 
 
-class Interrupts:
-    def __init__(self) -> None:
-        self.signals: list[int] = []
-        self.since = 0.0
+@dataclass
+class Interrupt:
+    number: int | None = None
+    """The first signal, once one has come."""
+    at: float = 0.0
 
-    def raise_if_any(self) -> None:
-        if self.signals:
-            raise Interrupted(self.signals[0])
+    def seconds_ago(self) -> float:
+        return 0.0 if self.number is None else time.monotonic() - self.at
 
 
 @contextmanager
-def catch_interrupts(at_once: bool) -> Iterator[Interrupts]:
-    """End with Interrupted if a signal comes. Unless `at_once`, the body is left to wind down."""
-    caught = Interrupts()
+def catch_interrupts(at_once: bool) -> Iterator[Interrupt]:
+    """End with Interrupted if a signal comes. Unless `at_once`, the body may wind down until another."""
+    caught = Interrupt()
 
     def handle(number: int, frame: FrameType | None) -> None:
-        caught.signals.append(number)
-        caught.since = caught.since or time.monotonic()
-        if at_once and len(caught.signals) == 1:
+        is_first = caught.number is None
+        if is_first:
+            caught.number, caught.at = number, time.monotonic()
+        if at_once if is_first else caught.seconds_ago() > _ECHO_SECONDS:
             raise KeyboardInterrupt
 
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
     earlier = {number: signal.signal(number, handle) for number in numbers}
     try:
         yield caught
+    except SystemExit as leaving:
+        # While Ray starts, its own handler has SIGTERM, and exits with the signal's number.
+        if leaving.code != signal.SIGTERM:
+            raise
+        caught.number = signal.SIGTERM
     finally:
         for number, handler in earlier.items():
             signal.signal(number, handler or signal.SIG_DFL)
-        # This also replaces whatever broke because the signal reached Ray's processes too.
-        caught.raise_if_any()
+        if caught.number:
+            # This also replaces whatever broke because the signal reached Ray's processes too.
+            raise Interrupted(caught.number) from None

@@ -28,7 +28,7 @@ _DRAWS = 3
 _RANDOM_DRAWS = 100
 
 
-def _sampler(name: str, seed: int) -> BaseSampler:
+def make_sampler(name: str, seed: int) -> BaseSampler:
     with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
         if name == "tpe":
             return TPESampler(
@@ -39,7 +39,7 @@ def _sampler(name: str, seed: int) -> BaseSampler:
     return NSGAIISampler(seed=seed, population_size=POPULATION) if name == "nsga2" else RandomSampler(seed)
 
 
-def _suggest(trial: optuna.Trial, name: str, options: Range) -> Any:
+def suggest(trial: optuna.Trial, name: str, options: Range) -> Any:
     if isinstance(options, Choice):
         labels = [label(option) for option in options.options]
         return options.options[labels.index(trial.suggest_categorical(name, labels))]
@@ -56,7 +56,7 @@ class Search:
         self._ranges = searched_ranges(snapshot.header)
         # With the count in the seed, a resumed sampler does not retrace its first draws.
         seed = int.from_bytes(hashlib.sha256(f"{spec.seed}/{len(snapshot.trials)}".encode()).digest()[:4])
-        self.study = create_study(snapshot.header, sampler=_sampler(spec.sampler, seed))
+        self.study = create_study(snapshot.header, sampler=make_sampler(spec.sampler, seed))
         self._random = create_study(snapshot.header, sampler=RandomSampler(seed ^ 1))
         self._asked: dict[int, optuna.Trial] = {}
         self._told = 0
@@ -86,7 +86,7 @@ class Search:
         )
         for study in studies:
             asked = study.ask()
-            _, params = space.resolve(self._spec.space, partial(_suggest, asked))
+            _, params = space.resolve(self._spec.space, partial(suggest, asked))
             if found := next(filter(is_new, self._valid(iter([params]))), None):
                 if study is self.study:
                     self._asked[number] = asked

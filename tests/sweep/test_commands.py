@@ -87,7 +87,7 @@ def test_a_checkpoint_stands_alone_and_finds_its_corpus_again(toy, tmp_path):
     with pytest.raises(tcup.InputError, match="has changed since training"):
         tcup.evaluate(copy, trainable=TOY)
     moved = corpus.rename(tmp_path / "moved")
-    with pytest.raises(tcup.InputError, match="no longer at .* pass --data"):
+    with pytest.raises(tcup.InputError, match=r"no longer at .* pass --data"):
         tcup.evaluate(copy, trainable=TOY)
     assert tcup.evaluate(copy, data=moved, trainable=TOY)["success"] == trained["validation"]["success"] - 1
 

@@ -1,0 +1,99 @@
+"""The recipe in Ray's guides, for comparison: a whole chain to a trial, OptunaSearch and the MLflow callback.
+
+It gets the same Ray, sampler, first point and stage seeds as tcup, and reuses its actors.
+"""
+
+import json
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from tcup.core import space
+from tcup.core.spec import Spec
+from tcup.core.stage import Metrics, Writer
+from tcup.sweep.driver import Setup
+from tcup.sweep.ray_session import ray_session
+from tcup.sweep.search import make_sampler, suggest
+
+
+@dataclass
+class PlainContext:
+    data: Path
+    seed: int
+    folder: Path
+    is_last: bool
+    rank: int = 0
+    world_size: int = 1
+    device: str = "cpu"
+    threads: int = 1
+    resume: None = None
+    reports: list[dict[str, Any]] = field(default_factory=list)
+    began: float = field(default_factory=time.process_time)
+
+    def report(
+        self, step: int, metrics: Metrics, checkpoint: Writer | None = None, state: Writer | None = None
+    ) -> bool:
+        from ray import tune
+
+        (self.folder / str(step)).mkdir(parents=True)
+        if checkpoint:
+            checkpoint(self.folder / str(step))
+        self.reports.append({"step": step, "metrics": dict(metrics), "cpu": time.process_time() - self.began})
+        if self.is_last:
+            tune.report(dict(metrics))
+        return True
+
+
+def run_chain(setup: Setup, curves: Path, params: dict[str, Any]) -> None:
+    spec, parent, found = setup.spec, None, []
+    configuration = spec.configure(*space.at(spec.space, params))
+    keys = configuration.stage_keys(spec.method, setup.header)
+    with tempfile.TemporaryDirectory() as scratch:
+        for stage, key in zip(spec.method.stages, keys, strict=True):
+            context = PlainContext(
+                setup.data.folder, int(key, 16) % 2**31, Path(scratch, key), key == keys[-1]
+            )
+            stage.run(configuration.settings[stage.name], parent, context)
+            best = max(context.reports, key=lambda report: report["metrics"][stage.select])
+            parent = context.folder / str(best["step"])
+            found.append({"key": key, "reports": context.reports})
+    with curves.open("a") as file:
+        file.write(json.dumps(found) + "\n")
+
+
+def run_stock(spec: Spec, folder: Path, data: Path | None = None, callbacks: Sequence[Any] = ()) -> None:
+    """Leaves each trial's curves on a line of `folder`/curves.jsonl."""
+    from ray import tune
+    from ray.air.integrations.mlflow import MLflowLoggerCallback
+    from ray.tune.search.optuna import OptunaSearch
+
+    setup = Setup.check(spec, data, folder, ())
+    folder.mkdir(parents=True, exist_ok=True)
+
+    def define(trial: Any) -> None:
+        space.resolve(spec.space, partial(suggest, trial))
+
+    search = OptunaSearch(
+        define,
+        metric=list(spec.objectives),
+        mode=list(spec.objectives.values()),
+        points_to_evaluate=[space.at(spec.space, {})[1]],
+        sampler=make_sampler(spec.sampler, spec.seed),
+    )
+    mirror = MLflowLoggerCallback(tracking_uri=f"sqlite:///{folder}/mlflow.db", experiment_name="stock")
+    with ray_session(None, spec.stage_resources(), folder / "ray.log", print) as cluster:
+        results = tune.Tuner(
+            lambda params: run_chain(setup, folder / "curves.jsonl", params),
+            tune_config=tune.TuneConfig(
+                search_alg=search,
+                num_samples=spec.trials,
+                max_concurrent_trials=spec.concurrency or cluster.slots(),
+                reuse_actors=True,
+            ),
+            run_config=tune.RunConfig(storage_path=str(folder), verbose=0, callbacks=[mirror, *callbacks]),
+        ).fit()
+    assert not results.errors, results.errors[0]

@@ -1,0 +1,127 @@
+"""The CPU time that tcup needs to reach the stock recipe's final hypervolume.
+
+    python benchmarks/sweep_savings.py [SPEC] [--data PATH] [--trials 12] [--seeds 3] [--set KEY=VALUE]
+
+CPU time is that of every process, Ray's and start-up included. There are two targets: the front that the
+stock recipe reports, which is over each trial's last result, and the front over every step that it ran.
+"""
+
+import argparse
+import bisect
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+from stock_recipe import run_stock
+
+import tcup
+from tcup.core import pareto
+from tcup.core.record import Record
+from tcup.core.spec import Spec, load_spec
+
+
+def volume(spec: Spec, results: Iterable[Mapping[str, float]]) -> float:
+    points = [pareto.to_point(metrics, spec.objectives) for metrics in results]
+    return pareto.hypervolume(points, [0] * len(spec.objectives))
+
+
+def metered(command: list[str], enough: Callable[[float], bool]) -> list[tuple[float, float]]:
+    """Run until the end or until `enough(CPU seconds)`. Gives (time, CPU seconds of the process tree)."""
+    used: dict[int, float] = {}
+    samples = []
+    with subprocess.Popen(
+        command, stdout=subprocess.DEVNULL, env=os.environ | {"OMP_NUM_THREADS": "1"}
+    ) as child:
+        root = psutil.Process(child.pid)
+        while child.poll() is None:
+            with suppress(psutil.Error):
+                for process in (root, *root.children(recursive=True)):
+                    used[process.pid] = sum(process.cpu_times()[:2])
+            samples.append((time.time(), sum(used.values())))
+            if enough(samples[-1][1]):
+                child.terminate()
+                child.wait()
+            time.sleep(1)
+    assert child.returncode in (0, 143), child.returncode
+    return samples
+
+
+def reached(spec: Spec, folder: Path, target: float) -> float | None:
+    """When the sweep's front first had that hypervolume."""
+    if not (folder / "sweep.json").exists():
+        return None
+    checkpoints = sorted(Record.open(folder).snapshot().checkpoints(), key=lambda checkpoint: checkpoint.time)
+    count = bisect.bisect_left(
+        range(len(checkpoints)),
+        target,
+        key=lambda n: volume(spec, (each.metrics for each in checkpoints[: n + 1])),
+    )
+    return checkpoints[count].time if count < len(checkpoints) else None
+
+
+def compare(spec: Spec, folder: Path, share: float) -> None:
+    command = [sys.executable, *sys.argv, f"--drive={spec.seed}", "--folder"]
+    budget = metered([*command, str(folder / "stock")], lambda _: False)[-1][1]
+    trials = [json.loads(line) for line in (folder / "stock" / "curves.jsonl").read_text().splitlines()]
+    targets = {
+        "last results": volume(spec, (chain[-1]["reports"][-1]["metrics"] for chain in trials)),
+        "every step": volume(
+            spec, (r["metrics"] for chain in trials for run in chain for r in run["reports"])
+        ),
+    }
+    ours = folder / "tcup"
+    samples = metered(
+        [*command, str(ours)],
+        lambda cpu: cpu > share * budget or bool(reached(spec, ours, targets["every step"])),
+    )
+    print(f"seed {spec.seed}: the stock recipe took {budget:.0f} CPU s for {len(trials)} trials")
+    for name, target in targets.items():
+        if when := reached(spec, ours, target):
+            cpu = next(cpu for moment, cpu in [*samples, (when, samples[-1][1])] if moment >= when)
+            outcome = f"reached in {cpu:.0f} CPU s, {cpu / budget:.2f} of that"
+        else:
+            best = volume(spec, (each.metrics for each in Record.open(ours).snapshot().checkpoints()))
+            outcome = (
+                f"not reached: {best / target:.1%} of it after {samples[-1][1] / budget:.2f} of that time"
+            )
+        print(f"  {name}: hypervolume {target:.0f}, {outcome}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("spec", nargs="?", default="demo")
+    parser.add_argument("--data", type=Path)
+    parser.add_argument("--trials", type=int, default=12, help="of the stock recipe")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--set", action="append", default=[])
+    parser.add_argument("--give-up", type=float, default=1.0, help="at this share of the stock recipe's time")
+    parser.add_argument("--keep", type=Path, help="a folder to leave the sweeps in")
+    parser.add_argument("--drive", type=int, help=argparse.SUPPRESS)
+    parser.add_argument("--folder", type=Path, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    spec = load_spec(options.spec, options.set).changed({"trials": options.trials})
+    if options.drive is None:
+        spec.method.prepare(options.data, spec.data_settings())
+        with tempfile.TemporaryDirectory() as scratch:
+            for seed in range(options.seeds):
+                folder = (options.keep or Path(scratch)).absolute() / f"seed-{seed}"
+                compare(spec.changed({"seed": seed}), folder, options.give_up)
+    elif options.folder.name == "stock":
+        run_stock(spec.changed({"seed": options.drive}), options.folder, options.data)
+    else:
+        try:
+            overrides = {"seed": options.drive, "trials": 10 * options.trials}
+            tcup.run_sweep(spec, data=options.data, out=options.folder, overrides=overrides)
+        except tcup.Interrupted as stop:
+            sys.exit(stop.exit_code)
+
+
+if __name__ == "__main__":
+    main()
