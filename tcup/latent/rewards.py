@@ -28,10 +28,10 @@ class Novelty:
         return rows[known], places[known]
 
     def __call__(self, tokens: np.ndarray) -> np.ndarray:
-        """[rows] the mean over a row's trigrams of 1 / (1 + recent uses)."""
+        """[rows] the mean over a row's trigrams of exp(-recent uses): the chance that each is new."""
         rows, places = self._known(tokens)
         trigrams = np.maximum((tokens != PAD).sum(1) - 2, 1)
-        return np.bincount(rows, 1 / (1 + self.recent[places]), len(tokens)) / trigrams
+        return np.bincount(rows, np.exp(-self.recent[places]), len(tokens)) / trigrams
 
     def remember(self, tokens: np.ndarray, workers: Workers) -> None:
         uses = np.bincount(self._known(tokens)[1], minlength=len(self.codes))

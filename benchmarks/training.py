@@ -1,0 +1,131 @@
+"""Turns per second of each stage at the paper's sizes, beside plain PyTorch and the machine's matrix rate.
+
+    python benchmarks/training.py [--data PATH] [--device cuda] [--precision fp32]
+
+Without --data it uses the demo corpus. On a CPU it runs one thread and counts CPU time.
+"""
+
+import argparse
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from plain_pytorch import PlainTrainer
+from torch.utils.flop_counter import FlopCounterMode
+
+from tcup.data.demo import demo_corpus
+from tcup.data.multiwoz import prepare_corpus
+from tcup.latent.dataset import epoch_randomness
+from tcup.latent.model import LatentActionModel
+from tcup.latent.settings import GaussianLatent, ReinforceSettings, SupervisedSettings
+from tcup.latent.stages import reinforce_training, supervised_training
+from tcup.latent.trainer import Trainer
+from tcup.nets.runtime import Runtime
+from tcup.nets.workers import Workers
+
+PAPER = SupervisedSettings(latent=GaussianLatent(size=200), encoder=300, hidden=300, head=300, attention=True)
+WARM_UP_STEPS = 150
+"""Of supervised training, so that RL decodes responses of a natural length."""
+
+
+def seconds(work: Callable[[], Any], device: torch.device) -> float:
+    def now() -> float:
+        if device.type == "cpu":
+            return time.process_time()
+        torch.cuda.synchronize(device)
+        return time.perf_counter()
+
+    started = now()
+    work()
+    return now() - started
+
+
+def matrix_rate(runtime: Runtime) -> float:
+    """Operations per second in the product of two large square matrices."""
+    side = 1024 if runtime.device.type == "cpu" else 8192
+    matrix = torch.randn(side, side, device=runtime.device, dtype=runtime.dtype)
+    return (
+        2
+        * side**3
+        / min(seconds(lambda: [matrix @ matrix for _ in range(4)], runtime.device) / 4 for _ in range(5))
+    )
+
+
+def operations(work: Callable[[], Any]) -> int:
+    in_place = {torch.ops.aten.addmm_: lambda _, a, b, **__: 2 * a[0] * a[1] * b[1]}
+    with FlopCounterMode(display=False, custom_mapping=in_place) as counter:
+        work()
+    return counter.get_total_flops()
+
+
+def compare(
+    name: str, ours: Trainer, plain: Callable[..., None], turns_in: Callable[[np.ndarray], int], steps: int
+) -> None:
+    """The two take the same batches in turn, so a busy spell slows both."""
+    device = ours.runtime.device
+    random, noise = epoch_randomness(0, 1, device)
+    batches: Sequence[np.ndarray] = (ours.batches(random) * 3 * steps)[: 3 * steps]
+    for batch in batches[steps:]:  # Compiles the kernels.
+        ours.step(batch, noise)
+    plain(batches[-1], noise)
+    times = np.array(
+        [
+            [
+                seconds(lambda step=step, batch=batch: step(batch, noise), device)
+                for step in (ours.step, plain)
+            ]
+            for batch in batches[:steps]
+        ]
+    )
+    fast, slow = sum(map(turns_in, batches[:steps])) / times.sum(0)
+    per_turn = operations(lambda: ours.step(batches[0], noise)) / turns_in(batches[0])
+    share = fast * per_turn / matrix_rate(ours.runtime)
+    print(f"{name:12} {fast:9,.0f} {slow:9,.0f} {fast / slow:7.1f} {share:12.0%}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--data", type=Path)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--precision", default="auto", choices=["auto", "fp32", "bf16"])
+    parser.add_argument("--steps", type=int, default=10)
+    parser.add_argument("--checkpoint", type=Path, help="a `multiwoz-paper` checkpoint, to skip the warm-up")
+    options = parser.parse_args()
+    corpus = prepare_corpus(options.data) if options.data else demo_corpus(2000)
+    runtime = Runtime.start(options.device, 1, options.precision)
+    print(f"{corpus.name}, {runtime.device}, {runtime.dtype}: {matrix_rate(runtime) / 1e9:,.0f} GFLOP/s")
+
+    supervised = supervised_training(PAPER, corpus, 0, runtime, Workers()).trainer
+    random, noise = epoch_randomness(0, 0, runtime.device)
+    with tempfile.TemporaryDirectory() as folder:
+        parent = options.checkpoint or Path(folder)
+        if not options.checkpoint:
+            for batch in (supervised.batches(random) * WARM_UP_STEPS)[:WARM_UP_STEPS]:
+                supervised.step(batch, noise)
+            supervised.model.save(parent)
+
+        print(f"{'turns/s':12} {'tcup':>9} {'plain':>9} {'ratio':>7} {'matrix rate':>12}")
+        data, model = supervised.data, deepcopy(supervised.model)
+        compare(
+            "SL", supervised, PlainTrainer(model, data, corpus, [model]).supervised_step, len, options.steps
+        )
+        for train in ("heads", "encoder"):
+            settings = ReinforceSettings(train=train, replay_fraction=0.3, learning_rate=1e-5)
+            ours = reinforce_training(settings, parent, corpus, 0, runtime, Workers()).trainer
+            ours.optimiser.param_groups[0]["lr"] = settings.learning_rate
+            model = LatentActionModel.load(parent).to(runtime.device)
+            plain = PlainTrainer(model, data, corpus, [model.prior] + [model.encoder] * (train == "encoder"))
+            compare(
+                f"RL, {train}", ours, plain.reinforce_step, lambda b: data.sizes_of(b).sum(), options.steps
+            )
+
+
+if __name__ == "__main__":
+    main()

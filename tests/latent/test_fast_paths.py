@@ -1,0 +1,126 @@
+"""Each fast path against the plain PyTorch that it replaces."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch.nn import functional
+
+from tcup.latent.dataset import MAX_LENGTH, Dataset
+from tcup.latent.greedy import NEVER_SAID, GreedyDecoder
+from tcup.latent.model import LatentActionModel
+from tcup.latent.ngrams import overlap, repeats
+from tcup.nets.losses import weighted_cross_entropy
+from tcup.nets.vocabulary import END, PAD, START
+
+
+@pytest.fixture
+def model(parent):
+    return LatentActionModel.load(parent)
+
+
+@pytest.fixture
+def data(model, small_corpus, cpu):
+    return Dataset.of(small_corpus.split("validation"), model.vocabulary, cpu.device)
+
+
+def words_of(data, utterance):
+    return data.tokens[utterance, : data.lengths[utterance]].long()
+
+
+def plain_vector(encoder, words):
+    states, final = encoder.gru(encoder.embedding(words))
+    weights = (10 * (encoder.score(states) / 10).tanh()).softmax(0)
+    return (weights * states).sum(0) + final.flatten()
+
+
+def plain_logits(decoder, latent, previous):
+    hidden = decoder.initial(latent)[None]
+    inputs = torch.cat([decoder.embedding(previous), latent.expand(len(previous), -1)], dim=1)
+    states = decoder.lstm(inputs, (hidden, torch.zeros_like(hidden)))[0]
+    if decoder.attention:
+        memory = decoder.attention.memory(latent[None])[0]
+        states = states + functional.scaled_dot_product_attention(states, memory, memory)
+    return decoder.output(states)
+
+
+def plain_greedy(decoder, latent):
+    said = [START]
+    while len(said) < MAX_LENGTH and said[-1] != END:
+        logits = plain_logits(decoder, latent, torch.tensor(said))[-1]
+        logits[NEVER_SAID] = -torch.inf
+        said.append(int(logits.argmax()))
+    return [word for word in said[1:] if word != END]
+
+
+def some_latents(model, rows):
+    standard = torch.zeros(rows, model.family.parameters)
+    return model.family.sample(standard, model.family.noise(rows, torch.Generator().manual_seed(0)))
+
+
+@torch.no_grad()
+def test_a_context_is_the_users_turn_and_the_response_before_it(model, data):
+    turns = np.array([1, 0, data.offsets[1], data.offsets[1] + 2, 2])
+    for turn, context in zip(turns, model.read_context(data, turns), strict=True):
+        user = plain_vector(model.encoder, words_of(data, 2 * turn))
+        first = turn in data.offsets
+        before = (
+            torch.zeros_like(user) if first else plain_vector(model.encoder, words_of(data, 2 * turn - 1))
+        )
+        torch.testing.assert_close(context, torch.cat([user, before]), atol=1e-4, rtol=1e-4)
+
+
+@torch.no_grad()
+def test_packed_logits_equal_those_of_each_response_alone(model, data):
+    utterances, latents = 2 * np.arange(9) + 1, some_latents(model, 9)
+    text = data.text(utterances)
+    keep = torch.ones(9, 1)
+    logits = text.packing.unpack(model.decoder(latents, text, keep, keep))
+    for row, utterance in enumerate(utterances):
+        previous = torch.cat([torch.tensor([START]), words_of(data, utterance)[:-1]])
+        expected = plain_logits(model.decoder, latents[row], previous)
+        torch.testing.assert_close(logits[row, : len(previous)], expected, atol=1e-4, rtol=1e-4)
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("check_every", [1, 8], ids=["as on a cpu", "as on a gpu"])
+def test_greedy_decoding_equals_decoding_one_row_at_a_time(model, check_every):
+    latents = some_latents(model, 40)
+    decode = GreedyDecoder(model.decoder)
+    decode.check_every = check_every
+    said = [[word for word in row if word != PAD] for row in decode(latents).tolist()]
+    assert said == [plain_greedy(model.decoder, latent) for latent in latents]
+    assert len({len(row) for row in said}) > 2, "rows must finish at different steps"
+
+
+def test_weighted_cross_entropy_equals_torch():
+    logits, targets, weights = torch.randn(6, 9, requires_grad=True), torch.randint(9, (6,)), torch.rand(6)
+    ours = 3 * weighted_cross_entropy(logits, targets, weights)
+    theirs = 3 * (functional.cross_entropy(logits, targets, reduction="none") * weights).sum()
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(torch.autograd.grad(ours, logits), torch.autograd.grad(theirs, logits))
+
+
+def counted(row, order):
+    return Counter(tuple(row[i : i + order]) for i in range(len(row) - order + 1))
+
+
+def plain_overlap(row, reference):
+    pairs = [(counted(row, order), counted(reference, order)) for order in (1, 2, 3, 4)]
+    return np.mean([2 * (a & b).total() / max(a.total() + b.total(), 1) for a, b in pairs])
+
+
+ROW = st.lists(st.sampled_from([4, 5, 999]), max_size=9)
+
+
+@settings(max_examples=50)
+@given(st.lists(st.tuples(ROW, ROW), min_size=1, max_size=5))
+def test_ngram_arithmetic_equals_counting_by_hand(pairs):
+    rows, references = (
+        np.array([row + [PAD] * (9 - len(row)) for row in side]) for side in zip(*pairs, strict=True)
+    )
+    assert overlap(rows, references) == pytest.approx([plain_overlap(*pair) for pair in pairs])
+    assert repeats(rows, 3).tolist() == [counted(row, 3).total() - len(counted(row, 3)) for row, _ in pairs]

@@ -1,0 +1,110 @@
+import json
+
+import pytest
+import torch
+
+from tcup.data.demo.generator import demo_files
+from tcup.errors import InputError
+from tcup.latent.dataset import Dataset
+from tcup.latent.inference import Responder
+from tcup.latent.model import LatentActionModel
+from tcup.latent.policy import LatentPolicy
+from tcup.latent.settings import ReinforceSettings
+from tcup.latent.stages import reinforce_training, supervised_training
+from tcup.nets.runtime import Runtime
+from tcup.nets.workers import Workers
+from tcup.scoring import Scorer
+
+EVERYTHING = {"replay_fraction": 0.3, "variety_weight": 0.1, "overlap_weight": 0.1, "kl_to": "supervised"}
+
+
+def weights(training):
+    return training.trainer.model.state_dict()
+
+
+def assert_resumes_exactly(start, folder):
+    whole = start()
+    for epoch, _ in whole.validations():
+        if epoch == 1:
+            whole.save(folder)
+            whole.trainer.save_state(folder)
+    resumed = start()
+    resumed.resume(1, folder, folder)
+    assert [epoch for epoch, _ in resumed.validations()] == [2]
+    torch.testing.assert_close(weights(resumed), weights(whole), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_a_resumed_supervised_stage_ends_with_the_same_weights(
+    small_corpus, small_settings, precision, tmp_path
+):
+    runtime, settings = Runtime.start(precision=precision), small_settings(epochs=2)
+    assert_resumes_exactly(
+        lambda: supervised_training(settings, small_corpus, 5, runtime, Workers()), tmp_path
+    )
+
+
+@pytest.mark.parametrize("rule", [{"credit": "turn"}, {"credit": "dialogue", "train": "encoder"}], ids=str)
+def test_a_resumed_rl_stage_ends_with_the_same_weights(parent, small_corpus, cpu, rule, tmp_path):
+    settings = ReinforceSettings(epochs=2, **EVERYTHING, **rule)
+    assert_resumes_exactly(
+        lambda: reinforce_training(settings, parent, small_corpus, 5, cpu, Workers()), tmp_path
+    )
+
+
+def test_the_seed_decides_the_result(small_corpus, small_settings, cpu):
+    def loss(seed):
+        training = supervised_training(small_settings(), small_corpus, seed, cpu, Workers())
+        return training.trainer.run_epoch(seed, 1)["loss"]
+
+    assert loss(1) == loss(1) != loss(2)
+
+
+def test_rl_raises_success_over_its_parent(parent, small_corpus, cpu):
+    settings = ReinforceSettings(
+        epochs=25, validate_every=25, samples=2, learning_rate=3e-3, credit="turn", kl_to="supervised"
+    )
+    training = reinforce_training(settings, parent, small_corpus, 0, cpu, Workers())
+    responder = Responder(training.trainer.model, training.trainer.data)
+    scorer = Scorer(small_corpus, "train")
+    before = scorer.score(responder.responses())["success"]
+    list(training.validations())
+    assert scorer.score(responder.responses())["success"] > before + 10
+
+
+def test_a_live_dialogue_gets_the_responses_that_evaluation_scores(parent, small_corpus, cpu):
+    policy, turns = LatentPolicy(parent), small_corpus.split("validation")
+    expected = Responder(policy.model, Dataset.of(turns, policy.model.vocabulary, cpu.device)).responses()
+    labels, history = next(small_corpus.labels("validation")), []
+    dialogues = json.loads(
+        demo_files(sum(size["dialogues"] for size in small_corpus.sizes.values()))["data.json"]
+    )
+    log = next(dialogue["log"] for name, dialogue in dialogues.items() if name.lower() == f"{labels.id}.json")
+    for index, booked in enumerate(labels.booked):
+        state = {
+            domain: slots["semi"] | slots["book"] for domain, slots in log[2 * index + 1]["metadata"].items()
+        }
+        turn = {"user": log[2 * index]["text"], "state": state, "booked": booked}
+        assert policy.respond(**turn, history=history) == expected[index]
+        history.append({**turn, "response": turns.responses[index]})
+    with pytest.raises(InputError, match="unknown context 'belief'"):
+        policy.respond("hello", belief={})
+
+
+@pytest.mark.parametrize(
+    ("name", "damage", "cause"),
+    [
+        ("weights.safetensors", lambda content: content[:100], "missing or damaged"),
+        ("model.json", lambda content: content.replace(b'"format": 1', b'"format": 2'), "needs a newer tcup"),
+        ("model.json", lambda content: content.replace(b'"hidden": 40', b'"hidden": 41'), "does not fit"),
+        ("model.json", lambda content: content.replace(b'"vocabulary": [', b'"words": ['), "damaged"),
+    ],
+)
+def test_a_damaged_checkpoint_is_refused_by_name(parent, tmp_path, name, damage, cause):
+    for file in parent.iterdir():
+        (tmp_path / file.name).write_bytes(
+            damage(file.read_bytes()) if file.name == name else file.read_bytes()
+        )
+    with pytest.raises(InputError, match=cause) as raised:
+        LatentActionModel.load(tmp_path)
+    assert name in str(raised.value)

@@ -1,0 +1,80 @@
+import pytest
+import torch
+from torch import distributions
+
+from tcup.latent.stages import supervised_training
+from tcup.nets.workers import Workers
+
+
+@pytest.fixture
+def trainer_with(small_corpus, small_settings, cpu):
+    return lambda **changes: (
+        supervised_training(small_settings(**changes), small_corpus, 0, cpu, Workers()).trainer
+    )
+
+
+def terms_of(trainer, turns=24):
+    batch = trainer.data.turns_of(torch.arange(10).numpy())[:turns]
+    return trainer.terms(batch, torch.Generator().manual_seed(3))
+
+
+def outputs_of(*modules):
+    seen = []
+    for module in modules:
+        module.register_forward_hook(lambda module, inputs, output: seen.append((inputs, output)))
+    return seen
+
+
+def normal(parameters):
+    mean, log_variance = parameters.chunk(2, dim=-1)
+    return distributions.Independent(distributions.Normal(mean, (log_variance / 2).exp()), 1)
+
+
+def test_the_full_elbo_weighs_a_symmetric_kl_and_the_priors_own(trainer_with):
+    trainer = trainer_with(kl_weight=0.7, prior_kl_weight=0.2)
+    seen = outputs_of(trainer.model.prior, trainer.model.posterior)
+    terms = terms_of(trainer)
+    prior, posterior = (normal(output) for _, output in seen)
+    kl = distributions.kl_divergence
+    symmetric = (kl(posterior, prior) + kl(prior, posterior)).mean() / 2
+    own = kl(prior, normal(torch.zeros_like(seen[0][1]))).mean()
+    torch.testing.assert_close(terms["loss"], terms["reconstruction"] + 0.7 * symmetric + 0.2 * own)
+
+
+@pytest.mark.parametrize(
+    ("changes", "prior_learns", "posterior_learns"),
+    [({}, True, True), ({"coin_flip": False}, False, True), ({"elbo": "lite"}, True, False)],
+    ids=["coin flip", "posterior alone", "lite"],
+)
+def test_which_heads_reconstruct_the_response(trainer_with, changes, prior_learns, posterior_learns):
+    trainer = trainer_with(**changes)
+    terms_of(trainer)["reconstruction"].backward()
+    gradients = [head.layers[0].weight.grad for head in (trainer.model.prior, trainer.model.posterior)]
+    assert [g is not None and bool(g.any()) for g in gradients] == [prior_learns, posterior_learns]
+
+
+def test_only_placeholders_get_the_extra_weight(trainer_with):
+    plain, heavy = trainer_with(placeholder_weight=1), trainer_with(placeholder_weight=3)
+    seen = outputs_of(plain.model.decoder)
+    extra = terms_of(heavy)["reconstruction"] - terms_of(plain)["reconstruction"]
+    (_, text, *_), logits = seen[0]
+    words = plain.model.vocabulary.words
+    targets = text.tokens[: text.packing.tokens].tolist()
+    expected = sum(
+        -logits[i].log_softmax(0)[word] for i, word in enumerate(targets) if words[word].startswith("[")
+    )
+    torch.testing.assert_close(extra, 2 * expected / 24, atol=1e-3, rtol=1e-4)
+
+
+def test_the_prior_never_sees_the_turns_own_response(trainer_with):
+    trainer = trainer_with(dropout=0)
+    seen = outputs_of(trainer.model.prior)
+    terms_of(trainer, turns=2)
+    trainer.data.tokens[3, 0] += 1
+    terms_of(trainer, turns=2)
+    torch.testing.assert_close(seen[0][1], seen[1][1])
+
+
+def test_settings_that_the_lite_elbo_ignores_do_not_split_a_stage(small_settings):
+    assert small_settings(elbo="lite", coin_flip=False).active() == small_settings(elbo="lite").active()
+    assert small_settings(coin_flip=False).active() != small_settings().active()
