@@ -10,7 +10,7 @@ from tcup.analysis.comparison_figures import comparison_figures
 from tcup.analysis.evaluations import Evaluations
 from tcup.analysis.sheets import comparison_rows, comparison_tables, to_csv, to_markdown
 from tcup.api.results import heading
-from tcup.api.sweeps import Location, SpecSource, _loaded, _silent, run_sweep
+from tcup.api.sweeps import Location, SpecSource, loaded_spec, silent, run_sweep
 from tcup.core.entries import FORMAT
 from tcup.core.listener import Listener
 from tcup.core.messages import suggestion
@@ -38,14 +38,14 @@ def ablate(
     reuse: Sequence[Location] = (),
     retry_failed: bool = False,
     listeners: Sequence[Listener] = (),
-    say: Callable[[str], None] = _silent,
+    say: Callable[[str], None] = silent,
 ) -> dict[str, Any]:
     """Run each variant once for each seed, and score the checkpoint that each run chose on `split`.
 
     It resumes as a sweep does. `seeds` is a count or a list, and defaults to the spec's or to three.
     `baseline` defaults to the spec's, or to the first variant.
     """
-    loaded = _loaded(spec, overrides)
+    loaded = loaded_spec(spec, overrides)
     if seeds is not None or loaded.seeds is None:
         loaded = loaded.changed({"seeds": DEFAULT_SEEDS if seeds is None else seeds})
     names = list(dict.fromkeys(str(each.variant) for each in loaded.variant_trials()))

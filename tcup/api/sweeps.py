@@ -21,11 +21,11 @@ Location = str | os.PathLike[str]
 SpecSource = Location | Mapping[str, Any] | Spec
 
 
-def _silent(message: str) -> None:
+def silent(message: str) -> None:
     pass
 
 
-def _loaded(spec: SpecSource, overrides: Overrides, trials: int | None = None) -> Spec:
+def loaded_spec(spec: SpecSource, overrides: Overrides, trials: int | None = None) -> Spec:
     loaded = spec.changed(overrides) if isinstance(spec, Spec) else load_spec(spec, overrides)
     return loaded if trials is None else loaded.changed({"trials": trials})
 
@@ -41,14 +41,14 @@ def run_sweep(
     reuse: Sequence[Location] = (),
     retry_failed: bool = False,
     listeners: Sequence[Listener] = (),
-    say: Callable[[str], None] = _silent,
+    say: Callable[[str], None] = silent,
 ) -> dict[str, Any]:
     """Run, resume or extend the sweep in `out`, and give its `status`.
 
     `spec` is a file, a built-in space or a dict, and `trials` is the total. `reuse` names other sweeps
     to take finished stages from. `say` gets the messages that the command prints.
     """
-    loaded = _loaded(spec, overrides, trials)
+    loaded = loaded_spec(spec, overrides, trials)
     if cluster_address(address) is None:
         check_machine(loaded.stage_resources())
     setup = Setup.check(loaded, data, out or Path("sweeps", loaded.name), reuse)
@@ -70,10 +70,10 @@ def plan_sweep(
     trials: int | None = None,
     overrides: Overrides = (),
     reuse: Sequence[Location] = (),
-    say: Callable[[str], None] = _silent,
+    say: Callable[[str], None] = silent,
 ) -> dict[str, Any]:
     """The stages that `run_sweep` would run, with time and disk estimated from a short probe."""
-    loaded = _loaded(spec, overrides, trials)
+    loaded = loaded_spec(spec, overrides, trials)
     return forecast(Setup.check(loaded, data, out or Path("sweeps", loaded.name), reuse), say)
 
 
@@ -88,7 +88,7 @@ def train(
     listeners: Sequence[Listener] = (),
 ) -> dict[str, Any]:
     """Train the space's defaults in this process, up to the stage `until`. It resumes as a sweep does."""
-    loaded = _loaded(spec, overrides).on_one_worker()
+    loaded = loaded_spec(spec, overrides).on_one_worker()
     configuration = loaded.point({"until": until})
     for resources in loaded.stage_resources().values():
         local_worker(resources)

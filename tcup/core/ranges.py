@@ -11,6 +11,7 @@ from tcup.errors import InputError
 
 NUMERIC = ("uniform", "log_uniform", "int_uniform", "int_log_uniform")
 KINDS = ("choice", *NUMERIC)
+MAX_CHOICES = 256
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,10 @@ def _choice(node: Mapping[str, Any], name: str) -> Choice:
     options = node["choice"]
     if not isinstance(options, list) or not options:
         raise InputError(f"{name}: choice needs a list of at least one value, not {options!r}")
+    if len(options) > MAX_CHOICES:
+        raise InputError(
+            f"{name}: {len(options)} choices are past the limit of {MAX_CHOICES}; use a numeric range"
+        )
     unique = tuple(option for index, option in enumerate(options) if option not in options[:index])
     return Choice(unique, node.get("default", options[0]))
 

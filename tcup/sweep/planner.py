@@ -220,7 +220,11 @@ class Planner:
 
     def poll(self) -> None:
         """Read how the launched stages are getting on."""
-        for run in self.record.read_stages(list(self._launched)):
+        try:
+            runs = self.record.read_stages(list(self._launched))
+        except OSError:  # The store may be back by the time that something depends on it.
+            return
+        for run in runs:
             # An end counts only once `finished` is called: until then the workers hold their CPUs.
             if run and run.state == "running" and run != self._stages[run.key]:
                 self._update(run)

@@ -92,15 +92,12 @@ def test_the_same_seed_gives_the_same_sweep(sweep_here):
 
 
 def test_a_floor_steers_the_search(sweep_here):
-    def late_trials_within_floor(*overrides):
-        snapshot = sweep_here(
-            "trials=40", "rl.epochs=1", "sl.latent={kind: gaussian}", *overrides, out=str(overrides)
-        )
-        return sum(
-            snapshot.chosen(snapshot.trials[number]).metrics["bleu"] >= 13.1 for number in range(20, 40)
-        )
+    def late_shortfall(*overrides):
+        settings = ("trials=40", "rl.epochs=1", "sl.latent={kind: gaussian}", *overrides)
+        snapshot = sweep_here(*settings, out=str(overrides))
+        return sum(max(0, 13.1 - snapshot.chosen(snapshot.trials[n]).metrics["bleu"]) for n in range(20, 40))
 
-    assert late_trials_within_floor("floors={bleu: 13.1}") >= late_trials_within_floor() + 5
+    assert late_shortfall("floors={bleu: 13.1}") < late_shortfall() / 2
 
 
 def test_variants_run_across_seeds_and_share_their_supervised_stages(sweep_here):

@@ -25,6 +25,8 @@ from tcup.errors import InputError
         ("rl.kl_weight={uniform: [2, 1]}", "rl.kl_weight: the range is empty"),
         ("rl.kl_weight={uniform: [1]}", "needs two numbers"),
         ("rl.kl_weight={choice: []}", "at least one value"),
+        ("rl.kl_weight.choice=[1]", "unknown key beside log_uniform"),
+        pytest.param(f"rl.kl_weight={{choice: {list(range(257))}}}", "limit of 256", id="many choices"),
         ("rl.kl_weight.default=5", "the default 5 is outside"),
         ("rl.kl_weight.defualt=5", "did you mean 'default'"),
         ("rl.replay_fraction={uniform: [0, 1.5]}", "rl.replay_fraction: should be less than or equal to 1"),
