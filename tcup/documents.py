@@ -72,7 +72,8 @@ def parse_json(text: str, origin: str) -> Any:
     except InputError:
         raise
     except ValueError as error:
-        raise InputError(f"{origin}: not valid JSON: {error}") from None
+        at = text[error.pos : error.pos + 20] if isinstance(error, json.JSONDecodeError) else ""
+        raise InputError(f"{origin}: not valid JSON: {error}" + (f", at {at!r}" if at else "")) from None
     except RecursionError:
         pass
     else:

@@ -16,6 +16,7 @@ def test_text_reads_the_same_however_it_was_saved(tmp_path, encoding, line_end):
     [
         (b" \n", "empty"),
         (b'{"a": 1,\n"b": }', "line 2"),
+        (b"// note\n{}", "at '// note"),
         (b'{"a": {"b": 1, "c": 2, "b": 3}}', "duplicate key 'b'"),
         (b'{\n"a": "caf\xe9"}', "line 2 is neither UTF-8"),
         (b"[" * (MAX_DEPTH + 1) + b"]" * (MAX_DEPTH + 1), "nested deeper"),

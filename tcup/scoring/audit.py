@@ -15,6 +15,7 @@ _CACHE_KEY = "audit-rows-1"
 
 # Each limit is set against the human responses on the same data.
 _MOST_KEY_PLACEHOLDERS = 3.0
+_ALWAYS_FAIR_KEY_PLACEHOLDERS = 1.5  # for corpora whose humans use very few
 _MOST_ADDED_REPETITION = 20.0
 _LEAST_TRIGRAMS = 0.005
 _LEAST_ACTIVE_LATENTS = 0.01
@@ -45,7 +46,8 @@ def audit_measures(scores: Mapping[str, float], human: Mapping[str, float]) -> d
 def gaming_flags(measures: Mapping[str, float], human: Mapping[str, float]) -> list[str]:
     """One sentence for each sign of gaming."""
     flags = []
-    if measures["key_placeholders"] > max(1.0, _MOST_KEY_PLACEHOLDERS * human["key_placeholders"]):
+    most = max(_ALWAYS_FAIR_KEY_PLACEHOLDERS, _MOST_KEY_PLACEHOLDERS * human["key_placeholders"])
+    if measures["key_placeholders"] > most:
         flags.append(
             f"It uses {measures['key_placeholders']:.2f} key placeholders a turn, "
             f"where the human responses use {human['key_placeholders']:.2f}."
