@@ -10,8 +10,8 @@ sl:
   learning_rate: 5e-3
   dropout: {choice: [0.1, 0.3], default: 0.3}
 rl:
-  epochs: 2
-  learning_rate: {log_uniform: [1e-5, 1e-3], default: 1e-4}
+  epochs: 1
+  learning_rate: {log_uniform: [1e-5, 1e-3], default: 2e-5}
   # The paper's 0.8 shrinks the penalty of a long wrong action, and so draws the policy towards those.
   discount: {choice: [0.8, 1.0], default: 1.0}
   baseline: {choice: [true, false], default: true}

@@ -11,7 +11,7 @@ sl:
   dropout: {choice: [0.2, 0.4], default: 0.2}
 rl:
   epochs: 1
-  learning_rate: {log_uniform: [1e-5, 1e-3], default: 1e-4}
+  learning_rate: {log_uniform: [1e-5, 1e-3], default: 2e-5}
   rollouts: 2
   discount: {choice: [0.8, 1.0], default: 1.0}
 baseline: GDP

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tcup.core.resamples import write_resamples
 from tcup.core.stage import Context, Stage
 from tcup.core.trainable import Breakdown, Data, Direction, Evaluation, Policy, Split, Trainable, Transcript
 from tcup.data.acts.corpus import NAMES, hold_out
@@ -48,16 +49,25 @@ def reinforce(settings: ReinforceSettings, parent: Path | None, context: Context
 
 
 def _run(training: "Training[Any]", context: Context) -> None:
-    from tcup.gdp.storage import save_agent
     from tcup.nets.runtime import Runtime
 
     Runtime.start(context.device, context.threads, "fp32")
     if context.resume:
         training.load_state(context.resume.state)
     for epoch in range(context.resume.step + 1 if context.resume else 1, training.settings.epochs + 1):
-        metrics = training.run_epoch(context.seed, epoch)
-        if not context.report(epoch, metrics, partial(save_agent, training.agent), training.save_state):
+        logged = training.run_epoch(context.seed, epoch)
+        results = training.validate()
+        if not context.report(
+            epoch, results.metrics() | logged, partial(_save, results), training.save_state
+        ):
             return
+
+
+def _save(results: "Results", folder: Path) -> None:
+    from tcup.gdp.storage import save_agent
+
+    save_agent(results.agent, folder)
+    write_resamples(folder, Breakdown(results.statistics(), results.metrics_of))
 
 
 def _transcripts(results: "Results") -> list[Transcript]:

@@ -7,12 +7,13 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-from tcup.data.acts.corpus import ActCorpus, Dialogue, Kind, State
+from tcup.data.acts.corpus import ActCorpus, Dialogue, Kind, State, turns_of
 from tcup.data.acts.venues import Venues
 from tcup.errors import InputError
 from tcup.gdp.classifiers import ActSetPolicy, SingleActPolicy
+from tcup.gdp.cues import Cues, facts
 from tcup.gdp.generative import GenerativePolicy
-from tcup.gdp.inputs import Context, Lexicon, count_class, padded
+from tcup.gdp.inputs import Context, Lexicon, contexts_of, padded
 from tcup.gdp.policy import Policy
 from tcup.gdp.settings import Architecture
 from tcup.gdp.templates import Templates
@@ -26,37 +27,44 @@ _BATCH = 128
 
 class Agent(nn.Module):
     def __init__(
-        self, kind: Kind, sizes: Architecture, lexicon: Lexicon, templates: Templates, venues: Venues
+        self,
+        kind: Kind,
+        sizes: Architecture,
+        lexicon: Lexicon,
+        cues: Cues,
+        templates: Templates,
+        venues: Venues | None,
     ) -> None:
         super().__init__()
-        self.kind, self.sizes, self.lexicon, self.templates, self.venues = (
-            kind,
-            sizes,
-            lexicon,
-            templates,
-            venues,
-        )
+        self.kind, self.sizes = kind, sizes
+        self.lexicon, self.cues, self.templates, self.venues = lexicon, cues, templates, venues
         self.tracker = Tracker(lexicon, sizes)
-        self.policy = POLICIES[sizes.policy](list(templates.responses), sizes)
+        self.policy = POLICIES[sizes.policy](list(templates.responses), sizes, len(cues.names))
         self.seconds: dict[str, float] = defaultdict(float)
         """The CPU seconds that training has taken."""
 
     @classmethod
     def untrained(cls, corpus: ActCorpus, dialogues: Sequence[Dialogue], sizes: Architecture) -> "Agent":
-        """Words and templates come from `dialogues` alone."""
+        """Words, cues and templates come from `dialogues` alone."""
         if sizes.user_text == "recognised" and corpus.kind != "dstc2":
             raise InputError("sl.user_text: only DSTC2 has a speech recogniser's guesses")
         templates = Templates.mine(dialogues, POLICIES[sizes.policy].view)
         lexicon = Lexicon.learn(dialogues, sizes.user_text, sizes.min_count)
-        return cls(corpus.kind, sizes, lexicon, templates, Venues(corpus.venues))
+        venues = Venues(corpus.venues) if corpus.kind == "dstc2" else None
+        turns = zip(contexts_of(dialogues, sizes.user_text), turns_of(dialogues), strict=True)
+        cues = (
+            Cues.learn(facts(c, turn.state, venues) for c, turn in turns) if sizes.cues == "all" else Cues()
+        )
+        return cls(corpus.kind, sizes, lexicon, cues, templates, venues)
 
     @property
     def device(self) -> torch.device:
         return self.tracker.embedding.weight.device
 
-    def count(self, state: State, logged: int | None) -> int:
-        """The class of k. DSTC2 is searched with the state; Frames has only the wizard's own searches."""
-        return count_class(len(self.venues.matching(state)) if self.kind == "dstc2" else logged)
+    def cue_vectors(self, contexts: Sequence[Context], states: Sequence[State]) -> Tensor:
+        return self.cues.vectors(
+            facts(c, state, self.venues) for c, state in zip(contexts, states, strict=True)
+        )
 
     def cost(self) -> dict[str, float]:
         """The parameters, and the CPU seconds of each stage up to this checkpoint."""
@@ -69,19 +77,17 @@ class Agent(nn.Module):
 
     def track(self, contexts: Sequence[Context]) -> list[State]:
         with self._inference():
-            return [state for rows in _batches(contexts) for state in self._track(contexts[rows])[2]]
+            return [state for batch in _batches(contexts) for state in self._track(batch)[2]]
 
-    def answer(self, contexts: Sequence[Context], logged: Sequence[int | None]) -> list[Answer]:
+    def answer(self, contexts: Sequence[Context]) -> list[Answer]:
         """Track each turn's state, and act on that state, right or wrong."""
         answers = []
         with self._inference():
-            for rows in _batches(contexts):
-                encoding, span, states = self._track(contexts[rows])
-                counts = span.new_tensor(
-                    [self.count(s, n) for s, n in zip(states, logged[rows], strict=True)]
-                )
+            for batch in _batches(contexts):
+                encoding, span, states = self._track(batch)
+                cues = self.cue_vectors(batch, states).to(self.device)
                 actions = self.policy.decide(
-                    reading_of(encoding, self.tracker.follow(encoding, span), span, counts)
+                    reading_of(encoding, self.tracker.follow(encoding, span), span, cues)
                 )
                 answers += [Answer(s, a, self.templates[a]) for s, a in zip(states, actions, strict=True)]
         return answers
@@ -101,5 +107,5 @@ class Agent(nn.Module):
             yield
 
 
-def _batches(contexts: Sequence[Context]) -> list[slice]:
-    return [slice(start, start + _BATCH) for start in range(0, len(contexts), _BATCH)]
+def _batches(contexts: Sequence[Context]) -> list[Sequence[Context]]:
+    return [contexts[start : start + _BATCH] for start in range(0, len(contexts), _BATCH)]

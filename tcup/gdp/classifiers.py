@@ -8,7 +8,6 @@ from torch import Tensor, nn
 from torch.distributions import Bernoulli, Categorical
 
 from tcup.data.acts.corpus import Action, Item, ordered
-from tcup.gdp.inputs import COUNT_SIZE
 from tcup.gdp.policy import Policy, reward
 from tcup.gdp.settings import Architecture, ReinforceSettings
 from tcup.gdp.tracker import Reading
@@ -20,11 +19,11 @@ class _Classifiers(Policy):
     act_columns: int
     """How many columns of a choice name its acts."""
 
-    def _build(self, sizes: Architecture, classes: Sequence[int], flags: int) -> None:
+    def _build(self, sizes: Architecture, cues: int, classes: Sequence[int], flags: int) -> None:
         self.heads = [*classes, flags]
         self.layers = nn.Sequential(
             nn.Dropout(sizes.dropout),
-            nn.Linear(2 * sizes.hidden + COUNT_SIZE, sizes.policy_hidden),
+            nn.Linear(2 * sizes.hidden + cues, sizes.policy_hidden),
             nn.Tanh(),
             nn.Dropout(sizes.dropout),
             nn.Linear(sizes.policy_hidden, sum(self.heads)),
@@ -34,7 +33,7 @@ class _Classifiers(Policy):
     def _action(self, choice: Sequence[int]) -> Action: ...
 
     def _distributions(self, reading: Reading) -> tuple[list[Categorical], Bernoulli]:
-        *classes, flags = self.layers(torch.cat([reading.summary, reading.count], -1)).split(self.heads, -1)
+        *classes, flags = self.layers(torch.cat([reading.summary, reading.cues], -1)).split(self.heads, -1)
         # Unchecked, so that a diverged run ends with its loss and not with an error from here.
         return (
             [Categorical(logits=logits, validate_args=False) for logits in classes],
@@ -77,11 +76,11 @@ class ActSetPolicy(_Classifiers):
 
     has_parameters = False
 
-    def __init__(self, actions: Sequence[Action], sizes: Architecture) -> None:
-        super().__init__(actions, sizes)
+    def __init__(self, actions: Sequence[Action], sizes: Architecture, cues: int) -> None:
+        super().__init__(actions, sizes, cues)
         self.acts = sorted({item for action in actions for item in action})
         self.act_columns = len(self.acts)
-        self._build(sizes, [], len(self.acts))
+        self._build(sizes, cues, [], len(self.acts))
 
     @staticmethod
     def view(action: Action) -> Action:
@@ -103,11 +102,11 @@ class SingleActPolicy(_Classifiers):
 
     act_columns = 1
 
-    def __init__(self, actions: Sequence[Action], sizes: Architecture) -> None:
-        super().__init__(actions, sizes)
+    def __init__(self, actions: Sequence[Action], sizes: Architecture, cues: int) -> None:
+        super().__init__(actions, sizes, cues)
         self.acts = sorted({action[0].act for action in actions})
         self.slots = sorted({item[1:] for action in actions for item in action})
-        self._build(sizes, [len(self.acts), len(self.slots)], len(self.slots))
+        self._build(sizes, cues, [len(self.acts), len(self.slots)], len(self.slots))
 
     @staticmethod
     def view(action: Action) -> Action:

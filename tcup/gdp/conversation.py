@@ -1,10 +1,11 @@
-"""Live turns: a stateless policy for any corpus, and a DSTC2 conversation about real restaurants."""
+"""Live dialogues, in which a policy reads the state that it tracked and the turns that it took itself."""
 
 import re
-from collections.abc import Mapping
 from typing import Any
 
-from tcup.data.acts.corpus import DONT_CARE, Item, State, ordered, state_of
+from pydantic import NonNegativeInt
+
+from tcup.data.acts.corpus import DONT_CARE, Action, Item, State, ordered
 from tcup.data.acts.records import naming_the_key
 from tcup.data.acts.text import PLACEHOLDER, fill, words
 from tcup.data.acts.venues import SEARCHABLE, Venue
@@ -19,36 +20,8 @@ _GOODBYE = re.compile(r"\b(bye|goodbye)\b")
 _CANNOT_FILL = "Sorry, could you put that another way?"
 
 
-class _GivenState(Settings):
-    constraints: dict[str, str] = {}  # noqa: RUF012
-    requests: tuple[str, ...] = ()
-
-
-class _GivenContext(Settings):
-    state: _GivenState = _GivenState()
-    previous: str | None = None
-    results: int | None = None
-
-
-class TurnPolicy:
-    def __init__(self, agent: Agent) -> None:
-        self.agent = agent
-
-    def respond(self, user: str, **context: Any) -> str:
-        """The response to `user`, with placeholders.
-
-        `state` is the state before this turn, such as `{"constraints": {"food": "thai"}, "requests": []}`,
-        `previous` is the system's last response, and for Frames `results` is the size of the search result.
-        """
-        with naming_the_key("context"):
-            given = _GivenContext(**{key: value for key, value in context.items() if value is not None})
-        previous = self.agent.templates.greeting if given.previous is None else given.previous
-        state = state_of(given.state.constraints, given.state.requests)
-        return self.agent.answer([Context(state, previous, user)], [given.results])[0].response
-
-
 class Conversation:
-    """A dialogue with a DSTC2 policy, which reads the state that it tracked itself."""
+    """With a DSTC2 policy it is about real restaurants. With Frames, responses keep their placeholders."""
 
     def __init__(self, agent: Agent) -> None:
         self.agent = agent
@@ -58,26 +31,40 @@ class Conversation:
     def restart(self) -> None:
         self.last = Answer(State(), (), self.greeting)
         self._prompt = self.greeting
+        self._earlier: tuple[Action, ...] = ()
         self._venue: Venue | None = None
 
     @property
     def matches(self) -> list[Venue]:
         """The restaurants that fit the tracked state."""
-        return self.agent.venues.matching(self.last.state)
+        return self.agent.venues.matching(self.last.state) if self.agent.venues else []
 
-    def say(self, user: str) -> Answer:
-        """Answer the user's next turn. A goodbye starts a new dialogue."""
-        # The corpus is transcribed speech, which has no punctuation.
-        spoken = " ".join(word for word in words(user) if word[0].isalnum())
-        if _GOODBYE.search(spoken):
-            self.restart()
-            self.last = Answer(State(), (Item("bye"),), "Goodbye.")
-            return self.last
-        [self.last] = self.agent.answer([Context(self.last.state, self._prompt, spoken)], [None])
-        state, action, template = self.last
-        values: Mapping[str, str] = {slot: value for slot, value in state.constraints if value != DONT_CARE}
+    def say(self, user: str, results: int | None = None) -> Answer:
+        """Answer the user's next turn. For Frames, `results` is the size of this turn's search result."""
+        if self.agent.kind == "frames":
+            self._prompt = self._decide(user, results).response
+        else:
+            # The corpus is transcribed speech, which has no punctuation.
+            spoken = " ".join(word for word in words(user) if word[0].isalnum())
+            if _GOODBYE.search(spoken):
+                self.restart()
+                self.last = Answer(State(), (Item("bye"),), "Goodbye.")
+                return self.last
+            self._fill(self._decide(spoken, None), another=bool(_ANOTHER.search(spoken)))
+        self._earlier += (self.last.action,)
+        return self.last
+
+    def _decide(self, user: str, results: int | None) -> Answer:
+        [self.last] = self.agent.answer(
+            [Context(self.last.state, self._prompt, user, self._earlier, results)]
+        )
+        return self.last
+
+    def _fill(self, answer: Answer, another: bool) -> None:
+        state, action, template = answer
+        values = {slot: value for slot, value in state.constraints if value != DONT_CARE}
         if any(item.act == "offer" for item in action):
-            self._venue = self._choose(another=bool(_ANOTHER.search(spoken)) and not state.requests)
+            self._venue = self._choose(another and not state.requests)
             if self._venue:
                 values = dict.fromkeys(PLACEHOLDER.findall(template), "not known") | self._venue
             else:
@@ -88,7 +75,6 @@ class Conversation:
             template = _CANNOT_FILL
         self._prompt = fill(template, {slot: values[slot] for slot in SEARCHABLE if slot in values})
         self.last = Answer(state, action, fill(template, values))
-        return self.last
 
     def _choose(self, another: bool) -> Venue | None:
         """The restaurant under discussion while it fits, unless the user asks for the next."""
@@ -96,3 +82,32 @@ class Conversation:
         if self._venue is not None and self._venue in matches:
             return matches[(matches.index(self._venue) + another) % len(matches)]
         return matches[0] if matches else None
+
+
+class _EarlierTurn(Settings):
+    user: str
+    results: NonNegativeInt | None = None
+
+
+class _Given(_EarlierTurn):
+    history: tuple[str | _EarlierTurn, ...] = ()
+
+
+class TurnPolicy:
+    """Answers single turns, and keeps nothing between them."""
+
+    def __init__(self, agent: Agent) -> None:
+        self.agent = agent
+
+    def respond(self, user: str, **context: Any) -> str:
+        """The response to `user`, after the user's earlier turns in `history`.
+
+        For Frames, `results` is the size of the search result, and an earlier turn may be
+        `{"user": ..., "results": ...}`.
+        """
+        with naming_the_key("context"):
+            given = _Given(user=user, **{key: value for key, value in context.items() if value is not None})
+        conversation = Conversation(self.agent)
+        for turn in (_EarlierTurn(user=t) if isinstance(t, str) else t for t in (*given.history, given)):
+            conversation.say(turn.user, turn.results)
+        return conversation.last.response

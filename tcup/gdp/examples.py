@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from tcup.data.acts.corpus import Dialogue
+from tcup.data.acts.corpus import Dialogue, turns_of
 from tcup.gdp.agent import Agent
 from tcup.gdp.inputs import contexts_of, padded, trimmed
 from tcup.nets.vocabulary import PAD
@@ -20,19 +20,16 @@ class Examples(NamedTuple):
 
     contexts: Tensor
     spans: Tensor
-    counts: Tensor
+    cues: Tensor
     targets: Tensor
 
     @classmethod
     def of(cls, agent: Agent, dialogues: Sequence[Dialogue]) -> "Examples":
-        turns = [turn for dialogue in dialogues for turn in dialogue.turns]
-        contexts = [
-            context for dialogue in dialogues for context in contexts_of(dialogue, agent.sizes.user_text)
-        ]
+        turns, contexts = turns_of(dialogues), contexts_of(dialogues, agent.sizes.user_text)
         return cls(
             padded([agent.lexicon.encode_context(context) for context in contexts]),
             padded([agent.lexicon.encode_state(t.state, c) for t, c in zip(turns, contexts, strict=True)]),
-            torch.tensor([agent.count(turn.state, turn.results) for turn in turns]),
+            agent.cue_vectors(contexts, [turn.state for turn in turns]),
             agent.policy.targets([agent.policy.view(turn.action) for turn in turns]),
         )
 
@@ -44,5 +41,5 @@ class Examples(NamedTuple):
         return [self._rows(groups[index], device) for index in torch.randperm(len(groups))]
 
     def _rows(self, rows: Tensor, device: torch.device) -> "Examples":
-        parts = trimmed(self.contexts[rows]), trimmed(self.spans[rows]), self.counts[rows], self.targets[rows]
+        parts = trimmed(self.contexts[rows]), trimmed(self.spans[rows]), self.cues[rows], self.targets[rows]
         return Examples(*(part.to(device) for part in parts))

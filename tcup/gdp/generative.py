@@ -1,6 +1,6 @@
 """GDP's action decoder (equations 7, 8 and 10).
 
-Unlike the paper's, it has a tanh layer before the softmax, and k also enters its first state.
+Unlike the paper's, it has a tanh layer before the softmax, and the cues also enter its first state.
 """
 
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from tcup.data.acts.corpus import Action, ordered
-from tcup.gdp.inputs import COUNT_SIZE, padded, trimmed
+from tcup.gdp.inputs import padded, trimmed
 from tcup.gdp.layers import recur, shifted
 from tcup.gdp.policy import Policy, reward
 from tcup.gdp.settings import Architecture, ReinforceSettings
@@ -22,18 +22,18 @@ class GenerativePolicy(Policy):
     never: Tensor
     acts: Tensor
 
-    def __init__(self, actions: Sequence[Action], sizes: Architecture) -> None:
-        super().__init__(actions, sizes)
+    def __init__(self, actions: Sequence[Action], sizes: Architecture, cues: int) -> None:
+        super().__init__(actions, sizes, cues)
         spans = [action_span(action) for action in actions]
         self.tokens = Vocabulary([*SPECIALS, *sorted({token for span in spans for token in span})])
         self.longest = max(map(len, spans)) + 1
         width = sizes.policy_hidden
         self.embedding = nn.Embedding(len(self.tokens), sizes.embedding)
         self.dropout = nn.Dropout(sizes.dropout)
-        self.start = nn.Linear(2 * sizes.hidden + COUNT_SIZE, width)
+        self.start = nn.Linear(2 * sizes.hidden + cues, width)
         self.decoder = nn.GRU(sizes.embedding, width, batch_first=True)
         self.query = nn.Linear(width, 2 * sizes.hidden, bias=False)
-        self.mix = nn.Linear(width + COUNT_SIZE + 2 * sizes.hidden, width)
+        self.mix = nn.Linear(width + cues + 2 * sizes.hidden, width)
         self.output = nn.Linear(width, len(self.tokens))
         never = torch.zeros(len(self.tokens)).index_fill(0, torch.tensor([PAD, START, UNKNOWN]), -1e4)
         self.register_buffer("never", never, persistent=False)
@@ -41,7 +41,9 @@ class GenerativePolicy(Policy):
             "acts", torch.tensor([is_act(token) for token in self.tokens.words]), persistent=False
         )
 
-    view = staticmethod(ordered)
+    @staticmethod
+    def view(action: Action) -> Action:
+        return ordered(action)
 
     def targets(self, actions: Sequence[Action]) -> Tensor:
         rows = padded([[*self.tokens.encode(action_span(action)), END] for action in actions])
@@ -73,7 +75,7 @@ class GenerativePolicy(Policy):
         return reward((spans == targets).all(1), (named[0] == named[1])[:, self.acts].all(1))
 
     def _first_state(self, reading: Reading) -> Tensor:
-        return self.start(self.dropout(torch.cat([reading.summary, reading.count], -1))).tanh()
+        return self.start(self.dropout(torch.cat([reading.summary, reading.cues], -1))).tanh()
 
     def _logits(self, reading: Reading, turn: Tensor, states: Tensor) -> Tensor:
         """[rows, width] -> [rows, tokens]. `turn` says, in rising order, whose each row is.
@@ -81,10 +83,10 @@ class GenerativePolicy(Policy):
         A turn's rows attend as the queries of one product, so its memories are never copied.
         """
         rank = torch.arange(len(turn), device=turn.device) - torch.searchsorted(turn, turn)
-        queries = states.new_zeros(len(reading.count), int(rank.max()) + 1, self.query.out_features)
+        queries = states.new_zeros(len(reading.cues), int(rank.max()) + 1, self.query.out_features)
         to_context, to_belief = queries.index_put_((turn, rank), self.query(states)).chunk(2, -1)
         context, belief = reading.context.attend(to_context), reading.belief.attend(to_belief)
-        joined = torch.cat([states, reading.count[turn], context[turn, rank], belief[turn, rank]], -1)
+        joined = torch.cat([states, reading.cues[turn], context[turn, rank], belief[turn, rank]], -1)
         return self.output(self.dropout(self.mix(joined).tanh())) + self.never
 
     def _follow(self, reading: Reading, span: Tensor) -> tuple[Tensor, Tensor]:
@@ -118,7 +120,7 @@ class GenerativePolicy(Policy):
 
     @torch.no_grad()
     def _from_the_start(self, reading: Reading, draw: bool) -> Tensor:
-        turn = torch.arange(len(reading.count), device=reading.count.device)
+        turn = torch.arange(len(reading.cues), device=reading.cues.device)
         spans = turn.new_zeros(len(turn), self.longest)
         self._complete(reading, turn, self._first_state(reading), spans, draw)
         return spans

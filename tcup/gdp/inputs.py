@@ -7,41 +7,43 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from tcup.data.acts.corpus import Dialogue, State
+from tcup.data.acts.corpus import Action, Dialogue, State
 from tcup.data.acts.text import words
 from tcup.gdp.spans import parse_state, state_span
 from tcup.nets.vocabulary import END, PAD, SPECIALS, UNKNOWN
 
 STAND_INS = 16
 LONGEST_UTTERANCE = 100
-COUNT_SIZE = 20
 
 
 @dataclass(frozen=True)
 class Context:
-    """[C(t-1), R(t-1), U(t)]"""
+    """What a turn is answered from. The encoder reads the first three: [C(t-1), R(t-1), U(t)]."""
 
     state: State
     prompt: str
     user: str
+    earlier: tuple[Action, ...] = ()
+    """The system's actions so far."""
+    results: int | None = None
+    """In Frames, the size of the wizard's search result."""
 
     def tokens(self) -> list[str]:
         prompt, user = words(self.prompt)[-LONGEST_UTTERANCE:], words(self.user)[:LONGEST_UTTERANCE]
         return [*state_span(self.state), "<system>", *prompt, "<user>", *user]
 
 
-def contexts_of(dialogue: Dialogue, user_text: str) -> list[Context]:
-    """Each turn's context, with the gold previous state."""
-    before = [State(), *(turn.state for turn in dialogue.turns)]
-    return [
-        Context(state, turn.prompt, turn.user if user_text == "transcript" else turn.recognised or "")
-        for state, turn in zip(before, dialogue.turns, strict=False)
-    ]
-
-
-def count_class(results: int | None) -> int:
-    """The place of the one in k: 0 to 17 results, 18 or more, or no search."""
-    return COUNT_SIZE - 1 if results is None else min(results, COUNT_SIZE - 2)
+def contexts_of(dialogues: Iterable[Dialogue], user_text: str) -> list[Context]:
+    """Each turn's context, with the gold previous state and the corpus's own earlier system turns."""
+    contexts = []
+    for dialogue in dialogues:
+        state, earlier = State(), list[Action]()
+        for turn in dialogue.turns:
+            user = turn.user if user_text == "transcript" else turn.recognised or ""
+            contexts.append(Context(state, turn.prompt, user, tuple(earlier), turn.results))
+            state = turn.state
+            earlier.append(turn.action)
+    return contexts
 
 
 def padded(rows: Sequence[Sequence[int]]) -> Tensor:
@@ -67,7 +69,9 @@ class Lexicon:
         read: Counter[str] = Counter()
         written: Counter[str] = Counter()
         for dialogue in dialogues:
-            read.update({token for context in contexts_of(dialogue, user_text) for token in context.tokens()})
+            read.update(
+                {token for context in contexts_of([dialogue], user_text) for token in context.tokens()}
+            )
             written.update({token for turn in dialogue.turns for token in state_span(turn.state)})
         markers = {token for token in written if token[-1] in "=?"}
         writable = [*SPECIALS, *sorted(markers | {word for word, n in written.items() if n >= min_count})]

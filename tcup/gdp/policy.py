@@ -24,7 +24,7 @@ class Policy(nn.Module, ABC):
     has_parameters = True
     """Whether its actions have slots, without which APRA means nothing."""
 
-    def __init__(self, actions: Sequence[Action], sizes: Architecture) -> None:
+    def __init__(self, actions: Sequence[Action], sizes: Architecture, cues: int) -> None:
         super().__init__()
 
     @staticmethod

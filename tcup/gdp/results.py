@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tcup.data.acts.corpus import Dialogue, State
+from tcup.data.acts.corpus import Dialogue, State, turns_of
 from tcup.gdp.agent import Agent
 from tcup.gdp.inputs import contexts_of
 from tcup.scoring import per_response
@@ -22,13 +22,8 @@ class Results:
 
     @classmethod
     def of(cls, agent: Agent, dialogues: Sequence[Dialogue]) -> "Results":
-        """Each turn is answered from the gold previous state and the corpus's previous response."""
-        contexts = [
-            context for dialogue in dialogues for context in contexts_of(dialogue, agent.sizes.user_text)
-        ]
-        answers = iter(
-            agent.answer(contexts, [turn.results for dialogue in dialogues for turn in dialogue.turns])
-        )
+        """Each turn is answered from the gold previous state and the corpus's earlier system turns."""
+        answers = iter(agent.answer(contexts_of(dialogues, agent.sizes.user_text)))
         return cls(agent, dialogues, [list(islice(answers, len(dialogue.turns))) for dialogue in dialogues])
 
     def __iter__(self) -> Iterator[tuple[Dialogue, Sequence[Answer]]]:
@@ -36,8 +31,7 @@ class Results:
 
     def statistics(self) -> np.ndarray:
         """A row for each dialogue."""
-        turns = [turn for dialogue in self.dialogues for turn in dialogue.turns]
-        rows = per_response.statistics(turns, list(chain.from_iterable(self.answers)))
+        rows = per_response.statistics(turns_of(self.dialogues), list(chain.from_iterable(self.answers)))
         ends = np.cumsum([len(answers) for answers in self.answers])
         return np.stack([part.sum(0) for part in np.split(rows, ends[:-1])])
 
@@ -49,7 +43,7 @@ class Results:
 
     def own_state_bpra(self) -> float:
         """BPRA when the tracker reads its own previous state, so that a mistake carries over."""
-        contexts = [contexts_of(dialogue, self.agent.sizes.user_text) for dialogue in self.dialogues]
+        contexts = [contexts_of([dialogue], self.agent.sizes.user_text) for dialogue in self.dialogues]
         states = dict.fromkeys(range(len(contexts)), State())
         right = 0
         for turn in range(max(map(len, contexts))):

@@ -18,6 +18,8 @@ class Architecture(Settings):
     """The action decoder, or one of the two classifiers."""
     user_text: Literal["transcript", "recognised"] = "transcript"
     """What the user said, or the speech recogniser's best guess (DSTC2 only)."""
+    cues: Literal["count", "all"] = "all"
+    """The paper's k alone, or also facts about the state, the matches and the system's earlier acts."""
     embedding: int = Field(64, ge=1)
     """The paper has 300."""
     hidden: int = Field(96, ge=1)

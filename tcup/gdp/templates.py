@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
-from tcup.data.acts.corpus import Action, Dialogue
+from tcup.data.acts.corpus import Action, Dialogue, turns_of
 from tcup.data.acts.text import words
 
 
@@ -35,7 +35,7 @@ class Templates:
     def mine(cls, dialogues: Sequence[Dialogue], view: Callable[[Action], Action]) -> "Templates":
         """`view` gives the part of an action that the policy can express."""
         said: dict[Action, Counter[str]] = defaultdict(Counter)
-        for turn in (turn for dialogue in dialogues for turn in dialogue.turns):
+        for turn in turns_of(dialogues):
             said[view(turn.action)][turn.response] += 1
         [(greeting, _)] = Counter(dialogue.turns[0].prompt for dialogue in dialogues).most_common(1)
         by_frequency = sorted(said, key=lambda action: (-said[action].total(), action))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from tcup.gdp.inputs import COUNT_SIZE, Lexicon
+from tcup.gdp.inputs import Lexicon
 from tcup.gdp.layers import Memory, recur, shifted
 from tcup.gdp.settings import Architecture
 from tcup.nets.vocabulary import END, PAD, START
@@ -32,8 +32,8 @@ class Reading(NamedTuple):
     belief: Memory
     summary: Tensor
     """[batch, 2 * hidden]: the last states of the encoder and of the tracker."""
-    count: Tensor
-    """[batch, COUNT_SIZE], one-hot."""
+    cues: Tensor
+    """[batch, cues]: k, and the other facts."""
 
 
 class Tracker(nn.Module):
@@ -79,7 +79,7 @@ class Tracker(nn.Module):
         hidden = encoding.summary[None]
         token = encoding.ids.new_full((len(encoding.ids), 1), START)
         ended = torch.zeros_like(token, dtype=torch.bool)
-        span = []
+        span: list[Tensor] = []
         while len(span) < LONGEST_SPAN and not ended.all():
             states, hidden = self.decoder(self.embedding(token), hidden)
             logits, ids = self._choices(encoding, states)
@@ -95,10 +95,7 @@ def _last(states: Tensor, present: Tensor) -> Tensor:
     return states[torch.arange(len(states)), present.sum(1) - 1]
 
 
-def reading_of(encoding: Encoding, states: Tensor, span: Tensor, counts: Tensor) -> Reading:
+def reading_of(encoding: Encoding, states: Tensor, span: Tensor, cues: Tensor) -> Reading:
     present = span != PAD
     last = _last(states, present)
-    count = nn.functional.one_hot(counts, COUNT_SIZE).to(states.dtype)
-    return Reading(
-        encoding.memory, Memory.of(states, present), torch.cat([encoding.summary, last], -1), count
-    )
+    return Reading(encoding.memory, Memory.of(states, present), torch.cat([encoding.summary, last], -1), cues)

@@ -47,6 +47,9 @@ class Training(ABC, Generic[S]):
     def _backward(self, batch: Examples) -> dict[str, Tensor]:
         """Compute the gradients, and return what is logged."""
 
+    def validate(self) -> Results:
+        return Results.of(self.agent, self.held_out)
+
     def run_epoch(self, seed: int, epoch: int) -> dict[str, float]:
         """Train epoch `epoch`, counted from 1. Its random numbers depend on the two arguments alone."""
         torch.manual_seed(seed + epoch)
@@ -61,9 +64,8 @@ class Training(ABC, Generic[S]):
                 sums.update({name: value.item() for name, value in self._backward(batch).items()})
                 torch.nn.utils.clip_grad_norm_(group["params"], _GRADIENT_LIMIT, foreach=True)
                 self.optimiser.step()
-        pace = len(self.examples.counts) / (time.perf_counter() - started)
+        pace = len(self.examples.cues) / (time.perf_counter() - started)
         return {
-            **Results.of(self.agent, self.held_out).metrics(),
             **{name: total / len(batches) for name, total in sums.items()},
             "turns_per_second": pace,
             "cpu_seconds": self.agent.seconds[self.name],
@@ -97,7 +99,7 @@ class Supervised(Training[SupervisedSettings]):
         encoding = tracker.encode(batch.contexts)
         states = tracker.follow(encoding, batch.spans)
         state_loss = tracker.loss(encoding, states, batch.spans)
-        reading = reading_of(encoding, states, batch.spans, batch.counts)
+        reading = reading_of(encoding, states, batch.spans, batch.cues)
         # The backward pass is cut in two at the policy's inputs only so that the policy can be timed alone.
         cut = _detached(reading)
         with self._timed("sl_policy"):
@@ -126,7 +128,7 @@ class Reinforcement(Training[ReinforceSettings]):
         with torch.no_grad():
             encoding = self.agent.tracker.encode(batch.contexts)
             states = self.agent.tracker.follow(encoding, batch.spans)
-            reading = reading_of(encoding, states, batch.spans, batch.counts)
+            reading = reading_of(encoding, states, batch.spans, batch.cues)
         with self._timed("rl_policy"):
             loss, reward = self.agent.policy.reinforce(reading, batch.targets, self.settings)
             loss.backward()
@@ -140,5 +142,5 @@ def _inputs(reading: Reading) -> Sequence[Tensor]:
 def _detached(reading: Reading) -> Reading:
     context, belief, summary = (tensor.detach().requires_grad_() for tensor in _inputs(reading))
     return Reading(
-        Memory(context, reading.context.bias), Memory(belief, reading.belief.bias), summary, reading.count
+        Memory(context, reading.context.bias), Memory(belief, reading.belief.bias), summary, reading.cues
     )

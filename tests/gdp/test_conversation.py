@@ -40,9 +40,8 @@ def test_the_restaurants_can_come_from_another_database(trained_gdp, tmp_path):
 
 
 def test_an_offer_with_no_match_becomes_an_apology(conversation, monkeypatch):
-    monkeypatch.setattr(conversation.agent, "count", lambda state, logged: 2)
     conversation.say("thai food")
-    monkeypatch.setattr(conversation.agent.venues, "matching", lambda state: [])
+    monkeypatch.setattr(type(conversation), "matches", [])
     assert conversation.say("the north").response == "Sorry , nobody serves thai food"
 
 
@@ -58,12 +57,10 @@ def test_any_text_gets_an_answer_without_placeholders(conversation, user):
 def test_a_loaded_policy_answers_one_turn(trained_gdp):
     policy = tcup.load(trained_gdp["checkpoint"])
     assert policy.respond("thai food") == "What part of town?"
-    answer = policy.respond(
-        "the north", state={"constraints": {"food": "thai"}}, previous="What part of town?"
-    )
-    assert answer == "[name] serves [food] food in the [area]"
-    with pytest.raises(InputError, match="context: history"):
-        policy.respond("hello", history=[])
+    answer = policy.respond("the north", history=["welsh food", {"user": "thai then"}])
+    assert answer == "the red heron serves thai food in the north"
+    with pytest.raises(InputError, match="context: booked"):
+        policy.respond("hello", booked=[])
 
 
 def test_chat_reads_a_pipe_as_windows_writes_it(trained_gdp):

@@ -6,13 +6,13 @@ import torch
 from tcup.data.acts.corpus import Item
 from tcup.gdp.agent import POLICIES
 from tcup.gdp.generative import GenerativePolicy
-from tcup.gdp.inputs import COUNT_SIZE
 from tcup.gdp.layers import Memory
 from tcup.gdp.settings import Architecture, ReinforceSettings
 from tcup.gdp.tracker import Reading
 from tcup.nets.vocabulary import END, PAD
 
 SIZES = Architecture(embedding=8, hidden=8, policy_hidden=16, dropout=0)
+CUES = 20
 OFFER = Item("offer", "name", "[name]")
 PHONE, AREA = Item("inform", "phone", "[phone]"), Item("inform", "area", "[area]")
 ACTIONS = [(OFFER, PHONE), (AREA, PHONE), (Item("sorry"), Item("request", "food")), (Item("reqmore"),)]
@@ -24,7 +24,7 @@ def reading(turns, copies=1):
     present = torch.arange(5) < torch.arange(turns)[:, None] + 2
     parts = [torch.randn(turns, 5, 8), torch.randn(turns, 5, 8), present, torch.randn(turns, 16)]
     context, belief, present, summary = (torch.cat([part] * copies) for part in parts)
-    count = torch.eye(COUNT_SIZE)[:turns].repeat(copies, 1)
+    count = torch.eye(CUES)[:turns].repeat(copies, 1)
     return Reading(Memory.of(context, present), Memory.of(belief, present), summary, count)
 
 
@@ -50,7 +50,7 @@ def test_each_baseline_loses_what_the_paper_says():
 @every_policy
 def test_a_policy_learns_the_part_of_each_action_that_it_can_express(name):
     seen, views = reading(4), [POLICIES[name].view(action) for action in ACTIONS]
-    policy = POLICIES[name](views, SIZES)
+    policy = POLICIES[name](views, SIZES, CUES)
     fit(policy, lambda: policy.loss(seen, policy.targets(views)), 40)
     assert policy.decide(seen) == views
 
@@ -59,7 +59,7 @@ def test_a_policy_learns_the_part_of_each_action_that_it_can_express(name):
 @pytest.mark.parametrize("baseline", [True, False])
 def test_rewards_alone_turn_a_policy_to_the_right_action(name, baseline):
     seen, views = reading(1, copies=16), [POLICIES[name].view(action) for action in ACTIONS[2:]]
-    policy = POLICIES[name](views, SIZES)
+    policy = POLICIES[name](views, SIZES, CUES)
     fit(policy, lambda: policy.loss(seen, policy.targets([views[0]] * 11 + [views[1]] * 5)), 30)
     assert policy.decide(seen)[0] == views[0]
     settings, targets = ReinforceSettings(baseline=baseline), policy.targets([views[1]] * 16)
@@ -68,7 +68,7 @@ def test_rewards_alone_turn_a_policy_to_the_right_action(name, baseline):
 
 
 def test_the_rewards_are_the_papers():
-    policy = GenerativePolicy(ACTIONS, SIZES)
+    policy = GenerativePolicy(ACTIONS, SIZES, CUES)
     spans = policy.targets([(OFFER, PHONE), (OFFER, AREA), (OFFER,), (AREA, PHONE)])
     assert policy.rewards(spans, spans[:1].expand(4, -1)).tolist() == [2, 1, -5, -5]
 
@@ -77,7 +77,7 @@ def test_the_rewards_are_the_papers():
 def test_batched_roll_outs_match_the_sum_over_every_ending():
     actions = [(Item("request", "food"),), (Item("reqmore"),)]
     seen, discount = reading(2), 0.8
-    policy = GenerativePolicy(actions, SIZES)
+    policy = GenerativePolicy(actions, SIZES, CUES)
     policy.output.weight *= 6
     policy.mix.weight *= 4
     targets = policy.targets(actions)

@@ -40,12 +40,18 @@ def test_a_wrong_gold_state_misleads_the_next_turn_but_not_the_trackers_own(trai
 
 def test_e2ecm_on_frames_copies_unseen_values_and_has_no_apra(small_overrides, restaurants, tmp_path):
     frames = write_frames(tmp_path / "frames.json", dialogues=200)
-    overrides = [*small_overrides, "sl.policy=e2ecm", "sl.epochs=8"]
+    overrides = [*small_overrides, "sl.policy=e2ecm", "sl.epochs=8", "sl.cues=count"]
     trained = tcup.train("gdp-frames", data=frames, out=tmp_path / "run", overrides=overrides)
     # Each dialogue has a budget of its own, and only k tells an offer from an apology.
     assert [trained["validation"][name] for name in ("bpra", "act_accuracy", "apra")] == [100, 100, None]
 
     checkpoint = Path(trained["checkpoint"])
+    policy = tcup.load(checkpoint)
+    said = [
+        policy.respond("I can spend 12 at most.", history=["I'd like to go to Lima."], results=n)
+        for n in (0, 3)
+    ]
+    assert said == ["I found nothing, I am afraid.", "I have a trip to [dst_city] for [price]USD."]
     evaluation = TRAINABLE.evaluate(checkpoint, prepare_corpus(frames), "test")
     breakdown = evaluation.breakdown()
     assert len(breakdown.statistics) == len(evaluation.transcripts()) == 10

@@ -69,7 +69,7 @@ def test_the_backward_pass_in_two_parts_gives_the_gradient_of_the_sum(policy, re
     encoding = agent.tracker.encode(batch.contexts)
     states = agent.tracker.follow(encoding, batch.spans)
     loss = agent.tracker.loss(encoding, states, batch.spans)
-    loss += agent.policy.loss(reading_of(encoding, states, batch.spans, batch.counts), batch.targets)
+    loss += agent.policy.loss(reading_of(encoding, states, batch.spans, batch.cues), batch.targets)
     parameters = list(agent.parameters())
     torch.testing.assert_close([p.grad for p in parameters], list(torch.autograd.grad(loss, parameters)))
 
@@ -79,8 +79,8 @@ def test_training_needs_no_split_but_train(restaurant_corpus, trained_gdp):
     training = Reinforcement(load_agent(Path(trained_gdp["checkpoint"])), only_train, ReinforceSettings())
     reported = training.run_epoch(0, 1)
     held_out = sum(len(dialogue.turns) for dialogue in training.held_out)
-    assert len(training.examples.counts) + held_out == sum(len(d.turns) for d in only_train.splits["train"])
-    assert reported["apra"] == 100
+    assert len(training.examples.cues) + held_out == sum(len(d.turns) for d in only_train.splits["train"])
+    assert training.validate().metrics()["apra"] == 100
     assert 0 < reported["policy_cpu_seconds"] < reported["cpu_seconds"]
 
 
@@ -93,4 +93,5 @@ def test_both_stages_run_on_a_gpu(policy, restaurant_corpus, small_sizes):
     supervised = Supervised(agent, restaurant_corpus, settings)
     for epoch in range(1, settings.epochs + 1):
         supervised.run_epoch(0, epoch)
-    assert Reinforcement(agent, restaurant_corpus, ReinforceSettings()).run_epoch(0, 1)["act_accuracy"] > 90
+    Reinforcement(agent, restaurant_corpus, ReinforceSettings()).run_epoch(0, 1)
+    assert supervised.validate().metrics()["act_accuracy"] > 90

@@ -108,6 +108,10 @@ class ActCorpus:
         return self.splits[name]
 
 
+def turns_of(dialogues: Iterable[Dialogue]) -> list[Turn]:
+    return [turn for dialogue in dialogues for turn in dialogue.turns]
+
+
 def shuffled(dialogues: Iterable[Dialogue], purpose: str) -> list[Dialogue]:
     """An order that depends on the ids alone, and so on no library's random numbers."""
     return sorted(

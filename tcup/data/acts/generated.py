@@ -90,7 +90,7 @@ def _travel_chat(draw: random.Random) -> list[Any]:
 
     def turn(text: str, act: str, results: int | None = None, **values: str | None) -> None:
         acts = [{"name": act, "args": [{"key": key, "val": value} for key, value in values.items()]}]
-        searches = {"result": [] if results is None else [[{}] * results]}
+        searches: dict[str, Any] = {"result": [] if results is None else [[{}] * results]}
         author = ("user", "wizard")[len(turns) % 2]
         turns.append({"author": author, "text": text, "labels": {"acts": acts}, "db": searches})
 
