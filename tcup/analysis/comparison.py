@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from tcup.analysis.evaluations import Scored
-from tcup.core.entries import Trial
+from tcup.core.entries import Entry, Trial
+from tcup.core.record import Record, parse_versioned
 from tcup.core.snapshot import Checkpoint, Snapshot
 
 COMPARISON = "ablation.json"
@@ -13,6 +14,21 @@ COMPARISON = "ablation.json"
 
 Interval = dict[str, float | None]
 Values = Mapping[str, float | None]
+
+
+class _Stored(Entry):
+    data: str
+    demo: bool
+    objectives: dict[str, str]
+    split: str
+    baseline: str
+    grid: bool
+    variants: list[dict[str, Any]]
+
+
+def stored_comparison(record: Record) -> dict[str, Any] | None:
+    content = record.store.read(COMPARISON)
+    return None if content is None else dict(parse_versioned(_Stored, content, record.store.uri(COMPARISON)))
 
 
 def mean_interval(values: Sequence[float]) -> Interval:

@@ -59,6 +59,8 @@ class Evaluations:
             yield opened, self._data
 
     def data(self, checkpoint: Checkpoint) -> Data:
+        if self._data:
+            return self._data
         with self.opened(checkpoint) as (_, data):
             return data
 
@@ -83,15 +85,19 @@ class Evaluations:
     def resamples(self, checkpoint: Checkpoint) -> Resamples | None:
         """Those behind the metrics that its stage reported, if they are at hand."""
         stored = _parse(Resamples, self.record.store.read(f"{checkpoint.path}/{RESAMPLES}"))
-        if stored is None and self.record.header.reports_on == "validation":
+        header = self.record.header
+        same_data = self._fingerprint(checkpoint) == header.data.fingerprint
+        if stored is None and same_data and header.reports_on == "validation":
             scored = self.known(checkpoint, "validation")
             return scored.resamples if scored else None
         return stored
 
+    def _fingerprint(self, checkpoint: Checkpoint) -> str:
+        return (self.record.header.data if self.source is None else self.data(checkpoint)).fingerprint
+
     def _name(self, checkpoint: Checkpoint, split: Split) -> str:
-        corpus = self.record.header.data if self.source is None else self.data(checkpoint)
         # The time tells a step that was trained again after a crash from the first try.
-        content = json.dumps([corpus.fingerprint, self._references_digest, checkpoint.time])
+        content = json.dumps([self._fingerprint(checkpoint), self._references_digest, checkpoint.time])
         return f"evaluations/{checkpoint.stage}-{checkpoint.step}-{split}-{_digest(content)}.json"
 
     @cached_property

@@ -22,7 +22,7 @@ class Series:
     y: Numbers
     """None breaks a line."""
     colour: str = COLOURS[0]
-    style: Literal["points", "dust", "diamonds", "crosses", "line", "faint", "steps"] = "points"
+    style: Literal["points", "dust", "diamonds", "crosses", "rings", "line", "faint", "steps"] = "points"
     x_ranges: Ranges = ()
     y_ranges: Ranges = ()
     labels: Sequence[str] = ()
@@ -71,6 +71,7 @@ class Figure:
     panels: Sequence[Panel]
     columns: int = 2
     caption: str = ""
+    row_height: int | None = None
 
     def shape(self) -> tuple[int, int]:
         columns = min(self.columns, len(self.panels))
@@ -80,7 +81,7 @@ class Figure:
         """In pixels, at a width of a thousand."""
         first = self.panels[0]
         row = 90 + 26 * len(first.names) if isinstance(first, Bars) else 520 if len(self.panels) == 1 else 340
-        return 80 + row * self.shape()[0]
+        return 80 + (self.row_height or row) * self.shape()[0]
 
 
 def label_sides(plot: Plot, series: Series) -> list[Literal["top", "bottom"]]:

@@ -28,6 +28,7 @@ _STYLES: dict[str, dict[str, Any]] = {
     "dust": {"marker": "o", "markersize": 3, "markeredgewidth": 0, "linestyle": "", "alpha": 0.7},
     "diamonds": {"marker": "D", "markersize": 5, "linestyle": ""},
     "crosses": {"marker": "x", "markersize": 10, "markeredgewidth": 2, "linestyle": ""},
+    "rings": {"marker": "o", "markersize": 13, "markeredgewidth": 2, "fillstyle": "none", "linestyle": ""},
     "line": {"marker": "o", "markersize": 4, "linewidth": 2},
     "faint": {"linewidth": 1, "alpha": 0.3},
     "steps": {"drawstyle": "steps-post", "linewidth": 2},

@@ -5,6 +5,7 @@ import io
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
 from tcup.analysis.comparison import headline_metrics
@@ -50,6 +51,10 @@ def number(value: Any, sign: str = "") -> str:
     if isinstance(value, int) or abs(value) >= 1000:
         return format(value, f"{sign},.0f")
     return format(value, f"{sign}.2g" if 0 < abs(value) < 0.1 else f"{sign}.2f")
+
+
+def pairs(values: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={number(value)}" for name, value in values.items())
 
 
 def plus_minus(interval: Mapping[str, float | None] | None, sign: str = "") -> str:
@@ -98,3 +103,57 @@ def _spread(intervals: Mapping[str, Mapping[str, Any]], suffix: str) -> dict[str
         for name, interval in intervals.items()
         for part, value in interval.items()
     }
+
+
+def front_table(result: Mapping[str, Any]) -> Rows:
+    """What `pareto` gives, as text. Points are numbered from 1."""
+    front = result["front"]
+    any_ties = any(entry["tied_with"] for entry in front)
+    return [
+        {"#": place, "trial": entry["trial"], "step": f"{entry['stage']} {entry['step']}"}
+        | {
+            name: _with_range(entry["metrics"][name], (entry["intervals"] or {}).get(name))
+            for name in result["objectives"]
+        }
+        | ({"tied with": _runs([index + 1 for index in entry["tied_with"] or ()])} if any_ties else {})
+        | {"note": ", ".join(["knee"] * entry["knee"] + ["flagged"] * bool(entry["flags"]))}
+        | {"parameters": pairs(entry["params"])}
+        for place, entry in enumerate(front, 1)
+    ]
+
+
+def _with_range(value: float, interval: Mapping[str, float] | None) -> str:
+    return number(value) + (f" [{number(interval['low'])}, {number(interval['high'])}]" if interval else "")
+
+
+def _runs(places: Sequence[int]) -> str:
+    """`1-3, 5`"""
+    runs = [
+        [place for _, place in run] for _, run in groupby(enumerate(places), lambda pair: pair[1] - pair[0])
+    ]
+    return ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
+
+
+def front_rows(front: Sequence[Mapping[str, Any]]) -> Rows:
+    """Everything about each point of a front, as numbers."""
+    return [
+        {name: entry[name] for name in ("trial", "stage", "step")}
+        | entry["metrics"]
+        | _spread(entry["intervals"] or {}, "")
+        | entry["params"]
+        | {"knee": entry["knee"], "tied_with": entry["tied_with"], "flags": " ".join(entry["flags"] or ())}
+        | {"checkpoint": entry["checkpoint"]}
+        for entry in front
+    ]
+
+
+def audit_table(scores: Mapping[str, Mapping[str, Any]], audit: Mapping[str, Any] | None) -> Rows:
+    """A row for each metric, with a column for each set of scores. The audit belongs to the first."""
+    columns = dict(scores)
+    if audit:
+        first = next(iter(columns))
+        columns |= {first: {**columns[first], **audit["measures"]}, **audit["references"]}
+    return [
+        {"metric": name} | {title: number(values.get(name)) for title, values in columns.items()}
+        for name in columns_of(columns.values())
+    ]

@@ -10,7 +10,7 @@ from tcup.analysis.comparison_figures import comparison_figures
 from tcup.analysis.evaluations import Evaluations
 from tcup.analysis.sheets import comparison_rows, comparison_tables, to_csv, to_markdown
 from tcup.api.results import heading
-from tcup.api.sweeps import Location, SpecSource, loaded_spec, silent, run_sweep
+from tcup.api.sweeps import Location, SpecSource, loaded_spec, run_sweep, silent
 from tcup.core.entries import FORMAT
 from tcup.core.listener import Listener
 from tcup.core.messages import suggestion

@@ -1,78 +1,92 @@
-"""A sweep's Pareto front, and the export of one checkpoint from it."""
+"""A sweep's Pareto front, with what is known about how far each point can be trusted."""
 
+import json
 import os
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tcup.api.results import checkpoint_entry, front_entries, heading
-from tcup.core.checkpoint import PROVENANCE, open_checkpoint
-from tcup.core.messages import suggestion
+from tcup.analysis.choice import eligible, knee
+from tcup.analysis.evaluations import Evaluations
+from tcup.analysis.files import checked_file, write_file
+from tcup.analysis.front_figures import Published, front_figure
+from tcup.analysis.sheets import front_rows, to_csv
+from tcup.analysis.uncertainty import intervals, ties
+from tcup.api.results import checkpoint_entry, heading
 from tcup.core.record import Record
-from tcup.core.snapshot import Checkpoint, Snapshot
-from tcup.core.store import FolderStore, copy_of
+from tcup.core.snapshot import Snapshot
 from tcup.errors import InputError
 
 
-def pareto(folder: str | os.PathLike[str]) -> dict[str, Any]:
-    """The checkpoints that no other beats on every objective, on validation data."""
+def pareto(
+    folder: str | os.PathLike[str],
+    *,
+    to: Sequence[str | os.PathLike[str]] | str | os.PathLike[str] = (),
+    evaluate: bool = False,
+    data: str | os.PathLike[str] | None = None,
+    trainable: str | None = None,
+    say: Callable[[str], None] = lambda message: None,
+) -> dict[str, Any]:
+    """The checkpoints that no other beats on every objective, on validation data.
+
+    It reads only the folder, unless `evaluate` has each point scored once for its flags and any
+    missing intervals. `to` names files to export it to: CSV, JSON, or a picture.
+    """
     record = Record.open(folder)
+    names = [to] if isinstance(to, str | os.PathLike) else to
+    targets = [checked_file(name, (".csv", ".json", ".png", ".svg", ".pdf")) for name in names]
     snapshot = record.snapshot()
+    evaluations = Evaluations(record, data, trainable, say=say)
+    for checkpoint in snapshot.front() if evaluate else ():
+        evaluations.score(checkpoint, "validation")
+    result = described_front(snapshot, evaluations)
+    for target in targets:
+        write_file(target, _exported(target.suffix.lower()[1:], result, snapshot, evaluations))
+    return result
+
+
+def described_front(snapshot: Snapshot, evaluations: Evaluations) -> dict[str, Any]:
+    record, front = evaluations.record, snapshot.front()
+    resamples = [evaluations.resamples(checkpoint) for checkpoint in front]
+    default = knee(eligible(snapshot, {}, {}, None), snapshot.header) if front else None
+    entries = []
+    for checkpoint, own, tied in zip(
+        front, resamples, ties(resamples, snapshot.header.objectives), strict=True
+    ):
+        scored = evaluations.known(checkpoint, "validation")
+        entries.append(
+            checkpoint_entry(record, snapshot, checkpoint)
+            | {
+                "intervals": intervals(own) if own else None,
+                "tied_with": tied,
+                "knee": checkpoint == default,
+                "flags": scored.flags if scored and scored.audit else None,
+            }
+        )
     return {
         **heading(record),
-        "front": front_entries(record, snapshot),
+        "front": entries,
         "hypervolume": snapshot.hypervolume(),
         "reference": snapshot.reference(),
     }
 
 
-def pick(
-    folder: str | os.PathLike[str],
-    to: str | os.PathLike[str],
-    *,
-    at_least: Mapping[str, float] | None = None,
-    best: str | None = None,
-    data: str | os.PathLike[str] | None = None,
-    trainable: str | None = None,
-) -> dict[str, Any]:
-    """Choose a checkpoint of the front on validation data, and only then score it on test and export it."""
-    record = Record.open(folder)
-    snapshot = record.snapshot()
-    chosen = _choose(snapshot, at_least or {}, best)
-    target = Path(to).expanduser().resolve()
-    if target.exists() and not (target / PROVENANCE).exists() and (target.is_file() or any(target.iterdir())):
-        raise InputError(f"--to {to}: exists, and is neither empty nor a checkpoint")
-    with open_checkpoint(record.store.uri(chosen.path), trainable) as checkpoint:
-        corpus = checkpoint.data(data)
-        scores = {
-            split: dict(checkpoint.trainable.evaluate(checkpoint.folder, corpus.folder, split).metrics)
-            for split in ("validation", "test")
-        }
-        FolderStore(target.parent).put_folder(target.name, copy_of(checkpoint.folder))
-    return {
-        **checkpoint_entry(record, snapshot, chosen),
-        "checkpoint": str(target),
-        "demo": corpus.demo,
-        **scores,
-    }
+def published_systems(snapshot: Snapshot, evaluations: Evaluations) -> Published:
+    with evaluations.opened(snapshot.front()[0]) as (opened, data):
+        return opened.trainable.published(data)
 
 
-def _choose(snapshot: Snapshot, at_least: Mapping[str, float], best: str | None) -> Checkpoint:
-    front = snapshot.front()
-    if not front:
-        raise InputError("the sweep has no checkpoint yet")
-    best = best or snapshot.header.stages[-1].select
-    known = {name: None for checkpoint in front for name in checkpoint.metrics}
-    for name in {best, *at_least} - known.keys():
-        raise InputError(f"no metric is called {name!r}{suggestion(name, known)}")
-    candidates = [
-        checkpoint
-        for checkpoint in front
-        if {best, *at_least} <= checkpoint.metrics.keys()
-        and all(checkpoint.metrics[name] >= floor for name, floor in at_least.items())
-    ]
-    if not candidates:
-        highest = ", ".join(f"{n} {max(c.metrics[n] for c in front if n in c.metrics):.2f}" for n in at_least)
-        raise InputError(f"no checkpoint of the front meets every floor; the highest values are {highest}")
-    sign = -1 if snapshot.header.objectives.get(best) == "min" else 1
-    return max(candidates, key=lambda checkpoint: sign * checkpoint.metrics[best])
+def _exported(kind: str, result: Mapping[str, Any], snapshot: Snapshot, evaluations: Evaluations) -> bytes:
+    if kind == "json":
+        return json.dumps(result, indent=2).encode()
+    if not result["front"]:
+        raise InputError("--to: the sweep has no checkpoint yet that reports every objective")
+    if kind == "csv":
+        return to_csv(front_rows(result["front"])).encode()
+    from tcup.analysis.pictures import picture
+
+    try:
+        published = published_systems(snapshot, evaluations)
+    except InputError as error:
+        evaluations.say(f"The picture has no published systems: {error}")
+        published = {}
+    return picture(front_figure(snapshot, result["front"], published), kind)

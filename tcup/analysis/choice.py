@@ -1,0 +1,83 @@
+"""Chooses one checkpoint of a front, on the metrics that its stage reported."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+
+from tcup.core.entries import Header
+from tcup.core.messages import suggestion
+from tcup.core.pareto import to_point
+from tcup.core.snapshot import Checkpoint, Snapshot
+from tcup.errors import InputError
+
+Flagged = list[tuple[Checkpoint, Sequence[str]]]
+
+
+def knee(front: Sequence[Checkpoint], header: Header) -> Checkpoint:
+    """With each objective scaled to run from 0 to 1, the point with the highest sum.
+
+    With two objectives it is the one that stands out farthest from the line between the front's ends.
+    Among equals, such as those two ends, the last stage's own metric decides.
+    """
+    points = [to_point(checkpoint.metrics, header.objectives) for checkpoint in front]
+    spans = [(min(column), max(column) - min(column) or 1.0) for column in zip(*points, strict=True)]
+    sums = [
+        sum((value - low) / span for value, (low, span) in zip(point, spans, strict=True)) for point in points
+    ]
+    select = header.stages[-1].select
+    ranks = [
+        (round(total, 9), each.metrics.get(select, -math.inf))
+        for total, each in zip(sums, front, strict=True)
+    ]
+    return front[ranks.index(max(ranks))]
+
+
+def eligible(
+    snapshot: Snapshot, at_least: Mapping[str, float], at_most: Mapping[str, float], best: str | None
+) -> list[Checkpoint]:
+    """The checkpoints of the front that are within the bounds."""
+    front = snapshot.front()
+    if not front:
+        raise InputError("the sweep has no checkpoint yet that reports every objective")
+    known = dict.fromkeys(name for checkpoint in front for name in checkpoint.metrics)
+    needed = {*at_least, *at_most, *([best] if best else [])}
+    for name in needed - known.keys():
+        raise InputError(f"no metric is called {name!r}{suggestion(name, known)}")
+    within = [
+        checkpoint
+        for checkpoint in front
+        if needed <= checkpoint.metrics.keys()
+        and all(checkpoint.metrics[name] >= floor for name, floor in at_least.items())
+        and all(checkpoint.metrics[name] <= ceiling for name, ceiling in at_most.items())
+    ]
+    if not within:
+        values = {
+            name: [each.metrics[name] for each in front if name in each.metrics] for name in sorted(needed)
+        }
+        spans = ", ".join(
+            f"{name} runs from {min(each):.2f} to {max(each):.2f}" for name, each in values.items()
+        )
+        raise InputError(f"no checkpoint of the front meets every floor and ceiling; on it, {spans}")
+    if at_least or at_most:
+        return within
+    return [checkpoint for checkpoint in within if snapshot.meets_floors(checkpoint.metrics)] or within
+
+
+def choose(
+    candidates: Sequence[Checkpoint],
+    header: Header,
+    best: str | None,
+    flags: Callable[[Checkpoint], Sequence[str]],
+) -> tuple[Checkpoint | None, Flagged]:
+    """The knee or the best that has no flags, and those passed over. No other is audited."""
+    rest, passed_over = list(candidates), Flagged()
+    while rest:
+        if best is None:
+            chosen = knee(rest, header)
+        else:
+            extreme = min if header.objectives.get(best) == "min" else max
+            chosen = extreme(rest, key=lambda checkpoint: checkpoint.metrics[best])
+        if not (found := flags(chosen)):
+            return chosen, passed_over
+        passed_over.append((chosen, found))
+        rest.remove(chosen)
+    return None, passed_over

@@ -1,0 +1,52 @@
+"""The files that a user asks for by name."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from tcup.analysis.figure import Figure
+from tcup.core.record import HEADER
+from tcup.core.store import FolderStore
+from tcup.errors import InputError
+
+
+def checked_file(location: str | os.PathLike[str], suffixes: Sequence[str]) -> Path:
+    """Refuses a wrong name before any work is done."""
+    path = Path(location).expanduser()
+    if path.is_dir():
+        raise InputError(f"--to {location}: is a folder; name a file")
+    if path.suffix.lower() not in suffixes:
+        raise InputError(f"--to {location}: the name should end in {' or '.join(suffixes)}")
+    if path.name == HEADER and path.exists():
+        raise InputError(f"--to {location}: is a sweep's own file; choose another name")
+    checked_folder(path.parent)
+    return path
+
+
+def checked_folder(location: str | os.PathLike[str], option: str = "--to") -> Path:
+    path = Path(location).expanduser().absolute()
+    nearest = next(each for each in (path, *path.parents) if os.path.exists(each))
+    if not nearest.is_dir():
+        raise InputError(f"{option}: {nearest} is a file, not a folder")
+    return path
+
+
+def write_file(path: Path, content: bytes) -> str:
+    store = FolderStore(path.parent)
+    try:
+        store.write(path.name, content)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written: {error.strerror}") from None
+    return store.uri(path.name)
+
+
+def save_figures(figures: Iterable[Figure], folder: Path) -> list[str]:
+    """Each as PNG and as SVG."""
+    from tcup.analysis.pictures import picture
+
+    return [
+        write_file(folder / (re.sub(r"[^\w-]+", "_", figure.name) + f".{kind}"), picture(figure, kind))
+        for figure in figures
+        for kind in ("png", "svg")
+    ]

@@ -1,0 +1,98 @@
+"""How well latent actions cluster by label, and pictures of them."""
+
+import warnings
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+import numpy as np
+
+from tcup.analysis.figure import COLOURS, GREY, Figure, Plot, Series
+from tcup.analysis.sheets import number
+from tcup.core.snapshot import Checkpoint, Snapshot
+from tcup.core.trainable import Latents
+
+DRAWN = 2000
+"""Turns in a picture. Below 4,096, UMAP finds neighbours exactly and has much less to compile."""
+
+Projection = Literal["UMAP", "PCA"]
+
+
+def cluster_scores(latents: Latents) -> dict[str, float | None]:
+    """The Caliński-Harabasz score of each labelling, over the turns that have a label.
+
+    It is None where the ratio has no value: with one label, or with no spread inside any.
+    """
+    from sklearn.metrics import calinski_harabasz_score
+
+    scores: dict[str, float | None] = {}
+    for name, labels in latents.labels.items():
+        labelled = np.array([bool(label) for label in labels], bool)
+        points, kept = np.asarray(latents.points, float)[labelled], np.array(labels)[labelled]
+        _, first, group = np.unique(kept, return_index=True, return_inverse=True)
+        defined = len(first) > 1 and (points != points[first][group]).any()
+        scores[name] = float(calinski_harabasz_score(points, group)) if defined else None
+    return scores
+
+
+def origin(snapshot: Snapshot, stage: str) -> Checkpoint | None:
+    """The checkpoint that the stage with this key started from."""
+    trial = next((trial for trial in snapshot.trials.values() if stage in trial.stages[1:]), None)
+    if trial is None:
+        return None
+    run = snapshot.stages[trial.stages[trial.stages.index(stage) - 1]]
+    best = run.best(snapshot.header.select(run.name))
+    return best and Checkpoint(trial.id, run.key, run.name, best.step, best.metrics, best.time)
+
+
+def latent_figures(spaces: Mapping[str, Latents], projection: Projection, where: str) -> list[Figure]:
+    """A figure for each labelling, with a panel for each of `spaces`. All hold the same turns."""
+    first = next(iter(spaces.values()))
+    turns = np.random.default_rng(0).permutation(len(first.points))[:DRAWN]
+    planes = {title: _project(np.asarray(each.points)[turns], projection) for title, each in spaces.items()}
+    scores = {title: cluster_scores(each) for title, each in spaces.items()}
+    caption = (
+        f"{len(turns):,} of {len(first.points):,} turns, with a projection for each panel. "
+        "CH is the Caliński-Harabasz score of all labelled turns, before projection."
+    )
+    figures = []
+    for name, labels in first.labels.items():
+        panels = [
+            Plot(f"{title}, CH {number(scores[title][name])}", "", "", _by_label(plane, labels, turns), False)
+            for title, plane in planes.items()
+        ]
+        title = f"Latent actions by {name}, {projection} {where}"
+        figures.append(Figure(f"latents-{name}", title, panels, 3, caption))
+    return figures
+
+
+def _project(points: np.ndarray, projection: Projection) -> np.ndarray:
+    """[turns, 2]"""
+    if projection == "UMAP" and len(np.unique(points, axis=0)) > 3:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # About TensorFlow, threads and disconnected graphs.
+            from umap import UMAP
+
+            return UMAP(min(15, len(points) - 1), random_state=0).fit_transform(points)
+    padded = np.pad(points - points.mean(axis=0), [(0, 0), (0, 1)])
+    return padded @ np.linalg.eigh(padded.T @ padded)[1][:, :-3:-1]
+
+
+def _by_label(plane: np.ndarray, labels: Sequence[str], turns: np.ndarray) -> list[Series]:
+    """The commonest labels get a colour each."""
+    common = [label for label, _ in Counter(filter(None, labels)).most_common(len(COLOURS))]
+    drawn = np.array(labels)[turns]
+    groups = [("other or none", GREY, ~np.isin(drawn, common))]
+    groups += [(label, colour, drawn == label) for label, colour in zip(common, COLOURS, strict=False)]
+    return [
+        Series(
+            name,
+            plane[rows, 0].tolist(),
+            plane[rows, 1].tolist(),
+            colour,
+            "dust",
+            details=drawn[rows].tolist(),
+        )
+        for name, colour, rows in groups
+        if rows.any()
+    ]

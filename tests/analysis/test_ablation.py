@@ -1,0 +1,141 @@
+import csv
+import json
+
+import pytest
+from scipy import stats
+
+import tcup
+from tcup.analysis.comparison_figures import comparison_figures
+from tcup.analysis.sheets import to_markdown
+
+SPEC = {
+    "trainable": "quiz:QUIZ",
+    "seeds": 3,
+    "tracking": False,
+    "baseline": "full",
+    "sl": {"resamples": False, "luck": 8},
+    "rl": {"resamples": False, "luck": 8, "script": [[80, 15], [70, 16]]},
+    "variants": {
+        "sl": {"until": "sl"},
+        "full": {},
+        "=gamed | [b]": {"rl.script": [[90, 1]]},
+        "broken": {"rl.fails": True},
+    },
+}
+
+
+@pytest.fixture
+def folder(trained):
+    return trained(SPEC)
+
+
+def by_name(result):
+    return {variant["name"]: variant for variant in result["variants"]}
+
+
+def test_intervals_and_paired_differences_agree_with_scipy(folder):
+    variants = by_name(tcup.ablate(SPEC, out=folder))
+    assert list(variants) == list(SPEC["variants"])
+    sl, full = ([run["metrics"]["success"] for run in variants[name]["runs"]] for name in ("sl", "full"))
+    assert variants["full"]["seeds"] == [0, 1, 2]
+    assert variants["full"]["metrics"]["bleu"]["mean"] == 15  # The step with the best combined score.
+    found = variants["full"]["metrics"]["success"]
+    assert (found["low"], found["high"]) == pytest.approx(stats.ttest_1samp(full, 0).confidence_interval())
+    found = variants["sl"]["difference"]["success"]
+    assert (found["low"], found["high"]) == pytest.approx(stats.ttest_rel(sl, full).confidence_interval())
+    assert variants["full"]["difference"] is None
+
+
+def test_what_is_missing_or_flagged_is_said(folder):
+    variants = by_name(tcup.ablate(SPEC, out=folder))
+    assert [variant["flagged"] for variant in variants.values()] == [0, 0, 3, 0]
+    assert (
+        variants["sl"]["metrics"]["style"]
+        == variants["sl"]["difference"]["style"]
+        == dict.fromkeys(["mean", "low", "high"])
+    )
+    assert variants["broken"]["seeds"] == []
+    assert [run["reason"][:16] for run in variants["broken"]["missing"]] == ["rl: RuntimeError"] * 3
+    assert variants["sl"]["cost"] == {"parameters": 2}
+
+
+def test_each_run_is_scored_once_for_each_set_of_references(folder, quiz, tmp_path):
+    first = tcup.ablate(SPEC, out=folder)
+    assert tcup.ablate(SPEC, out=folder) == first
+    again = tcup.ablate(SPEC, out=tmp_path / "again", reuse=[folder], overrides={"variants": {"full": {}}})
+    assert again["variants"][0]["metrics"] == by_name(first)["full"]["metrics"]
+    one = by_name(tcup.ablate(SPEC, out=folder, seeds=1, baseline="sl"))["full"]
+    assert (one["seeds"], one["difference"]["bleu"]) == ([0], {"mean": -5, "low": None, "high": None})
+    assert [split for _, split in quiz.QUIZ.evaluated] == ["test"] * 9
+
+    for bonus in (1, 2):
+        (tmp_path / "references").write_text(str(bonus))
+        result = tcup.ablate(SPEC, out=folder, seeds=1, references=tmp_path / "references")
+        assert by_name(result)["full"]["metrics"]["bleu"]["mean"] == 15 + bonus
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"baseline": "ful"}, "did you mean 'full'"),
+        ({"references": "nowhere"}, "nowhere"),
+        ({"seeds": 0}, "seeds"),
+    ],
+)
+def test_bad_input_is_refused_before_training(tmp_path, options, message):
+    with pytest.raises(tcup.InputError, match=message):
+        tcup.ablate(SPEC, out=tmp_path / "out", **options)
+    assert not (tmp_path / "out").exists()
+
+
+def test_the_command_puts_tables_and_plots_on_the_parent_run(folder, tcup_cli, tmp_path):
+    import mlflow
+
+    (tmp_path / "spec.yaml").write_text(json.dumps(SPEC | {"tracking": True}))
+    done = tcup_cli("ablate", tmp_path / "spec.yaml", "--out", folder)
+    assert done.returncode == 0, done.stderr
+    assert "=gamed | [b]" in done.stdout and "15.00 ± 0.00" in done.stdout and "…" not in done.stdout
+    with (folder / "ablation.csv").open(newline="") as file:
+        rows = [(row["variant"], row["bleu_difference"]) for row in csv.DictReader(file)]
+    assert rows == [("sl", "5.0"), ("full", ""), ("'=gamed | [b]", "-14.0"), ("broken", "")]
+
+    client = mlflow.MlflowClient(tcup.status(folder)["tracking_uri"])
+    runs = client.search_runs([client.get_experiment_by_name("sweep").experiment_id])
+    [parent] = [run for run in runs if "variant" not in run.data.tags]
+    assert len(runs) == 13
+    files = {each.path for each in client.list_artifacts(parent.info.run_id)}
+    assert files == {"ablation.md", "ablation.csv", "ablation.png", "differences.png"}
+
+
+def test_a_grid_becomes_heat_maps(trained):
+    grid = {
+        "replay_fraction": {"choice": [0.5, 0, 1]},
+        "kl_weight": {"choice": [0, 0.1]},
+        "note": {"choice": ["a", "b"]},
+    }
+    spec = SPEC | {
+        "variants": {},
+        "baseline": None,
+        "sampler": "grid",
+        "seeds": 1,
+        "rl": grid | {"resamples": False},
+    }
+    [figure] = comparison_figures(tcup.ablate(spec, out=trained(spec)))
+    assert [panel.title for panel in figure.panels] == [
+        f"{m}, rl.note={n}" for n in "ab" for m in ("success", "bleu")
+    ]
+    success, bleu = figure.panels[:2]
+    assert (success.x, success.columns, success.rows) == (
+        "rl.replay_fraction",
+        ["0", "0.5", "1"],
+        ["0", "0.1"],
+    )
+    assert success.values == [[49, 59, 69]] * 2
+    assert bleu.values == [[20] * 3, [21] * 3]
+
+
+def test_markdown_cells_stay_text():
+    assert to_markdown([{"kl_weight": "a|b\n<i>_c_</i>"}]).splitlines()[::2] == [
+        "| kl_weight |",
+        r"| a\|b \<i\>\_c\_\</i\> |",
+    ]
