@@ -11,6 +11,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from unittest.mock import patch
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
 
 # Ray adds about 67 characters for its sockets, whose paths may have 103.
 _LONGEST_TEMP_FOLDER = 22
+
+PATIENCE = {"agent_register_timeout_ms": 300_000, "worker_register_timeout_seconds": 300}
+"""Ray's own limits are too short for a machine that is busy with other work."""
 
 
 def cluster_address(address: str | None) -> str | None:
@@ -91,14 +95,18 @@ def _join(address: str) -> None:
 def _start(requests: Requests, scratch: Path) -> None:
     import ray
     from ray._private.node import Node
+    from ray._private.parameter import RayParams
 
     machine = this_machine(requests)
+    ports = agent_ports()
+    export_port = ports.pop("metrics_export_port")
     # Even without a dashboard Ray starts its API server, whose one remaining job is to ask the cloud
     # metadata addresses where it runs, and Ray has no switch for that. One machine needs no autoscaler
     # and no metrics agent either, and each of the three costs seconds of CPU.
     with (
         patch.object(Node, "start_api_server"),
         patch.object(Node, "start_monitor"),
+        patch("ray._private.parameter.RayParams", partial(RayParams, **ports)),
         patch("ray._private.utils.get_dashboard_dependency_error", return_value=ImportError("not wanted")),
         patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
     ):
@@ -109,8 +117,18 @@ def _start(requests: Requests, scratch: Path) -> None:
             include_dashboard=False,
             object_store_memory=100 << 20,  # data and checkpoints travel through the sweep's folder
             _temp_dir=str(scratch),
-            _system_config={"enable_metrics_collection": False},
+            _metrics_export_port=export_port,
+            _system_config={"enable_metrics_collection": False, **PATIENCE},
         )
+
+
+def agent_ports() -> dict[str, int]:
+    """Free ports for a node's agents. If they choose their own, the node aborts after 15 seconds."""
+    with ExitStack() as stack:
+        return {
+            f"{agent}_port": stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
+            for agent in ("metrics_agent", "metrics_export", "dashboard_agent_listen", "runtime_env_agent")
+        }
 
 
 @contextmanager
