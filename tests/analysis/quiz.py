@@ -10,8 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import tcup
-from tcup.core.resamples import write_resamples
-from tcup.core.trainable import Audit, Breakdown, Latents, Transcript
+from tcup import Audit, Breakdown, Latents, Transcript, write_resamples
 
 QUESTIONS = 200
 MARKUP = '</script><img src="picture.png" onerror="document.title=1"> <a href="page.html">$x^$</a> [/bold]'
