@@ -65,6 +65,10 @@ def run_chain(setup: Setup, curves: Path, params: dict[str, Any]) -> None:
         file.write(json.dumps(found) + "\n")
 
 
+def define(spec: Spec, trial: Any) -> None:
+    space.resolve(spec.space, partial(suggest, trial))
+
+
 def run_stock(spec: Spec, folder: Path, data: Path | None = None, callbacks: Sequence[Any] = ()) -> None:
     """Leaves each trial's curves on a line of `folder`/curves.jsonl."""
     from ray import tune
@@ -74,11 +78,8 @@ def run_stock(spec: Spec, folder: Path, data: Path | None = None, callbacks: Seq
     setup = Setup.check(spec, data, folder, ())
     folder.mkdir(parents=True, exist_ok=True)
 
-    def define(trial: Any) -> None:
-        space.resolve(spec.space, partial(suggest, trial))
-
     search = OptunaSearch(
-        define,
+        partial(define, spec),
         metric=list(spec.objectives),
         mode=list(spec.objectives.values()),
         points_to_evaluate=[space.at(spec.space, {})[1]],

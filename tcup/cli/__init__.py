@@ -1,6 +1,7 @@
 """The `tcup` command."""
 
 import importlib
+import os
 import pkgutil
 import sys
 
@@ -26,6 +27,10 @@ def build_app() -> typer.Typer:
 
 
 def main() -> None:
+    # OpenMP's idle threads spin for milliseconds. When other programs want the cores, that spinning
+    # starves the one thread that has work, and training slows by orders of magnitude.
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     try:
         build_app()(prog_name="tcup")
     except TcupError as error:

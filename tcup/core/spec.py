@@ -69,7 +69,8 @@ class Spec(Options):
 
     def document(self) -> dict[str, Any]:
         """What `from_document` reads, as JSON values and without credentials."""
-        document = self.model_dump(mode="json", include=set(Options.model_fields)) | self.space
+        document = self.model_dump(mode="json", include={"space", *Options.model_fields})
+        document |= document.pop("space")
         if self.tracking.uri:
             document["tracking"]["uri"] = without_credentials(self.tracking.uri)
         return document

@@ -1,6 +1,7 @@
 """Runs a planner's stages one after another in this process, without Ray."""
 
 import dataclasses
+import os
 import threading
 
 from tcup.core.job import StageFailure, Worker
@@ -24,7 +25,9 @@ def local_worker(resources: Resources) -> Worker:
     cpus = this_machine({}).cpus
     if resources.cpus_each > cpus:
         raise InputError(f"resources.cpus: {resources.cpus:g} asked for, but this machine has {cpus:g}")
-    return Worker(device="cuda" if resources.gpus else "cpu", threads=max(1, int(resources.cpus or cpus)))
+    allowed = os.environ.get("OMP_NUM_THREADS", "")
+    threads = resources.cpus or (min(cpus, int(allowed)) if allowed.isdecimal() else cpus)
+    return Worker(device="cuda" if resources.gpus else "cpu", threads=max(1, int(threads)))
 
 
 def run_in_process(planner: Planner) -> None:

@@ -13,6 +13,9 @@ from typer.testing import CliRunner
 
 import tcup
 from tcup.cli import build_app, progress
+from tcup.core.resources import Resources
+from tcup.sweep import in_process
+from tcup.sweep.capacity import Node
 
 TOY = "toy:TRAINABLE"
 
@@ -147,3 +150,19 @@ def test_the_live_table_shows_the_trials_and_the_front(sweep_here, monkeypatch):
 
 def test_every_public_name_exists():
     assert all(getattr(tcup, name).__name__ == name for name in tcup.__all__)
+
+
+def test_train_takes_every_cpu_unless_it_is_told_otherwise(monkeypatch):
+    monkeypatch.setattr(in_process, "this_machine", lambda requests: Node(cpus=8))
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    assert in_process.local_worker(Resources()).threads == 8
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    assert in_process.local_worker(Resources()).threads == 2
+    assert in_process.local_worker(Resources(cpus=4)).threads == 4
+
+
+def test_a_spec_of_python_values_resumes(toy, tmp_path):
+    overrides = {"rl.epochs": 1, "rl.script": [(80, 15)]}
+    assert tcup.train(toy, out=tmp_path, overrides=overrides) == tcup.train(
+        toy, out=tmp_path, overrides=overrides
+    )
