@@ -19,10 +19,13 @@ sl:
 rl:
   epochs: 6
   validate_every: 2
-  learning_rate: 8e-4
+  learning_rate: 1e-3
   decay: true
   credit: turn
   kl_to: supervised
-  kl_weight: {log_uniform: [3e-5, 3e-3], default: 2e-4}
+  kl_weight: {log_uniform: [3e-5, 3e-3], default: 1e-4}
   replay_fraction: {uniform: [0, 0.6], default: 0}
-  overlap_weight: {uniform: [0, 0.5], default: 0.15}
+  overlap_weight: {uniform: [0, 0.6], default: 0.3}
+  detail_weight: {uniform: [0, 0.1], default: 0.025}
+  repetition_cost: 0.01
+  length_cost: 0.001

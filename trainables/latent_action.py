@@ -7,15 +7,19 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tcup.core.resamples import write_resamples
 from tcup.core.stage import Context, Stage
-from tcup.core.trainable import Data, Direction, Evaluation, Latents, Policy, Split, Trainable
+from tcup.core.trainable import Breakdown, Data, Direction, Evaluation, Latents, Policy, Split, Trainable
 from tcup.data.demo import demo_corpus
 from tcup.data.multiwoz import Corpus, load_corpus, prepare_corpus
 from tcup.errors import InputError
 from tcup.latent.settings import CorpusSettings, ReinforceSettings, StageSettings, SupervisedSettings
+from tcup.scoring.scorer import scores_from_counts
 from tcup_trainables.multiwoz_evaluation import PUBLISHED, evaluation_of
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from tcup.latent.inference import Responder
     from tcup.latent.stages import Training
     from tcup.nets.runtime import Runtime
@@ -48,8 +52,13 @@ def _machinery(settings: StageSettings, context: Context) -> tuple["Runtime", "W
 def _run(training: "Training", context: Context) -> None:
     if context.resume:
         training.resume(context.resume.step, context.resume.checkpoint, context.resume.state)
-    for epoch, metrics in training.validations():
-        if not context.report(epoch, metrics, training.save, training.trainer.save_state):
+    for epoch, metrics, counts in training.validations():
+
+        def save(folder: Path, counts: "np.ndarray" = counts) -> None:
+            training.save(folder)
+            write_resamples(folder, Breakdown(counts, scores_from_counts))
+
+        if not context.report(epoch, metrics, save, training.trainer.save_state):
             return
 
 

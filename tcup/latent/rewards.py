@@ -52,9 +52,9 @@ class Rewards:
         return np.bitwise_or.reduce(self.word_bits[tokens], axis=1)
 
     def language(self, tokens: np.ndarray, turns: np.ndarray) -> np.ndarray:
-        """[rows] the weighted language rewards of responses to these turns. Unweighted ones are not computed."""
+        """[rows] the weighted sum of the language rewards, for responses to these turns."""
         settings, human = self.settings, self.human[turns]
-        reward = np.zeros(len(tokens))
+        reward = -settings.length_cost * np.abs((tokens != PAD).sum(1) - (human != PAD).sum(1))
         if settings.overlap_weight:
             reward += settings.overlap_weight * overlap(tokens, human)
         if settings.variety_weight:

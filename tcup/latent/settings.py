@@ -100,6 +100,8 @@ class ReinforceSettings(StageSettings):
     """Reward for trigrams that people use and the policy has seldom used of late."""
     placeholder_cost: NonNegativeFloat = 0.0
     """Cost of each key placeholder beyond those of the human response."""
+    length_cost: NonNegativeFloat = 0.0
+    """Cost of each token more or fewer than the human response has."""
     repetition_cost: NonNegativeFloat = 0.0
     """Cost of each trigram or key placeholder that a response repeats."""
 

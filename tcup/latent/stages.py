@@ -4,7 +4,9 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import torch
 
 from tcup.data.multiwoz import Corpus
@@ -20,6 +22,13 @@ from tcup.nets.checkpoint import load_weights
 from tcup.nets.runtime import Runtime
 from tcup.nets.workers import Workers
 from tcup.scoring import Scorer
+
+
+class Validation(NamedTuple):
+    epoch: int
+    metrics: dict[str, float]
+    counts: np.ndarray
+    """The scores' counts by dialogue, for resampling."""
 
 
 @dataclass
@@ -39,8 +48,8 @@ class Training:
     def save(self, folder: Path) -> None:
         save_policy(folder, self.trainer.model, self.corpus)
 
-    def validations(self) -> Iterator[tuple[int, dict[str, float]]]:
-        """Train the remaining epochs, and give the epoch and its metrics whenever a checkpoint is due."""
+    def validations(self) -> Iterator[Validation]:
+        """Train the remaining epochs, and validate whenever a checkpoint is due."""
         trainer, settings = self.trainer, self.settings
         validation = Dataset.of(
             self.corpus.split("validation"), trainer.model.vocabulary, trainer.runtime.device
@@ -53,7 +62,8 @@ class Training:
             terms["turns_per_second"] = len(trainer.data) / (time.perf_counter() - started)
             self.epochs_done = epoch
             if epoch % settings.validate_every == 0 or epoch == settings.epochs:
-                yield epoch, {**scorer.score(responder.responses(trainer.workers)), **terms}
+                responses = responder.responses(trainer.workers)
+                yield Validation(epoch, scorer.score(responses) | terms, scorer.counts(responses))
 
 
 def supervised_training(

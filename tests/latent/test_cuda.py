@@ -39,7 +39,7 @@ def test_the_gpu_computes_the_cpus_logits(parent, small_corpus):
 def test_the_supervised_stage_learns_on_the_gpu(small_corpus, small_settings, precision, tmp_path):
     runtime = Runtime.start("cuda", precision=precision)
     training = supervised_training(small_settings(epochs=4), small_corpus, 0, runtime, Workers())
-    losses = [metrics["loss"] for _, metrics in training.validations()]
+    losses = [metrics["loss"] for _, metrics, _ in training.validations()]
     assert training.trainer.data.tokens.is_cuda
     assert losses[-1] < 0.7 * losses[0]
     training.save(tmp_path)
@@ -57,7 +57,7 @@ def test_the_rl_stage_runs_and_resumes_on_the_gpu(parent, small_corpus, rule, tm
     first.save(tmp_path)
     first.trainer.save_state(tmp_path)
     second.resume(1, tmp_path, tmp_path)
-    [(epoch, metrics)] = second.validations()
+    [(epoch, metrics, _)] = second.validations()
     assert epoch == 2
     assert metrics["kl"] > 0
 

@@ -99,7 +99,7 @@ def test_the_replay_fraction_is_the_share_that_is_swapped():
 
 
 def test_costs_count_extra_and_repeated_placeholders(trainer_with):
-    rewards = (trainer := trainer_with(placeholder_cost=1, repetition_cost=10)).rewards
+    rewards = (trainer := trainer_with(placeholder_cost=1, repetition_cost=10, length_cost=100)).rewards
 
     def row(text):
         ids = trainer.model.vocabulary.encode(text.split())
@@ -107,7 +107,7 @@ def test_costs_count_extra_and_repeated_placeholders(trainer_with):
 
     rewards.human[0] = row("[name] is [address]")
     said = np.array([row("[name]"), row("[name] [phone] [postcode]"), row("[address] , [address]")])
-    assert rewards.language(said, np.zeros(3, int)).tolist() == [0, -2, -10]
+    assert rewards.language(said, np.zeros(3, int)).tolist() == [-200, -2, -10]
 
 
 def test_novelty_pays_for_human_trigrams_until_they_are_used():

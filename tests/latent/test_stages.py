@@ -24,13 +24,13 @@ def weights(training):
 
 def assert_resumes_exactly(start, folder):
     whole = start()
-    for epoch, _ in whole.validations():
+    for epoch, *_ in whole.validations():
         if epoch == 1:
             whole.save(folder)
             whole.trainer.save_state(folder)
     resumed = start()
     resumed.resume(1, folder, folder)
-    assert [epoch for epoch, _ in resumed.validations()] == [2]
+    assert [epoch for epoch, *_ in resumed.validations()] == [2]
     torch.testing.assert_close(weights(resumed), weights(whole), atol=0, rtol=0)
 
 
