@@ -75,8 +75,9 @@ def problems(config: Mapping[str, Any]) -> Iterator[str]:
             yield f"{where}.node_config.InstanceType: {kind!r} is not an EC2 instance type{hint}"
             continue
         for resource, real in instance_resources(kind).items():
-            if "InstanceType" in node and node_type["resources"].get(resource, 0) > real:
-                yield f"{where}.resources.{resource}: {node_type['resources'][resource]}, but {kind} has {real}"
+            declared = node_type["resources"].get(resource, 0)
+            if "InstanceType" in node and declared > real:
+                yield f"{where}.resources.{resource}: {declared}, but {kind} has {real}"
 
 
 def warnings(config: Mapping[str, Any]) -> Iterator[str]:
@@ -91,7 +92,7 @@ def warnings(config: Mapping[str, Any]) -> Iterator[str]:
         if name != config["head_node_type"] and "IamInstanceProfile" not in node:
             yield f"{where}: without an IamInstanceProfile these workers cannot use S3"
         if name == config["head_node_type"] and "InstanceMarketOptions" in node:
-            yield f"{where}: a spot head takes the driver and every running stage with it when it is reclaimed"
+            yield f"{where}: a spot head that is reclaimed takes the driver and every stage with it"
 
 
 def _near(word: str, known: list[str]) -> str:

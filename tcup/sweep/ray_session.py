@@ -10,8 +10,7 @@ import tempfile
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import partial
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from unittest.mock import patch
@@ -95,18 +94,15 @@ def _join(address: str) -> None:
 def _start(requests: Requests, scratch: Path) -> None:
     import ray
     from ray._private.node import Node
-    from ray._private.parameter import RayParams
 
     machine = this_machine(requests)
-    ports = agent_ports()
-    export_port = ports.pop("metrics_export_port")
     # Even without a dashboard Ray starts its API server, whose one remaining job is to ask the cloud
     # metadata addresses where it runs, and Ray has no switch for that. One machine needs no autoscaler
     # and no metrics agent either, and each of the three costs seconds of CPU.
     with (
         patch.object(Node, "start_api_server"),
         patch.object(Node, "start_monitor"),
-        patch("ray._private.parameter.RayParams", partial(RayParams, **ports)),
+        without_waiting_for_agents(),
         patch("ray._private.utils.get_dashboard_dependency_error", return_value=ImportError("not wanted")),
         patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
     ):
@@ -117,18 +113,28 @@ def _start(requests: Requests, scratch: Path) -> None:
             include_dashboard=False,
             object_store_memory=100 << 20,  # data and checkpoints travel through the sweep's folder
             _temp_dir=str(scratch),
-            _metrics_export_port=export_port,
             _system_config={"enable_metrics_collection": False, **PATIENCE},
         )
 
 
-def agent_ports() -> dict[str, int]:
-    """Free ports for a node's agents. If they choose their own, the node aborts after 15 seconds."""
-    with ExitStack() as stack:
-        return {
-            f"{agent}_port": stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
-            for agent in ("metrics_agent", "metrics_export", "dashboard_agent_listen", "runtime_env_agent")
-        }
+def without_waiting_for_agents() -> AbstractContextManager[Any]:
+    """Have a starting node know its agents' ports. It aborts if they take 15 seconds to report them."""
+    from ray import _raylet
+    from ray._private.node import Node
+
+    if not hasattr(_raylet, "persist_port"):  # an older Ray, which does not wait
+        return nullcontext()
+    start_raylet = Node.start_raylet
+
+    def start(node: Any, *arguments: Any, **options: Any) -> None:
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            node._ray_params.runtime_env_agent_port = port = probe.getsockname()[1]
+        unused = dict.fromkeys(("metrics_agent", "metrics_export", "dashboard_agent_listen"), -1)
+        for agent, number in (unused | {"runtime_env_agent": port}).items():
+            _raylet.persist_port(node.get_session_dir_path(), node.node_id, f"{agent}_port", number)
+        start_raylet(node, *arguments, **options)
+
+    return patch.object(Node, "start_raylet", start)
 
 
 @contextmanager

@@ -97,7 +97,7 @@ class Mirror:
                 self._failing = True
                 time.sleep(_BATCH_SECONDS)
                 continue
-            if self._failing:
+            if self._failing and not self._abandoned:
                 self._failing = False
                 self._say(f"MLflow at {self._destination} has caught up.")
             if last:

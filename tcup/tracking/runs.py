@@ -74,6 +74,9 @@ class Runs:
             run = self.client.create_run(self.experiment, content.started, tags, content.name)
             self._known[trial] = _Known.of(run)
         known = self._known[trial]
+        if "error" in known.tags and "error" not in tags:  # a failed trial that is run again
+            self.client.delete_tag(known.id, "error")
+            del known.tags["error"]
         tags[_DIGEST_TAG] = content.digest()
         if not tags.items() <= known.tags.items():
             self._log(known, content, tags)

@@ -85,7 +85,7 @@ def test_it_follows_a_live_sweep_and_moves_the_pareto_tag(sweep, mirrored):
 
 
 def test_a_step_that_is_run_again_after_a_crash_is_not_doubled(sweep, mirrored):
-    sweep.trial(0, "pending", [(30, 8), (40, 7)])
+    sweep.trial(0, "failed", [(30, 8), (40, 7)], error="its worker died")
     mirror_once(sweep.record)
     run = sweep.record.read_stage("b0")
     again = [Report(step=step, metrics={"success": 40, "bleu": 7}, time=5000.0, seconds=9) for step in (2, 3)]
@@ -96,6 +96,7 @@ def test_a_step_that_is_run_again_after_a_crash_is_not_doubled(sweep, mirrored):
     client, [parent], [child] = mirrored(tracking_uri(sweep.record))
     assert curve(client, child, "rl/success") == [(1, 30), (2, 40), (3, 40)]
     assert parent.info.status == child.info.status == "FINISHED"
+    assert "error" not in child.data.tags
 
 
 def test_answers_that_are_lost_after_the_write_double_nothing(sweep, mirrored, monkeypatch):
