@@ -1,0 +1,26 @@
+# The paper's figures 8 and 9: β against λ for both latent families, at the sizes of the `ablation` space.
+trainable: tcup
+objectives: {success: max, bleu: max}
+sampler: grid
+trials: 32
+sl:
+  latent:
+    one_of:
+      gaussian: {size: 32}
+      categorical: {variables: 10, classes: 10}
+  vocabulary: 500
+  embedding: 48
+  encoder: 48
+  hidden: 96
+  head: 128
+  epochs: 2
+  validate_every: 2
+  optimiser: muon
+  learning_rate: 1.2e-2
+  kl_weight: 0.05
+  prior_kl_weight: 0.01
+rl:
+  epochs: 3
+  learning_rate: 1e-3
+  kl_weight: {choice: [1e-5, 1e-4, 1e-3, 1e-2]}
+  replay_fraction: {choice: [0, 0.1, 0.3, 0.7]}
