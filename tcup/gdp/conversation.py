@@ -17,6 +17,7 @@ from tcup.settings import Settings
 # The state does not hold these two wishes, and no system turn of the corpus answers a goodbye.
 _ANOTHER = re.compile(r"\b(else|other|another|different|alternatives?|next one)\b")
 _GOODBYE = re.compile(r"\b(bye|goodbye)\b")
+_OFFER = Item("offer", "name", "[name]")
 _CANNOT_FILL = "Sorry, could you put that another way?"
 
 
@@ -61,27 +62,34 @@ class Conversation:
         return self.last
 
     def _fill(self, answer: Answer, another: bool) -> None:
-        state, action, template = answer
+        state = answer.state
         values = {slot: value for slot, value in state.constraints if value != DONT_CARE}
+        action = self._truthful(answer.action, values)
+        template = self.agent.templates[action]
         if any(item.act == "offer" for item in action):
             self._venue = self._choose(another and not state.requests)
-            if self._venue:
-                values = dict.fromkeys(PLACEHOLDER.findall(template), "not known") | self._venue
-            else:
-                # The corpus's system often misheard and offered what did not fit, and a policy learns that.
-                action = ordered(Item.of("canthelp", slot, value) for slot, value in values.items())
-                template = self.agent.templates[action]
+            values = dict.fromkeys(PLACEHOLDER.findall(template), "not known") | self._venue
         if not set(PLACEHOLDER.findall(template)) <= set(values):
             template = _CANNOT_FILL
         self._prompt = fill(template, {slot: values[slot] for slot in SEARCHABLE if slot in values})
         self.last = Answer(state, action, fill(template, values))
 
-    def _choose(self, another: bool) -> Venue | None:
+    def _truthful(self, action: Action, wishes: dict[str, str]) -> Action:
+        """The corpus's system often misheard, and so denied what exists or offered what does not fit.
+        A policy learns that, so here the database has the last word."""
+        acts, matches = {item.act for item in action}, len(self.matches)
+        if not matches and acts & {"offer", "canthelp"}:
+            return ordered(Item.of("canthelp", *wish) for wish in wishes.items()) or (Item("canthelp"),)
+        if "canthelp" in acts and matches > ("canthelp.exception" in acts):
+            return ordered([_OFFER, *(Item.of("inform", *wish) for wish in wishes.items())])
+        return action
+
+    def _choose(self, another: bool) -> Venue:
         """The restaurant under discussion while it fits, unless the user asks for the next."""
         matches = self.matches
         if self._venue is not None and self._venue in matches:
             return matches[(matches.index(self._venue) + another) % len(matches)]
-        return matches[0] if matches else None
+        return matches[0]
 
 
 class _EarlierTurn(Settings):

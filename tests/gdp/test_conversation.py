@@ -8,6 +8,7 @@ import pytest
 
 import tcup
 from tcup.api.chat import start_conversation
+from tcup.data.acts.corpus import Item
 from tcup.data.acts.generated import write_dstc2
 from tcup.errors import InputError
 
@@ -39,10 +40,16 @@ def test_the_restaurants_can_come_from_another_database(trained_gdp, tmp_path):
     assert said[1:] == ["[x] Cafe serves thai food in the north", "You can call [x] Cafe on not known ."]
 
 
-def test_an_offer_with_no_match_becomes_an_apology(conversation, monkeypatch):
-    conversation.say("thai food")
-    monkeypatch.setattr(type(conversation), "matches", [])
-    assert conversation.say("the north").response == "Sorry , nobody serves thai food"
+@pytest.mark.parametrize(
+    ("act", "food", "expected"),
+    [
+        (Item("offer", "name", "[name]"), "welsh", "Sorry , nobody serves welsh food"),
+        (Item("canthelp", "food", "[food]"), "thai", "the red heron serves thai food in the north"),
+    ],
+)
+def test_the_database_overrules_a_false_offer_or_apology(conversation, monkeypatch, act, food, expected):
+    monkeypatch.setattr(conversation.agent.policy, "decide", lambda reading: [(act,)])
+    assert conversation.say(f"{food} food").response == expected
 
 
 @pytest.mark.parametrize(
