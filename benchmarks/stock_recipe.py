@@ -4,6 +4,7 @@ It gets the same Ray, sampler, first point and stage seeds as tcup, and reuses i
 """
 
 import json
+import shutil
 import tempfile
 import time
 from collections.abc import Sequence
@@ -48,20 +49,25 @@ class PlainContext:
         return True
 
 
-def run_chain(setup: Setup, curves: Path, params: dict[str, Any]) -> None:
+def run_chain(setup: Setup, folder: Path, skip_repeats: bool, params: dict[str, Any]) -> None:
     spec, parent, found = setup.spec, None, []
     configuration = spec.configure(*space.at(spec.space, params))
     keys = configuration.stage_keys(spec.method, setup.header)
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
         for stage, key in zip(spec.method.stages, keys, strict=True):
-            context = PlainContext(
-                setup.data.folder, int(key, 16) % 2**31, Path(scratch, key), key == keys[-1]
-            )
-            stage.run(configuration.settings[stage.name], parent, context)
-            best = max(context.reports, key=lambda report: report["metrics"][stage.select])
-            parent = context.folder / str(best["step"])
-            found.append({"key": key, "reports": context.reports})
-    with curves.open("a") as file:
+            place, earlier = Path(scratch, key), folder / "stages" / key
+            if skipped := skip_repeats and key != keys[-1] and earlier.exists():
+                place, reports = earlier, json.loads((earlier / "reports.json").read_text())
+            else:
+                context = PlainContext(setup.data.folder, int(key, 16) % 2**31, place, key == keys[-1])
+                stage.run(configuration.settings[stage.name], parent, context)
+                reports = context.reports
+                if skip_repeats and key != keys[-1]:
+                    (place / "reports.json").write_text(json.dumps(reports))
+                    shutil.copytree(place, earlier)
+            parent = place / str(max(reports, key=lambda report: report["metrics"][stage.select])["step"])
+            found.append({"key": key, "reports": reports, "skipped": skipped})
+    with (folder / "curves.jsonl").open("a") as file:
         file.write(json.dumps(found) + "\n")
 
 
@@ -69,8 +75,18 @@ def define(spec: Spec, trial: Any) -> None:
     space.resolve(spec.space, partial(suggest, trial))
 
 
-def run_stock(spec: Spec, folder: Path, data: Path | None = None, callbacks: Sequence[Any] = ()) -> None:
-    """Leaves each trial's curves on a line of `folder`/curves.jsonl."""
+def run_stock(
+    spec: Spec,
+    folder: Path,
+    data: Path | None = None,
+    callbacks: Sequence[Any] = (),
+    skip_repeats: bool = False,
+) -> None:
+    """Leaves each trial's curves on a line of `folder`/curves.jsonl.
+
+    `skip_repeats` is for a short benchmark, with a concurrency of one. It leaves out the stages that would
+    repeat an earlier one exactly, and marks them so that their time can be charged.
+    """
     from ray import tune
     from ray.air.integrations.mlflow import MLflowLoggerCallback
     from ray.tune.search.optuna import OptunaSearch
@@ -88,7 +104,7 @@ def run_stock(spec: Spec, folder: Path, data: Path | None = None, callbacks: Seq
     mirror = MLflowLoggerCallback(tracking_uri=f"sqlite:///{folder}/mlflow.db", experiment_name="stock")
     with ray_session(None, spec.stage_resources(), folder / "ray.log", print) as cluster:
         results = tune.Tuner(
-            lambda params: run_chain(setup, folder / "curves.jsonl", params),
+            lambda params: run_chain(setup, folder, skip_repeats, params),
             tune_config=tune.TuneConfig(
                 search_alg=search,
                 num_samples=spec.trials,

@@ -70,6 +70,9 @@ def compare(spec: Spec, folder: Path, share: float) -> None:
     command = [sys.executable, *sys.argv, f"--drive={spec.seed}", "--folder"]
     budget = metered([*command, str(folder / "stock")], lambda _: False)[-1][1]
     trials = [json.loads(line) for line in (folder / "stock" / "curves.jsonl").read_text().splitlines()]
+    for runs in zip(*trials, strict=True):
+        # The cheapest run of that stage, which has no imports in it and errs in the stock recipe's favour.
+        budget += sum(run["skipped"] for run in runs) * min(run["reports"][-1]["cpu"] for run in runs)
     targets = {
         "last results": volume(spec, (chain[-1]["reports"][-1]["metrics"] for chain in trials)),
         "every step": volume(
@@ -102,11 +105,16 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--set", action="append", default=[])
     parser.add_argument("--give-up", type=float, default=1.0, help="at this share of the stock recipe's time")
+    parser.add_argument(
+        "--skip-repeats", action="store_true", help="charge repeated stages without running them"
+    )
     parser.add_argument("--keep", type=Path, help="a folder to leave the sweeps in")
     parser.add_argument("--drive", type=int, help=argparse.SUPPRESS)
     parser.add_argument("--folder", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
     spec = load_spec(options.spec, options.set).changed({"trials": options.trials})
+    if options.skip_repeats:
+        spec = spec.changed({"concurrency": 1})
     if options.drive is None:
         spec.method.prepare(options.data, spec.data_settings())
         with tempfile.TemporaryDirectory() as scratch:
@@ -114,7 +122,12 @@ def main() -> None:
                 folder = (options.keep or Path(scratch)).absolute() / f"seed-{seed}"
                 compare(spec.changed({"seed": seed}), folder, options.give_up)
     elif options.folder.name == "stock":
-        run_stock(spec.changed({"seed": options.drive}), options.folder, options.data)
+        run_stock(
+            spec.changed({"seed": options.drive}),
+            options.folder,
+            options.data,
+            skip_repeats=options.skip_repeats,
+        )
     else:
         try:
             overrides = {"seed": options.drive, "trials": 10 * options.trials}
