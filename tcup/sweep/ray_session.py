@@ -72,23 +72,18 @@ def ray_session(
             stack.enter_context(_private_environment())
         if not ray.is_initialized():
             stack.callback(ray.shutdown)
-            with _signal_handlers_kept():
-                if address is None:
-                    _start(requests, scratch)
-                else:
-                    _join(address)
+            try:
+                with _signal_handlers_kept():
+                    if address:
+                        ray.init(address=address)
+                    else:
+                        _start(requests, scratch)
+            except Exception as error:  # Ray raises a plain Exception when a node does not come up
+                if address and isinstance(error, ConnectionError):
+                    raise InputError(f"--address {address}: {error}") from None
+                doing = f"join the Ray cluster at {address}" if address else "start Ray"
+                raise TcupError(f"cannot {doing}: {error} (see {log})") from None
         yield Cluster(requests, scratch, say, embedded)
-
-
-def _join(address: str) -> None:
-    import ray
-
-    try:
-        ray.init(address=address)
-    except ConnectionError as error:
-        raise InputError(f"--address {address}: {error}") from None
-    except (RuntimeError, ray.exceptions.RayError) as error:
-        raise TcupError(f"cannot join the Ray cluster at {address}: {error}") from None
 
 
 def _start(requests: Requests, scratch: Path) -> None:
@@ -127,11 +122,13 @@ def without_waiting_for_agents() -> AbstractContextManager[Any]:
     start_raylet = Node.start_raylet
 
     def start(node: Any, *arguments: Any, **options: Any) -> None:
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            node._ray_params.runtime_env_agent_port = port = probe.getsockname()[1]
-        unused = dict.fromkeys(("metrics_agent", "metrics_export", "dashboard_agent_listen"), -1)
-        for agent, number in (unused | {"runtime_env_agent": port}).items():
-            _raylet.persist_port(node.get_session_dir_path(), node.node_id, f"{agent}_port", number)
+        ports = {"metrics_agent_port": -1, "metrics_export_port": -1}  # not in use
+        with ExitStack() as probes:
+            for name in ("runtime_env_agent_port", "dashboard_agent_listen_port"):
+                ports[name] = probes.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
+                setattr(node._ray_params, name, ports[name])
+        for name, port in ports.items():
+            _raylet.persist_port(node.get_session_dir_path(), node.node_id, name, port)
         start_raylet(node, *arguments, **options)
 
     return patch.object(Node, "start_raylet", start)
