@@ -78,7 +78,13 @@ def _published(published: Published, x: str, y: str) -> list[Series]:
     across, up = ([scores[name] for scores in systems.values()] for name in (x, y))
     details = [f"{name}\n{pairs({y: scores[y], x: scores[x]})}" for name, scores in systems.items()]
     series = Series(
-        "published (test)", across, up, COLOURS[1], "diamonds", labels=list(systems), details=details
+        "published (their test sets)",
+        across,
+        up,
+        COLOURS[1],
+        "diamonds",
+        labels=list(systems),
+        details=details,
     )
     return [series] if systems else []
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from plotly.subplots import make_subplots
 
-from tcup.analysis.figure import COLOURS, INK, Bars, Figure, HeatMap, Numbers, Plot, Ranges, label_sides
+from tcup.analysis.figure import COLOURS, GREY, INK, Bars, Figure, HeatMap, Numbers, Plot, Ranges, label_sides
 from tcup.analysis.sheets import number
 
 _STYLES: dict[str, dict[str, Any]] = {
@@ -21,6 +21,8 @@ _STYLES: dict[str, dict[str, Any]] = {
     "steps": {"mode": "lines", "line_shape": "hv", "line_width": 2.5},
 }
 
+_FRAME = {"showticklabels": False, "showgrid": False, "showline": True, "mirror": True, "linecolor": GREY}
+
 Options = dict[str, Any]
 
 
@@ -32,12 +34,13 @@ def _text(text: str) -> str:
 def plotly_json(figure: Figure) -> Any:
     rows, columns = figure.shape()
     first, height = figure.panels[0], figure.height()
+    named_axes = not isinstance(first, Bars) and bool(first.y)
     drawing = make_subplots(
         rows,
         columns,
         subplot_titles=[_text(panel.title) for panel in figure.panels],
-        horizontal_spacing=0.1 if isinstance(first, HeatMap) else 0.04 if isinstance(first, Bars) else 0.07,
-        vertical_spacing=(80 if isinstance(first, Bars) else 110) / height,
+        horizontal_spacing=0.1 if named_axes else 0.05,
+        vertical_spacing=(110 if named_axes else 80) / height,
     )
     in_legend: set[str] = set()
     for index, panel in enumerate(figure.panels):
@@ -45,7 +48,7 @@ def plotly_json(figure: Figure) -> Any:
         if isinstance(panel, Plot):
             traces = list(_scatters(panel, in_legend))
             x, y = (
-                {"title": _text(title), "visible": panel.ticks, "zeroline": False}
+                {"title": _text(title), "zeroline": False, **({} if panel.ticks else _FRAME)}
                 for title in (panel.x, panel.y)
             )
         elif isinstance(panel, Bars):
@@ -58,7 +61,7 @@ def plotly_json(figure: Figure) -> Any:
             )
         for trace in traces:
             drawing.add_trace(trace, **place)
-        drawing.update_xaxes(x, **place).update_yaxes(y, **place)
+        drawing.update_xaxes(x, **place).update_yaxes(y, ticklabelstandoff=4, **place)
     drawing.update_annotations(font_size=13).update_layout(
         template="plotly_white",
         height=height,

@@ -108,14 +108,14 @@ def _spread(intervals: Mapping[str, Mapping[str, Any]], suffix: str) -> dict[str
 def front_table(result: Mapping[str, Any]) -> Rows:
     """What `pareto` gives, as text. Points are numbered from 1."""
     front = result["front"]
-    any_ties = any(entry["tied_with"] for entry in front)
+    any_ties = any(entry["tied_with"] is not None for entry in front)
     return [
         {"#": place, "trial": entry["trial"], "step": f"{entry['stage']} {entry['step']}"}
         | {
             name: _with_range(entry["metrics"][name], (entry["intervals"] or {}).get(name))
             for name in result["objectives"]
         }
-        | ({"tied with": _runs([index + 1 for index in entry["tied_with"] or ()])} if any_ties else {})
+        | ({"ties": _runs([index + 1 for index in entry["tied_with"] or ()])} if any_ties else {})
         | {"note": ", ".join(["knee"] * entry["knee"] + ["flagged"] * bool(entry["flags"]))}
         | {"parameters": pairs(entry["params"])}
         for place, entry in enumerate(front, 1)
@@ -123,7 +123,8 @@ def front_table(result: Mapping[str, Any]) -> Rows:
 
 
 def _with_range(value: float, interval: Mapping[str, float] | None) -> str:
-    return number(value) + (f" [{number(interval['low'])}, {number(interval['high'])}]" if interval else "")
+    ends = [number(end) if abs(end) >= 999 else f"{end:.3g}" for end in (interval or {}).values()]
+    return number(value) + (f" [{', '.join(ends)}]" if ends else "")
 
 
 def _runs(places: Sequence[int]) -> str:
@@ -153,7 +154,15 @@ def audit_table(scores: Mapping[str, Mapping[str, Any]], audit: Mapping[str, Any
     if audit:
         first = next(iter(columns))
         columns |= {first: {**columns[first], **audit["measures"]}, **audit["references"]}
-    return [
-        {"metric": name} | {title: number(values.get(name)) for title, values in columns.items()}
-        for name in columns_of(columns.values())
-    ]
+    rows = []
+    for name in columns_of(columns.values()):
+        row = {title: values.get(name) for title, values in columns.items()}
+        counts = all(value is None or value % 1 == 0 for value in row.values())
+        rows.append(
+            {"metric": name}
+            | {
+                title: number(int(value) if counts and value is not None else value)
+                for title, value in row.items()
+            }
+        )
+    return rows

@@ -59,6 +59,9 @@ def report(
     known = [name for snapshot in snapshots for name in groupings(snapshot)]
     if by is not None and by not in known:
         raise InputError(f"--by: no setting {by!r}{suggestion(by, dict.fromkeys(known))}")
+    names = [PurePath(record.store.location.partition("?")[0]).name for record in records]
+    if len(set(names)) < len(names):
+        names = [f"{name}-{place}" for place, name in enumerate(names, 1)]
     sections: list[Section] = []
     notes: list[str] = []
     for index, (record, snapshot) in enumerate(zip(records, snapshots, strict=True)):
@@ -77,10 +80,7 @@ def report(
             notes.append(f"What needs the model or the corpus is left out: {error}")
             overview.blocks.append(notes[-1])
         found = [overview, *_sweep_sections(snapshot, evaluations, published, by), *closer_look]
-        name = PurePath(record.store.location.partition("?")[0]).name
-        sections += [
-            _labelled(each, f"{index + 1} {name}") if records[1:] else each for each in found if each.blocks
-        ]
+        sections += [_labelled(each, names[index]) if records[1:] else each for each in found if each.blocks]
     title = " and ".join(dict.fromkeys(f"{each.header.name} on {each.header.data.name}" for each in records))
     drawn = [block for section in sections for block in section.blocks if isinstance(block, Figure)]
     return {
@@ -94,9 +94,7 @@ def report(
 def _labelled(section: Section, label: str) -> Section:
     """Tells one sweep's sections and files from another's."""
     blocks = [
-        dataclasses.replace(block, name=f"{label.replace(' ', '-')}-{block.name}")
-        if isinstance(block, Figure)
-        else block
+        dataclasses.replace(block, name=f"{label}-{block.name}") if isinstance(block, Figure) else block
         for block in section.blocks
     ]
     return Section(f"{label}: {section.title}", blocks)
@@ -107,7 +105,7 @@ def _overview(snapshot: Snapshot) -> Section:
     states = Counter(map(snapshot.state, snapshot.trials.values()))
     counts = ", ".join(f"{count:,} {state}" for state, count in states.items()) or "none yet"
     aims = ", ".join(f"{name} ({direction})" for name, direction in header.objectives.items())
-    section = Section("Sweep", [f"Trials: {counts}. Objectives: {aims}. Corpus: {header.data.name}."])
+    section = Section("Overview", [f"Trials: {counts}. Objectives: {aims}. Corpus: {header.data.name}."])
     if header.data.demo:
         section.blocks.append("The corpus is generated, so these scores compare with no published figure.")
     if errors := Counter(filter(None, map(snapshot.error, snapshot.trials.values()))):

@@ -94,7 +94,7 @@ def test_the_command_shows_whole_figures_and_imports_nothing_heavy(front):
     command = [sys.executable, "-X", "importtime", "-m", "tcup", "pareto", folder]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     interval = tcup.pareto(folder)["front"][0]["intervals"]["success"]
-    assert f"90.00 [{interval['low']:.2f}, {interval['high']:.2f}]" in done.stdout
+    assert f"90.00 [{interval['low']:.3g}, {interval['high']:.3g}]" in done.stdout
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert not imported & {"torch", "ray", "mlflow", "optuna", "scipy", "sklearn", "matplotlib", "quiz"}
 

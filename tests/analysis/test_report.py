@@ -11,7 +11,7 @@ from tcup.analysis.trial_figures import curve_figures, importances
 from tcup.core.record import Record
 
 PLAIN = {"trainable": "quiz:QUIZ", "tracking": False, "sl": {"resamples": False}}
-RL = {"script": [(70, 18), (75, 16)], "resamples": False}
+RL = {"script": [[70, 18], [75, 16]], "resamples": False}
 GRID = {"replay_fraction": {"choice": [0, 0.5]}, "kl_weight": {"choice": [0, 0.1]}}
 SEARCH = PLAIN | {"sampler": "grid", "rl": RL | GRID | {"resamples": True}}
 
@@ -46,7 +46,7 @@ def test_the_report_draws_offline_and_saves_its_figures(trained, quiz, browser_p
     )
     assert result["figures"] == [
         *(
-            f"1-sweep-{name}"
+            f"sweep-{name}"
             for name in [
                 "front",
                 "hypervolume",
@@ -57,7 +57,7 @@ def test_the_report_draws_offline_and_saves_its_figures(trained, quiz, browser_p
                 "latents-action",
             ]
         ),
-        *(f"2-ablation-{name}" for name in ["front", "ablation", "differences", "curves"]),
+        *(f"ablation-{name}" for name in ["front", "ablation", "differences", "curves"]),
     ]
 
     page, problems, requests = browser_page, [], []
@@ -84,8 +84,8 @@ def test_the_report_draws_offline_and_saves_its_figures(trained, quiz, browser_p
         with page.expect_download() as download:
             front.get_by_role("button", name=f"Save {kind}").click()
         saved[download.value.suggested_filename] = Path(download.value.path()).read_bytes()
-    assert "Earlier <system>" in ElementTree.fromstring(saved["1-sweep-front.svg"]).itertext()
-    assert saved["1-sweep-front.png"].startswith(b"\x89PNG")
+    assert "Earlier <system>" in ElementTree.fromstring(saved["sweep-front.svg"]).itertext()
+    assert saved["sweep-front.png"].startswith(b"\x89PNG")
     assert (problems, requests) == ([], [address])
 
 

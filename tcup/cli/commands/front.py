@@ -49,13 +49,16 @@ def pareto(
     what = (
         "Pareto front" if len(points) <= _ROWS else f"The first {_ROWS} points of the front; --json has all"
     )
-    print_rows(scores_title(what, result["reports_on"], result["demo"]), front_table(result)[:_ROWS])
+    rows = front_table(result)[:_ROWS]
+    # A table of their own leaves the figures room on a narrow terminal.
+    parameters = [{"#": row["#"], "parameters": row.pop("parameters")} for row in rows]
+    print_rows(scores_title(what, result["reports_on"], result["demo"]), rows)
+    if any(entry["params"] for entry in points):
+        print_rows("", parameters)
     if len(result["objectives"]) > 1:
         _plot(result)
     if any(entry["intervals"] for entry in points):
-        print(
-            "In brackets: 95% intervals from a bootstrap over dialogues, which cannot tell tied points apart."
-        )
+        print("Brackets: 95% bootstrap intervals. Ties: the points that cannot be told apart.")
     if (
         not evaluate
         and result["reports_on"] == "validation"
