@@ -1,6 +1,5 @@
 """How well latent actions cluster by label, and pictures of them."""
 
-import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Literal
@@ -9,11 +8,9 @@ import numpy as np
 
 from tcup.analysis.figure import COLOURS, GREY, Figure, Plot, Series
 from tcup.analysis.sheets import number
+from tcup.analysis.umap_process import MOST_POINTS, umap_planes
 from tcup.core.snapshot import Checkpoint, Snapshot
 from tcup.core.trainable import Latents
-
-DRAWN = 2000
-"""Turns in a picture. Below 4,096, UMAP finds neighbours exactly and has much less to compile."""
 
 Projection = Literal["UMAP", "PCA"]
 
@@ -48,8 +45,8 @@ def origin(snapshot: Snapshot, stage: str) -> Checkpoint | None:
 def latent_figures(spaces: Mapping[str, Latents], projection: Projection, where: str) -> list[Figure]:
     """A figure for each labelling, with a panel for each of `spaces`. All hold the same turns."""
     first = next(iter(spaces.values()))
-    turns = np.random.default_rng(0).permutation(len(first.points))[:DRAWN]
-    planes = {title: _project(np.asarray(each.points)[turns], projection) for title, each in spaces.items()}
+    turns = np.random.default_rng(0).permutation(len(first.points))[:MOST_POINTS]
+    planes = _project({title: np.asarray(each.points)[turns] for title, each in spaces.items()}, projection)
     scores = {title: cluster_scores(each) for title, each in spaces.items()}
     caption = (
         f"{len(turns):,} of {len(first.points):,} turns, with a projection for each panel. "
@@ -66,14 +63,16 @@ def latent_figures(spaces: Mapping[str, Latents], projection: Projection, where:
     return figures
 
 
-def _project(points: np.ndarray, projection: Projection) -> np.ndarray:
-    """[turns, 2]"""
-    if projection == "UMAP" and len(np.unique(points, axis=0)) > 3:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # About TensorFlow, threads and disconnected graphs.
-            from umap import UMAP
+def _project(spaces: Mapping[str, np.ndarray], projection: Projection) -> dict[str, np.ndarray]:
+    """[turns, 2] for each. A latent that has collapsed to a few points gives UMAP nothing to work on."""
+    planes = {title: _principal_plane(points) for title, points in spaces.items()}
+    varied = [title for title, points in spaces.items() if len(np.unique(points, axis=0)) > 3]
+    if projection == "UMAP" and varied:
+        planes.update(zip(varied, umap_planes([spaces[title] for title in varied]), strict=True))
+    return planes
 
-            return UMAP(min(15, len(points) - 1), random_state=0).fit_transform(points)
+
+def _principal_plane(points: np.ndarray) -> np.ndarray:
     padded = np.pad(points - points.mean(axis=0), [(0, 0), (0, 1)])
     return padded @ np.linalg.eigh(padded.T @ padded)[1][:, :-3:-1]
 
