@@ -1,25 +1,27 @@
-# A small sweep on a generated corpus: about two minutes on two cores, with no download.
+# A small sweep on a generated corpus: about a minute and a half on two cores, with no download.
 trainable: tcup
 objectives: {success: max, bleu: max}
-trials: 6
-data: {demo_dialogues: 600}
+trials: 8
+data: {demo_dialogues: 1000}
 sl:
   latent:
     one_of:
       gaussian: {size: {choice: [16, 32]}}
-      categorical: {variables: 8, classes: 8}
+      categorical: {variables: 12, classes: 4}
   embedding: 32
   encoder: 32
   hidden: 64
-  head: 128
-  epochs: 12
+  head: 64
+  epochs: 8
   validate_every: 4
   batch_size: 64
-  learning_rate: 1e-2
+  optimiser: muon
+  learning_rate: 2e-2
+  kl_weight: 0.05
 rl:
-  epochs: 12
+  epochs: 8
   validate_every: 2
-  learning_rate: 1e-3
+  learning_rate: 2e-3
   credit: turn
   kl_to: supervised
   kl_weight: {log_uniform: [1e-4, 1e-1], default: 1e-3}
