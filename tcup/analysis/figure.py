@@ -10,6 +10,10 @@ import numpy as np
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#332288", "#882255")
 GREY, INK = "#a9afb7", "#30343b"
 
+Side = tuple[int, int]
+"""A direction, across and up."""
+_SIDES = ((0, 1), (1, 0), (0, -1), (-1, 0))
+
 Numbers = Sequence[float | None]
 Ranges = Sequence[tuple[float | None, float | None]]
 
@@ -84,17 +88,24 @@ class Figure:
         return 80 + (self.row_height or row) * self.shape()[0]
 
 
-def label_sides(plot: Plot, series: Series) -> list[Literal["top", "bottom"]]:
-    """A label goes above its point, unless another labelled point is just there."""
+def label_sides(plot: Plot, series: Series) -> list[Side]:
+    """For each label, the first side of its point that is clear of other points and labels."""
     if not series.labels:
         return []
-    width, height = (
-        np.ptp([value for each in plot.series for value in getattr(each, axis) if value is not None])
-        for axis in "xy"
-    )
-    x, y = np.array(series.x, float), np.array(series.y, float)
-    crowded = (abs(x - x[:, None]) < width / 12) & (y > y[:, None]) & (y - y[:, None] < height / 15)
-    return ["bottom" if above else "top" for above in crowded.any(axis=1)]
+    points = [
+        (*point, each.style == "dust") for each in plot.series for point in zip(each.x, each.y, strict=True)
+    ]
+    everything = np.array(points, float)
+    label_size = np.ptp(everything[:, :2], axis=0) / (8, 24) + 1e-12
+    taken = everything[everything[:, 2] == 0, :2] / label_size
+    sides = []
+    for point in np.array([series.x, series.y], float).T / label_size:
+        others = taken[(taken != point).any(axis=1)]
+        places = {side: point + 0.7 * np.array(side) for side in _SIDES}
+        crowds = {side: (abs(others - place) < 0.9).all(axis=1).sum() for side, place in places.items()}
+        sides.append(min(crowds, key=crowds.__getitem__))
+        taken = np.vstack([taken, places[sides[-1]]])
+    return sides
 
 
 def scores_on(split: str, demo: bool) -> str:

@@ -1,6 +1,5 @@
 """Figures of a front: its points beside the published systems, and how it grew."""
 
-import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -16,7 +15,7 @@ Published = Mapping[str, Mapping[str, float]]
 
 
 def front_figure(snapshot: Snapshot, front: Entries, published: Published) -> Figure:
-    """`front` is as `pareto` gives it. There is a panel for each pair of objectives."""
+    """`front` is as `pareto` gives it. Each panel has the first objective against another."""
     header = snapshot.header
     checkpoints = snapshot.checkpoints()
     others = [
@@ -36,8 +35,9 @@ def front_figure(snapshot: Snapshot, front: Entries, published: Published) -> Fi
         ("flagged", [entry for entry in front if entry["flags"]], INK, "crosses"),
     ]
     names = list(header.objectives)
+    y, *across = names
     panels = []
-    for y, x in list(itertools.combinations(names, 2)) or [(names[0], None)]:
+    for x in across or [""]:
         series = [
             Series(
                 name,
@@ -59,10 +59,10 @@ def front_figure(snapshot: Snapshot, front: Entries, published: Published) -> Fi
     if published:
         caption += " The published systems were scored by their authors, and not on these dialogues."
     title = f"Pareto front on {header.data.name} {scores_on(header.reports_on, header.data.demo)}"
-    return Figure("front", title, panels, caption=caption)
+    return Figure("front", title, panels, caption=caption, row_height=480)
 
 
-def _ranges(entries: Entries, name: str | None) -> Ranges:
+def _ranges(entries: Entries, name: str) -> Ranges:
     found = [(entry["intervals"] or {}).get(name) for entry in entries]
     return [(each["low"], each["high"]) if each else (None, None) for each in found] if any(found) else ()
 

@@ -21,6 +21,7 @@ _STYLES: dict[str, dict[str, Any]] = {
     "steps": {"mode": "lines", "line_shape": "hv", "line_width": 2.5},
 }
 
+_ACROSS, _UP = {-1: "left", 0: "center", 1: "right"}, {-1: "bottom", 0: "middle", 1: "top"}
 _FRAME = {"showticklabels": False, "showgrid": False, "showline": True, "mirror": True, "linecolor": GREY}
 
 Options = dict[str, Any]
@@ -103,7 +104,7 @@ def _scatters(panel: Plot, in_legend: set[str]) -> Iterator[Options]:
             "marker_color": series.colour,
             "line_color": series.colour,
             "text": list(map(_text, series.labels)),
-            "textposition": [f"{side} center" for side in label_sides(panel, series)],
+            "textposition": [f"{_UP[up]} {_ACROSS[across]}" for across, up in label_sides(panel, series)],
             "textfont_size": 11,
             "cliponaxis": not series.labels,
             "hovertext": list(map(_text, series.details)),

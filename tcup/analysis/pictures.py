@@ -71,6 +71,7 @@ def _errors(values: Numbers, ranges: Ranges) -> np.ndarray | None:
 def _plot(axes: Axes, panel: Plot) -> dict[str, Any]:
     axes.set(xlabel=panel.x, ylabel=panel.y)
     axes.grid(panel.ticks)
+    axes.margins(0.08)
     if not panel.ticks:
         axes.set(xticks=[], yticks=[])
     drawn = {}
@@ -80,18 +81,10 @@ def _plot(axes: Axes, panel: Plot) -> dict[str, Any]:
             errors = _errors(series.y, series.y_ranges), _errors(series.x, series.x_ranges)
             axes.errorbar(x, y, *errors, "none", ecolor=series.colour, elinewidth=1, alpha=0.35)
         [drawn[series.name]] = axes.plot(x, y, color=series.colour, **_STYLES[series.style])
-        for label, side, *point in zip(series.labels, label_sides(panel, series), x, y, strict=False):
-            offset, align = (0, 6 if side == "top" else -6), "bottom" if side == "top" else "top"
-            axes.annotate(
-                label,
-                tuple(point),
-                offset,
-                textcoords="offset points",
-                ha="center",
-                va=align,
-                size=8,
-                color=INK,
-            )
+        for label, (across, up), *point in zip(series.labels, label_sides(panel, series), x, y, strict=False):
+            align: Any = {"ha": ("center", "left", "right")[across], "va": ("center", "bottom", "top")[up]}
+            offset: Any = {"xytext": (6 * across, 5 * up), "textcoords": "offset points"}
+            axes.annotate(label, tuple(point), size=8, color=INK, **align, **offset)
     return {name: line for name, line in drawn.items() if name}
 
 

@@ -17,11 +17,14 @@ def intervals(resamples: Resamples) -> dict[str, dict[str, float]]:
 
 
 def ties(resamples: Sequence[Resamples | None], objectives: Iterable[str]) -> list[list[int] | None]:
-    """For each checkpoint, the others whose paired difference from it may be zero on every objective."""
-    names = list(objectives)
-    known = {
-        index: each for index, each in enumerate(resamples) if each and each.metrics.keys() >= set(names)
-    }
+    """For each checkpoint, the others whose paired difference from it may be zero on every objective.
+
+    An objective that does not add up over dialogues has no resamples, and is left out.
+    """
+    known = {index: each for index, each in enumerate(resamples) if each}
+    names = [name for name in objectives if all(name in each.metrics for each in known.values())]
+    if not names:
+        return [None] * len(resamples)
     indices = np.array(list(known))
     draws = np.array([[each.metrics[name] for name in names] for each in known.values()])
     found: list[list[int] | None] = [None] * len(resamples)

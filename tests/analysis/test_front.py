@@ -37,6 +37,8 @@ def test_ties_are_paired_by_dialogue():
         [successes(first), successes(nested), None, successes(shifted), successes(first)], ["success"]
     )
     assert found == [[3, 4], [3], None, [0, 1, 4], [0, 3]]
+    assert ties([successes(first)] * 2, ["success", "trigrams"]) == [[1], [0]]
+    assert ties([successes(first)] * 2, ["trigrams"]) == [None, None]
 
 
 def test_pareto_marks_ties_and_the_knee_without_the_trainable(front, quiz):

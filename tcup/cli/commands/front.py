@@ -57,8 +57,12 @@ def pareto(
         print_rows("", parameters)
     if len(result["objectives"]) > 1:
         _plot(result)
-    if any(entry["intervals"] for entry in points):
-        print("Brackets: 95% bootstrap intervals. Ties: the points that cannot be told apart.")
+    resampled = [
+        name for name in result["objectives"] if any(name in (each["intervals"] or ()) for each in points)
+    ]
+    if resampled:
+        print("Brackets: 95% intervals from a bootstrap over dialogues.")
+        print(printable(f"Ties: the points that it cannot tell apart on {' or '.join(resampled)}."))
     if (
         not evaluate
         and result["reports_on"] == "validation"
