@@ -78,10 +78,10 @@ class Cluster:
             while not has_room() and not stopping():
                 if time.monotonic() >= remind_at:
                     remind_at = time.monotonic() + _REMIND_SECONDS
+                    present = capacity.describe_nodes(_sizes(_live_nodes()))
                     self._say(
                         f"Waiting for {source} to add nodes: stage {stage!r} needs "
-                        f"{capacity.describe(request)}, "
-                        f"and the cluster has {capacity.describe_nodes(_sizes(_live_nodes()))}."
+                        f"{capacity.describe(request)}, and the cluster has {present}."
                     )
                 time.sleep(0.5)
         finally:
@@ -113,9 +113,9 @@ class Cluster:
                     ray.get(call)
                 except ray.exceptions.RayTaskError as error:
                     raise _unusable(store.location, node, error.cause) from None
-                except ray.exceptions.RayError:
+                except ray.exceptions.RayError as error:  # no matter, if the node has just been lost
                     if node["NodeID"] in {other["NodeID"] for other in _live_nodes()}:
-                        raise
+                        raise _unusable(store.location, node, error) from None
         finally:
             store.delete(name)
 

@@ -1,4 +1,4 @@
-"""Chooses the device and the collective backend on Ray Train's workers, as the head may have no GPU."""
+"""Ray Train's torch trainer, with the device and backend chosen on the workers: the head may have no GPU."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Any
 
 import ray
 import torch
-from ray.train.torch import TorchConfig, get_device
+from ray.train.torch import TorchConfig, TorchTrainer, get_device
 from ray.train.torch.config import _TorchBackend
 
 from tcup.core.job import StageFailure
@@ -46,3 +46,11 @@ class BackendChoice(TorchConfig):
     @property
     def backend_cls(self) -> type[_Backend]:
         return _Backend
+
+
+class Trainer(TorchTrainer):
+    def _create_default_callbacks(self) -> list[Any]:
+        # The cleaner is one more process, which asks a dashboard every second whether the run is alive:
+        # that of whichever Ray it finds on the machine. The launcher frees reservations itself.
+        callbacks = super()._create_default_callbacks()
+        return [each for each in callbacks if type(each).__name__ != "PlacementGroupCleanerCallback"]

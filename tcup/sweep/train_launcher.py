@@ -33,15 +33,14 @@ def driver_request(resources: Resources) -> PlacementGroupFactory:
 def run_on_train(job: Job) -> None:
     """Run the job on its workers, or raise a StageFailure."""
     from ray.train import RunConfig, ScalingConfig, TrainingFailedError
-    from ray.train.torch import TorchTrainer
 
-    from tcup.sweep.torch_backend import BackendChoice
+    from tcup.sweep.torch_backend import BackendChoice, Trainer
 
     _release_workers(job.key)
     os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.5")
     # The runner keeps checkpoints in the record, so Ray Train's own folder need not be shared.
     with tempfile.TemporaryDirectory(prefix="tcup-train-") as storage:
-        trainer = TorchTrainer(
+        trainer = Trainer(
             partial(_run_rank, job),
             torch_config=BackendChoice(),
             scaling_config=ScalingConfig(
@@ -60,7 +59,7 @@ def run_on_train(job: Job) -> None:
 
 
 def _release_workers(key: str) -> None:
-    """Free its reservation. If an earlier attempt's trial died, Ray does so only with its dashboard up."""
+    """Free a stage's reservation, which outlives a trial that died."""
     if group := internal_kv._internal_kv_get(_group_entry(key)):
         ray.util.remove_placement_group(PlacementGroup(ray.PlacementGroupID(group)))
         internal_kv._internal_kv_del(_group_entry(key))

@@ -38,7 +38,7 @@ def ui(
     experiment = rebuild(record, target).experiment
     shown = f"[{host}]" if ":" in host else host
     note("Starting MLflow, which takes some seconds. Ctrl-C ends it.")
-    print(f"http://{shown}:{port}/#/experiments/{experiment}/runs")
+    print(f"http://{shown}:{port}/#/experiments/{experiment}/runs?workflowType=machine_learning")
     serve(target, host, port)
 
 

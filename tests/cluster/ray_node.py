@@ -1,0 +1,39 @@
+"""Runs one Ray node on loopback: `ray_node.py PORT` for a worker, `ray_node.py PORT JOB_PORT` for the head.
+
+`ray start` would look up the machine's outside address, and its dashboard has a dozen processes of which
+a job needs two.
+"""
+
+import signal
+import sys
+
+from ray._private import services, utils
+from ray._private.node import Node
+from ray._private.parameter import RayParams
+
+from tcup.sweep.ray_session import PATIENCE, without_waiting_for_agents
+
+start_process = services.start_ray_process
+
+
+def start_with_jobs_only(command, kind, **options):
+    return start_process(
+        [*command, *(["--modules-to-load=JobHead,NodeHead"] if kind == "dashboard" else [])], kind, **options
+    )
+
+
+port, *job_port = map(int, sys.argv[1:])
+if job_port:
+    services.start_ray_process = start_with_jobs_only
+    role = {"num_cpus": 0, "gcs_server_port": port, "dashboard_port": job_port[0], "include_dashboard": True}
+    role["_system_config"] = dict(PATIENCE)
+else:
+    utils.get_dashboard_dependency_error = ImportError  # for the small agent
+    role = {"num_cpus": 1, "num_gpus": 1, "gcs_address": f"127.0.0.1:{port}"}
+shared = {"node_ip_address": "127.0.0.1", "dashboard_host": "127.0.0.1"}
+with without_waiting_for_agents():
+    node = Node(RayParams(**role, **shared, object_store_memory=10**8, no_monitor=True), head=bool(job_port))
+# Without this file a job joins whichever Ray it finds among the machine's processes.
+utils.write_ray_address(node.gcs_address, None)
+print("The node is up.", flush=True)
+signal.pause()

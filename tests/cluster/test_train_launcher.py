@@ -1,0 +1,59 @@
+from pathlib import Path
+
+import pytest
+import ray
+
+from tcup.core.job import Job, StageFailure
+from tcup.core.opening import describe
+from tcup.core.record import Record
+from tcup.core.spec import load_spec
+from tcup.core.store import open_store
+from tcup.sweep import ray_session as session_module
+from tcup.sweep.capacity import Node
+from tcup.sweep.ray_session import ray_session
+from tcup.sweep.train_launcher import _blame, run_on_train
+
+
+@pytest.mark.ray
+def test_a_stage_that_is_stopped_early_frees_its_cpus_and_gpu_for_the_next(tmp_path, monkeypatch, wait_until):
+    monkeypatch.setattr(session_module, "this_machine", lambda requests: Node(cpus=2, gpus=1))
+    spec = load_spec(Path(__file__).with_name("relay.yaml"), ["resources.sl.gpus=0.5"])
+    data = spec.method.prepare(None, None)
+    record = Record(open_store(tmp_path / "sweep"), describe(spec, data, None))
+    record.write_header()
+    settings = {"sl": {"last_rank_fails_at": 3}}
+    job = Job(
+        record.store.location,
+        "ab",
+        "sl",
+        settings,
+        0,
+        None,
+        spec.resources_for("sl"),
+        data.folder,
+        spec.import_paths,
+    )
+
+    def everything_is_free():
+        return [ray.available_resources().get(name) for name in ("CPU", "GPU")] == [2, 1]
+
+    with ray_session(None, spec.stage_resources(), tmp_path / "ray.log", print):
+        record.set_stop_mark(True)
+        run_on_train(job)
+        assert [report.step for report in record.read_stage("ab").reports] == [1]
+        wait_until(everything_is_free, 60)
+
+        record.set_stop_mark(False)
+        with pytest.raises(StageFailure, match="ValueError: dropped the baton") as caught:
+            run_on_train(job)
+        assert caught.value.kind == "error"
+        assert [report.metrics["total"] for report in record.read_stage("ab").reports] == [6, 12]
+        wait_until(everything_is_free, 60)
+    assert "GPUs are only logical" in (tmp_path / "ray.log").read_text()
+
+
+def test_an_error_beside_a_dead_worker_is_taken_for_its_echo():
+    error, echo = StageFailure("error", "NaN"), StageFailure("lost", "connection closed")
+    assert _blame({0: echo, 1: error}, "") is error
+    assert _blame({0: error, 1: ray.exceptions.ActorDiedError()}, "").kind == "lost"
+    assert _blame({0: echo}, "").kind == _blame({}, "").kind == "lost"
