@@ -69,7 +69,10 @@ def _project(spaces: Mapping[str, np.ndarray], projection: Projection) -> dict[s
     varied = [title for title, points in spaces.items() if len(np.unique(points, axis=0)) > 3]
     if projection == "UMAP" and varied:
         planes.update(zip(varied, umap_planes([spaces[title] for title in varied]), strict=True))
-    return planes
+    # An axis has no direction of its own, so each is turned to agree with the first panel's.
+    first = next(iter(planes.values()))
+    first = first - first.mean(axis=0)
+    return {title: plane * np.copysign(1, (plane * first).sum(axis=0)) for title, plane in planes.items()}
 
 
 def _principal_plane(points: np.ndarray) -> np.ndarray:
