@@ -60,7 +60,9 @@ def pairs(values: Mapping[str, Any]) -> str:
 def plus_minus(interval: Mapping[str, float | None] | None, sign: str = "") -> str:
     """`81.20 ± 1.35`: a mean, and half the width of its interval."""
     mean, high = (interval["mean"], interval["high"]) if interval else (None, None)
-    return number(mean, sign) + ("" if mean is None or high is None else f" ± {number(high - mean)}")
+    return number(mean, sign) + (
+        "" if mean is None or high is None else f" ± {number(round(high - mean, 10))}"
+    )
 
 
 def comparison_tables(result: Mapping[str, Any]) -> dict[str, Rows]:
