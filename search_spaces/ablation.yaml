@@ -29,7 +29,7 @@ variants:
   sl pp shuff: {sl.prior_kl_weight: 0.01, until: sl}
   larl: {sl.elbo: lite}
   shuff: {sl.prior_kl_weight: 0.01}
-  shuff kl: {sl.prior_kl_weight: 0.01, rl.kl_weight: 3e-4}
+  shuff kl: {sl.prior_kl_weight: 0.01, rl.kl_weight: 2e-3}
   shuff rep: {sl.prior_kl_weight: 0.01, rl.replay_fraction: 0.1}
-  shuff kl rep: {sl.prior_kl_weight: 0.01, rl.kl_weight: 3e-4, rl.replay_fraction: 0.1}
+  shuff kl rep: {sl.prior_kl_weight: 0.01, rl.kl_weight: 2e-3, rl.replay_fraction: 0.1}
   ours: {sl.prior_kl_weight: 0.01, rl.credit: turn, rl.kl_to: supervised, rl.kl_weight: 2e-4, rl.overlap_weight: 0.15}

@@ -10,7 +10,7 @@ from tcup.nets.workers import Workers
 
 LATENTS = {
     "gaussian": {"kind": "gaussian", "size": 12},
-    "categorical": {"kind": "categorical", "variables": 5, "classes": 6},
+    "categorical": {"kind": "categorical", "variables": 12, "classes": 4},
 }
 
 
@@ -24,7 +24,7 @@ def small_settings():
     def settings(family="gaussian", **changes):
         sizes = {"embedding": 16, "encoder": 16, "hidden": 40, "head": 48, "history": 1}
         training = {
-            "epochs": 8,
+            "epochs": 12,
             "batch_size": 48,
             "learning_rate": 2e-2,
             "optimiser": "muon",
