@@ -55,9 +55,7 @@ def work(rank: int, data: Path, parent: Path, meeting: Path, steps: int) -> None
             megabytes = 4e-6 * sum(
                 parameter.numel() for parameter in trainer.optimiser.param_groups[0]["params"]
             )
-            print(
-                f"{name:12} {1e3 * one:5.0f} ms on one, {1e3 * two:5.0f} on two: {one / two:.2f}x, {megabytes:.1f} MB"
-            )
+            print(f"{name}: {one:.3f} s on one, {two:.3f} s on two, {one / two:.2f}x, {megabytes:.1f} MB")
     distributed.barrier()
     distributed.destroy_process_group()
 

@@ -29,3 +29,22 @@ rl:
   detail_weight: {uniform: [0, 0.1], default: 0.025}
   repetition_cost: 0.01
   length_cost: 0.001
+# For `tcup ablate`: the rows of the results table.
+baseline: gaussian
+variants:
+  gaussian: {}
+  categorical: {sl.latent: categorical}
+  supervised: {until: sl}
+  paper's rule:
+    rl: &paper
+      credit: dialogue
+      kl_to: standard
+      kl_weight: 2e-3
+      replay_fraction: 0.1
+      overlap_weight: 0
+      detail_weight: 0
+      repetition_cost: 0
+      length_cost: 0
+  LaRL's rule:
+    sl: {elbo: lite}
+    rl: {<<: *paper, kl_weight: 0, replay_fraction: 0}

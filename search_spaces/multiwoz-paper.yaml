@@ -1,4 +1,4 @@
-# The paper's sizes and update rule. The defaults of β, λ and the rate are tuned on validation.
+# The paper's sizes and update rule. The defaults of β, λ and the rate were tuned at multiwoz-cpu's sizes.
 trainable: tcup
 objectives: {success: max, bleu: max}
 trials: 32
@@ -20,5 +20,5 @@ rl:
   credit: dialogue
   kl_to: standard
   learning_rate: {log_uniform: [3e-5, 3e-3], default: 3e-4}
-  kl_weight: {log_uniform: [1e-5, 1e-1], default: 1e-3}
-  replay_fraction: {uniform: [0, 0.9], default: 0.3}
+  kl_weight: {log_uniform: [1e-5, 1e-1], default: 2e-3}
+  replay_fraction: {uniform: [0, 0.9], default: 0.1}

@@ -93,7 +93,7 @@ class Categorical:
         return -(-uniform.clamp_min(1e-20).log()).log()
 
     def sample(self, distribution: Tensor, noise: Tensor) -> Tensor:
-        """Straight-through Gumbel-softmax, so the decoder learns from the one-hot vectors that RL gives it."""
+        """Straight-through Gumbel-softmax: the decoder learns from one-hot vectors, as RL gives it."""
         soft = self._log_probs(distribution + noise).exp()
         return self.mode(distribution + noise) + (soft - soft.detach())
 

@@ -16,7 +16,9 @@ def test_orthogonalising_keeps_the_directions_and_evens_their_sizes(shape):
 @pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="needs torch 2.9")
 def test_matrices_follow_torchs_muon_and_the_rest_adamw():
     torch.manual_seed(0)
-    ours, theirs = ([torch.zeros(8, 24, requires_grad=True), torch.ones(8, requires_grad=True)] for _ in range(2))
+    ours, theirs = (
+        [torch.zeros(8, 24, requires_grad=True), torch.ones(8, requires_grad=True)] for _ in range(2)
+    )
     options = {"lr": 0.1, "weight_decay": 0.05}
     optimisers = [
         Muon(ours[:1], ours[1:], torch.float32, **options),
