@@ -6,19 +6,21 @@ objectives: {success: max, bleu: max}
 sl:
   latent: {kind: gaussian, size: 32}
   vocabulary: 500
-  embedding: 48
-  encoder: 48
-  hidden: 96
-  head: 128
+  embedding: 32
+  encoder: 32
+  hidden: 64
+  head: 96
   epochs: 2
   validate_every: 2
   optimiser: muon
-  learning_rate: 1.2e-2
+  batch_size: 256
+  learning_rate: 1.5e-2
   kl_weight: 0.05
   prior_kl_weight: 0
 rl:
-  epochs: 3
-  learning_rate: 1e-3
+  epochs: 2
+  batch_size: 64
+  learning_rate: 2e-3
   kl_weight: 0
   replay_fraction: 0
 baseline: larl

@@ -9,18 +9,20 @@ sl:
       gaussian: {size: 32}
       categorical: {variables: 10, classes: 10}
   vocabulary: 500
-  embedding: 48
-  encoder: 48
-  hidden: 96
-  head: 128
+  embedding: 32
+  encoder: 32
+  hidden: 64
+  head: 96
   epochs: 2
   validate_every: 2
   optimiser: muon
-  learning_rate: 1.2e-2
+  batch_size: 256
+  learning_rate: 1.5e-2
   kl_weight: 0.05
   prior_kl_weight: 0.01
 rl:
-  epochs: 3
-  learning_rate: 1e-3
+  epochs: 2
+  batch_size: 64
+  learning_rate: 2e-3
   kl_weight: {choice: [1e-5, 1e-4, 1e-3, 1e-2]}
   replay_fraction: {choice: [0, 0.1, 0.3, 0.7]}
