@@ -39,7 +39,7 @@ def origin(snapshot: Snapshot, stage: str) -> Checkpoint | None:
         return None
     run = snapshot.stages[trial.stages[trial.stages.index(stage) - 1]]
     best = run.best(snapshot.header.select(run.name))
-    return best and Checkpoint(trial.id, run.key, run.name, best.step, best.metrics, best.time)
+    return Checkpoint(trial.id, run.key, run.name, best.step, best.metrics, best.time) if best else None
 
 
 def latent_figures(spaces: Mapping[str, Latents], projection: Projection, where: str) -> list[Figure]:

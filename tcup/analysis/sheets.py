@@ -19,7 +19,7 @@ def columns_of(rows: Iterable[Mapping[str, Any]]) -> list[str]:
 
 def to_csv(rows: Rows) -> str:
     text, columns = io.StringIO(), columns_of(rows)
-    lines = [columns, *([row.get(name) for name in columns] for row in rows)]
+    lines: list[list[Any]] = [columns, *([row.get(name) for name in columns] for row in rows)]
     csv.writer(text).writerows(map(_inert, line) for line in lines)
     return text.getvalue()
 

@@ -4,6 +4,7 @@ A plain `import umap` compiles every kernel of UMAP and PyNNDescent that declare
 takes minutes. Preventing that changes both libraries, so it is kept out of the caller's process.
 """
 
+import importlib
 import subprocess
 import sys
 import tempfile
@@ -34,8 +35,7 @@ def umap_planes(spaces: Sequence[np.ndarray]) -> list[np.ndarray]:
 
 
 def _project_in_place(files: Sequence[str]) -> None:
-    import numba
-
+    numba: Any = importlib.import_module("numba")
     numba.config.DISABLE_JIT = True
     import pynndescent  # noqa: F401
 

@@ -120,7 +120,7 @@ class Cluster:
             store.delete(name)
 
 
-def _unusable(folder: str, node: dict[str, Any], cause: Exception) -> InputError:
+def _unusable(folder: str, node: dict[str, Any], cause: BaseException) -> InputError:
     where = f"the node {node['NodeManagerHostname']} ({node['NodeManagerAddress']})"
     if isinstance(cause, OSError | TcupError):
         return InputError(

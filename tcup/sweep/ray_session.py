@@ -10,7 +10,7 @@ import tempfile
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from unittest.mock import patch
@@ -117,8 +117,6 @@ def without_waiting_for_agents() -> AbstractContextManager[Any]:
     from ray import _raylet
     from ray._private.node import Node
 
-    if not hasattr(_raylet, "persist_port"):  # an older Ray, which does not wait
-        return nullcontext()
     start_raylet = Node.start_raylet
 
     def start(node: Any, *arguments: Any, **options: Any) -> None:
@@ -128,7 +126,7 @@ def without_waiting_for_agents() -> AbstractContextManager[Any]:
                 ports[name] = probes.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
                 setattr(node._ray_params, name, ports[name])
         for name, port in ports.items():
-            _raylet.persist_port(node.get_session_dir_path(), node.node_id, name, port)
+            _raylet.persist_port(node.get_session_dir_path(), node.node_id, name, port)  # type: ignore[attr-defined]
         start_raylet(node, *arguments, **options)
 
     return patch.object(Node, "start_raylet", start)
@@ -137,7 +135,7 @@ def without_waiting_for_agents() -> AbstractContextManager[Any]:
 @contextmanager
 def _private_environment() -> Iterator[None]:
     """What Ray's processes inherit, so that they stay on loopback and out of the home folder."""
-    from ray._raylet import AuthenticationTokenLoader
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     loopback = "lo0" if sys.platform == "darwin" else "lo"
     variables = {

@@ -36,7 +36,7 @@ def backend_for(cuda: bool, gpus_per_worker: float) -> str:
 
 
 class _Backend(_TorchBackend):
-    def on_start(self, worker_group: Any, backend_config: TorchConfig) -> None:
+    def on_start(self, worker_group: Any, backend_config: Any) -> None:
         cuda = all(worker_group.execute(torch.cuda.is_available))
         backend = backend_for(cuda, worker_group.get_resources_per_worker().get("GPU", 0))
         super().on_start(worker_group, replace(backend_config, backend=backend))
@@ -52,5 +52,5 @@ class Trainer(TorchTrainer):
     def _create_default_callbacks(self) -> list[Any]:
         # The cleaner is one more process, which asks a dashboard every second whether the run is alive:
         # that of whichever Ray it finds on the machine. The launcher frees reservations itself.
-        callbacks = super()._create_default_callbacks()
+        callbacks = super()._create_default_callbacks()  # type: ignore[misc]
         return [each for each in callbacks if type(each).__name__ != "PlacementGroupCleanerCallback"]

@@ -75,10 +75,8 @@ def _run_rank(job: Job) -> None:
     from tcup.sweep.torch_backend import gather, worker_device
 
     rank, world_size = get_context().get_world_rank(), get_context().get_world_size()
-    if rank == 0:
-        internal_kv._internal_kv_put(
-            _group_entry(job.key), ray.util.get_current_placement_group().id.binary()
-        )
+    if rank == 0 and (group := ray.util.get_current_placement_group()):
+        internal_kv._internal_kv_put(_group_entry(job.key), group.id.binary())
     threads = max(1, int(job.resources.cpus_each))
     run_job(job, Worker(rank, world_size, worker_device(), threads, gather if world_size > 1 else None))
 

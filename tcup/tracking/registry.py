@@ -63,7 +63,7 @@ def register(
         except mlflow.MlflowException as error:
             if error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise
-        tags = {safe_name(f"validation.{key}"): value for key, value in provenance.validation.items()}
+        tags = {safe_name(f"validation.{key}"): str(value) for key, value in provenance.validation.items()}
         tags |= {"data": provenance.data.name, "demo": json.dumps(provenance.data.demo)}
         number = client.create_model_version(name, source, run, tags).version
         client.set_registered_model_alias(name, alias, number)

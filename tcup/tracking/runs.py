@@ -118,7 +118,7 @@ class Runs:
     def _open_experiment(self, name: str, destination: Destination) -> str:
         found = self.client.get_experiment_by_name(name)
         if found is None:
-            location = destination.database and f"{artifact_root(destination.database)}/runs"
+            location = f"{artifact_root(destination.database)}/runs" if destination.database else None
             return self.client.create_experiment(name, location)
         if found.lifecycle_stage == "deleted":  # which keeps its name taken
             return self._open_experiment(f"{name} (rebuilt)", destination)
@@ -126,7 +126,8 @@ class Runs:
 
     def _search(self) -> list[Run]:
         """The sweep's runs, those that were written to before empty ones."""
-        runs, token = [], None
+        runs: list[Run] = []
+        token = None
         while True:
             page = self.client.search_runs(
                 [self.experiment], f"tags.`{_SWEEP_TAG}` = '{self._sweep}'", page_token=token
