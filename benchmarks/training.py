@@ -29,7 +29,7 @@ from tcup.nets.runtime import Runtime
 from tcup.nets.workers import Workers
 
 PAPER = SupervisedSettings(latent=GaussianLatent(size=200), encoder=300, hidden=300, head=300, attention=True)
-WARM_UP_STEPS = 150
+WARM_UP_STEPS = 300
 """Of supervised training, so that RL decodes responses of a natural length."""
 
 
@@ -103,6 +103,7 @@ def main() -> None:
     print(f"{corpus.name}, {runtime.device}, {runtime.dtype}: {matrix_rate(runtime) / 1e9:,.0f} GFLOP/s")
 
     supervised = supervised_training(PAPER, corpus, 0, runtime, Workers()).trainer
+    supervised.optimiser.param_groups[0]["lr"] = PAPER.learning_rate
     random, noise = epoch_randomness(0, 0, runtime.device)
     with tempfile.TemporaryDirectory() as folder:
         parent = options.checkpoint or Path(folder)
