@@ -1,4 +1,4 @@
-# A small sweep on a generated corpus: about a minute and a half on two cores, with no download.
+# A small sweep on a generated corpus: about a minute on two cores, with no download.
 trainable: tcup
 objectives: {success: max, bleu: max}
 trials: 8
