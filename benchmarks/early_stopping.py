@@ -27,7 +27,7 @@ def read_chains(folder: Path) -> list[list[Curve]]:
     if (folder / "curves.jsonl").exists():
         return [
             [
-                (run["key"], [Report(time=0, seconds=r["cpu"], **r) for r in run["reports"]])
+                (run["key"], [Report(seconds=r["cpu"], **r) for r in run["reports"]])
                 for run in json.loads(line)
             ]
             for line in (folder / "curves.jsonl").read_text().splitlines()

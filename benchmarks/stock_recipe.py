@@ -43,7 +43,8 @@ class PlainContext:
         (self.folder / str(step)).mkdir(parents=True)
         if checkpoint:
             checkpoint(self.folder / str(step))
-        self.reports.append({"step": step, "metrics": dict(metrics), "cpu": time.process_time() - self.began})
+        cpu = time.process_time() - self.began
+        self.reports.append({"step": step, "metrics": dict(metrics), "time": time.time(), "cpu": cpu})
         if self.is_last:
             tune.report(dict(metrics))
         return True

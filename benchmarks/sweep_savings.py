@@ -4,6 +4,7 @@
 
 CPU time is that of every process, Ray's and start-up included. There are two targets: the front that the
 stock recipe reports, which is over each trial's last result, and the front over every step that it ran.
+Each is also taken after a quarter and after half of its trials.
 """
 
 import argparse
@@ -17,6 +18,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 from stock_recipe import run_stock
@@ -26,14 +28,19 @@ from tcup.core import pareto
 from tcup.core.record import Record
 from tcup.core.spec import Spec, load_spec
 
+Chain = list[dict[str, Any]]
+"""A stock trial's stages."""
+Samples = list[tuple[float, float]]
+"""(time, CPU seconds of the process tree)"""
+
 
 def volume(spec: Spec, results: Iterable[Mapping[str, float]]) -> float:
     points = [pareto.to_point(metrics, spec.objectives) for metrics in results]
     return pareto.hypervolume(points, [0] * len(spec.objectives))
 
 
-def metered(command: list[str], enough: Callable[[float], bool]) -> list[tuple[float, float]]:
-    """Run until the end or until `enough(CPU seconds)`. Gives (time, CPU seconds of the process tree)."""
+def metered(command: list[str], enough: Callable[[float], bool]) -> Samples:
+    """Run until the end or until `enough(CPU seconds)`."""
     used: dict[int, float] = {}
     samples = []
     with subprocess.Popen(
@@ -66,35 +73,47 @@ def reached(spec: Spec, folder: Path, target: float) -> float | None:
     return checkpoints[count].time if count < len(checkpoints) else None
 
 
-def compare(spec: Spec, folder: Path, share: float) -> None:
-    command = [sys.executable, *sys.argv, f"--drive={spec.seed}", "--folder"]
-    budget = metered([*command, str(folder / "stock")], lambda _: False)[-1][1]
-    trials = [json.loads(line) for line in (folder / "stock" / "curves.jsonl").read_text().splitlines()]
+def cpu_at(samples: Samples, when: float) -> float:
+    return next((cpu for moment, cpu in samples if moment >= when), samples[-1][1])
+
+
+def stock_cost(trials: list[Chain], samples: Samples) -> float:
+    """The CPU seconds up to the end of those trials, with the stages that were left out."""
+    cost = cpu_at(samples, max(chain[-1]["reports"][-1]["time"] for chain in trials))
     for runs in zip(*trials, strict=True):
         # The cheapest run of that stage, which has no imports in it and errs in the stock recipe's favour.
-        budget += sum(run["skipped"] for run in runs) * min(run["reports"][-1]["cpu"] for run in runs)
-    targets = {
+        cost += sum(run["skipped"] for run in runs) * min(run["reports"][-1]["cpu"] for run in runs)
+    return cost
+
+
+def targets(spec: Spec, trials: list[Chain]) -> dict[str, float]:
+    reports = [report for chain in trials for run in chain for report in run["reports"]]
+    return {
         "last results": volume(spec, (chain[-1]["reports"][-1]["metrics"] for chain in trials)),
-        "every step": volume(
-            spec, (r["metrics"] for chain in trials for run in chain for r in run["reports"])
-        ),
+        "every step": volume(spec, (report["metrics"] for report in reports)),
     }
-    ours = folder / "tcup"
-    samples = metered(
-        [*command, str(ours)],
-        lambda cpu: cpu > share * budget or bool(reached(spec, ours, targets["every step"])),
-    )
-    print(f"seed {spec.seed}: the stock recipe took {budget:.0f} CPU s for {len(trials)} trials")
-    for name, target in targets.items():
-        if when := reached(spec, ours, target):
-            cpu = next(cpu for moment, cpu in [*samples, (when, samples[-1][1])] if moment >= when)
-            outcome = f"reached in {cpu:.0f} CPU s, {cpu / budget:.2f} of that"
-        else:
-            best = volume(spec, (each.metrics for each in Record.open(ours).snapshot().checkpoints()))
-            outcome = (
-                f"not reached: {best / target:.1%} of it after {samples[-1][1] / budget:.2f} of that time"
-            )
-        print(f"  {name}: hypervolume {target:.0f}, {outcome}", flush=True)
+
+
+def compare(spec: Spec, folder: Path, share: float) -> None:
+    command = [sys.executable, *sys.argv, f"--drive={spec.seed}", "--folder"]
+    theirs = metered([*command, str(folder / "stock")], lambda _: False)
+    trials = [json.loads(line) for line in (folder / "stock" / "curves.jsonl").read_text().splitlines()]
+    limit, hardest = share * stock_cost(trials, theirs), targets(spec, trials)["every step"]
+    out = folder / "tcup"
+    ours = metered([*command, str(out)], lambda cpu: cpu > limit or bool(reached(spec, out, hardest)))
+    best = volume(spec, (each.metrics for each in Record.open(out).snapshot().checkpoints()))
+    for count in sorted({max(1, len(trials) // part) for part in (4, 2, 1)}):
+        budget = stock_cost(trials[:count], theirs)
+        print(f"seed {spec.seed}: the stock recipe took {budget:.0f} CPU s for {count} trials")
+        for name, target in targets(spec, trials[:count]).items():
+            if when := reached(spec, out, target):
+                cpu = cpu_at(ours, when)
+                outcome = f"reached in {cpu:.0f} CPU s, {cpu / budget:.2f} of that"
+            else:
+                outcome = (
+                    f"not reached: {best / target:.1%} of it after {ours[-1][1] / budget:.2f} of that time"
+                )
+            print(f"  {name}: hypervolume {target:.0f}, {outcome}", flush=True)
 
 
 def main() -> None:
