@@ -48,12 +48,12 @@ class Spec(Options):
     ) -> "Spec":
         """This imports the trainable that the document names."""
         reference = document.get("trainable")
+        if "trainable" not in document:
+            for key in document:
+                if "'trainable'?" in (hint := suggestion(key, ["trainable"])):
+                    raise InputError(f"{key}: unknown key{hint}")
         if not isinstance(reference, str):
-            close = [key for key in document if "'trainable'?" in suggestion(key, ["trainable"])]
-            cause = (
-                f"{close[0]}: unknown key (did you mean 'trainable'?)" if close and reference is None else ""
-            )
-            raise InputError(cause or "trainable: is required, as a name like tcup or as module:name")
+            raise InputError("trainable: is required, as a name like tcup or as module:name")
         method = find_trainable(reference, import_paths)
         stages = [stage.name for stage in method.stages]
         for key in document.keys() - {*stages, *Options.model_fields}:

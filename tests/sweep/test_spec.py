@@ -43,6 +43,7 @@ from tcup.errors import InputError
         ("variants={a: {until: ls}}", "variants.a: until: no stage 'ls'"),
         ("variants={a: {trials: 3}}", "variants.a: trials: not in a stage"),
         ("baseline=a", "baseline: no variant 'a'"),
+        ("trainable=", "trainable: is required"),
         ("trainable=tcpu", "did you mean 'tcup'"),
         ("trainable=toy:Gaussian", "not a tcup.Trainable"),
         ("trainable=toy:MISSING", "cannot load the trainable"),
@@ -71,7 +72,12 @@ def test_a_spec_reads_the_same_however_it_was_saved(toy, tmp_path, save):
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [("", "empty"), ("- a", "not a mapping"), ("#" * 300_000, "larger than the limit")],
+    [
+        ("", "empty"),
+        ("- a", "not a mapping"),
+        ("#" * 300_000, "larger than the limit"),
+        ("trainabel: tcup", "trainabel: unknown key .did you mean 'trainable'"),
+    ],
     ids=len,
 )
 def test_a_file_that_is_no_spec_is_refused(tmp_path, content, cause):

@@ -1,0 +1,33 @@
+"""What type checkers and editors see of the names that `__init__.py` imports lazily."""
+
+from tcup.api.ablation import ablate as ablate
+from tcup.api.checkpoints import evaluate as evaluate
+from tcup.api.checkpoints import load as load
+from tcup.api.cluster import check_cluster as check_cluster
+from tcup.api.data import data_info as data_info
+from tcup.api.data import download as download
+from tcup.api.front import pareto as pareto
+from tcup.api.latents import latents as latents
+from tcup.api.picking import pick as pick
+from tcup.api.report import report as report
+from tcup.api.results import status as status
+from tcup.api.score import score as score
+from tcup.api.sweeps import plan_sweep as plan_sweep
+from tcup.api.sweeps import run_sweep as run_sweep
+from tcup.api.sweeps import train as train
+from tcup.api.tracking import sync as sync
+from tcup.cache import cache_folder as cache_folder
+from tcup.core.resamples import write_resamples as write_resamples
+from tcup.core.stage import Context as Context
+from tcup.core.stage import Stage as Stage
+from tcup.core.trainable import Audit as Audit
+from tcup.core.trainable import Breakdown as Breakdown
+from tcup.core.trainable import Data as Data
+from tcup.core.trainable import Evaluation as Evaluation
+from tcup.core.trainable import Latents as Latents
+from tcup.core.trainable import Trainable as Trainable
+from tcup.core.trainable import Transcript as Transcript
+from tcup.errors import InputError as InputError
+from tcup.errors import TcupError as TcupError
+from tcup.settings import Settings as Settings
+from tcup.sweep.interrupts import Interrupted as Interrupted
