@@ -6,9 +6,12 @@ trials: 12
 data: {corpus: dstc2}
 sl:
   policy: gdp
-  epochs: 10
-  learning_rate: 5e-3
-  dropout: {choice: [0.1, 0.3], default: 0.3}
+  epochs: 14
+  optimiser: muon
+  batch_size: 64
+  learning_rate: 8e-3
+  weight_decay: 0.2
+  dropout: {choice: [0.3, 0.4], default: 0.4}
 rl:
   epochs: 1
   learning_rate: {log_uniform: [1e-5, 1e-3], default: 2e-5}

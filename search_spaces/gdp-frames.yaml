@@ -6,8 +6,11 @@ trials: 12
 data: {corpus: frames}
 sl:
   policy: gdp
-  epochs: 6
-  learning_rate: 5e-3
+  epochs: 8
+  optimiser: muon
+  batch_size: 64
+  learning_rate: 8e-3
+  weight_decay: 0.2
   dropout: {choice: [0.2, 0.4], default: 0.2}
 rl:
   epochs: 1

@@ -10,7 +10,7 @@ from tcup.data.acts.records import naming_the_key
 from tcup.data.acts.text import PLACEHOLDER, fill, words
 from tcup.data.acts.venues import SEARCHABLE, Venue
 from tcup.gdp.agent import Agent
-from tcup.gdp.inputs import Context
+from tcup.gdp.inputs import Context, Exchange
 from tcup.scoring.per_response import Answer
 from tcup.settings import Settings
 
@@ -32,7 +32,7 @@ class Conversation:
     def restart(self) -> None:
         self.last = Answer(State(), (), self.greeting)
         self._prompt = self.greeting
-        self._earlier: tuple[Action, ...] = ()
+        self._earlier: tuple[Exchange, ...] = ()
         self._venue: Venue | None = None
 
     @property
@@ -42,6 +42,7 @@ class Conversation:
 
     def say(self, user: str, results: int | None = None) -> Answer:
         """Answer the user's next turn. For Frames, `results` is the size of this turn's search result."""
+        prompt = self._prompt
         if self.agent.kind == "frames":
             self._prompt = self._decide(user, results).response
         else:
@@ -52,7 +53,7 @@ class Conversation:
                 self.last = Answer(State(), (Item("bye"),), "Goodbye.")
                 return self.last
             self._fill(self._decide(spoken, None), another=bool(_ANOTHER.search(spoken)))
-        self._earlier += (self.last.action,)
+        self._earlier += (Exchange(prompt, self.last.state, self.last.action),)
         return self.last
 
     def _decide(self, user: str, results: int | None) -> Answer:

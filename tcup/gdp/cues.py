@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import takewhile
 
 import torch
 from torch import Tensor
@@ -9,7 +11,7 @@ from torch import Tensor
 from tcup.data.acts.corpus import DONT_CARE, State
 from tcup.data.acts.text import words
 from tcup.data.acts.venues import SEARCHABLE, Venues
-from tcup.gdp.inputs import Context
+from tcup.gdp.inputs import Context, Exchange
 
 _MOST_RESULTS = 18
 COUNTS = (*(f"results {count}" for count in range(_MOST_RESULTS + 1)), "no search")
@@ -27,22 +29,42 @@ def facts(context: Context, state: State, venues: Venues | None) -> Iterator[str
             yield f"matches have {min(len({venue.get(slot) for venue in matches}), 3)} values of {slot}"
     yield COUNTS[-1 if results is None else min(results, _MOST_RESULTS)]
 
-    heard = {
-        who: f" {' '.join(words(text))} "
-        for who, text in (("system", context.prompt), ("user", context.user))
-    }
     for slot, value in state.constraints:
         yield f"{'any' if value == DONT_CARE else 'given'} {slot}"
-        yield from (f"{who} named {slot}" for who, text in heard.items() if f" {value} " in text)
+        if _names(context.user, value):
+            yield f"user named {slot}"
+        if _names(context.prompt, value):
+            yield f"system named {slot}"
+        if any(_names(exchange.prompt, value) for exchange in context.earlier):
+            yield f"system once named {slot}"
         if (slot, value) not in context.state.constraints:
             yield f"new {slot}"
         if venues is not None and not venues.matching(State(((slot, value),))):
             yield f"no match for {slot}"
     yield from (f"requested {slot}" for slot in state.requests)
+    yield from _history(context.earlier[::-1], state, results)
 
-    yield f"turn {min(len(context.earlier), 8)}"
-    for age, action in enumerate(reversed(context.earlier)):
-        yield from (f"{'earlier' if age else 'last'} {' '.join(item)}" for item in action)
+
+def _history(latest_first: Sequence[Exchange], state: State, results: int | None) -> Iterator[str]:
+    yield f"turn {min(len(latest_first), 8)}"
+    for age, exchange in enumerate(latest_first):
+        yield from (f"{'earlier' if age else 'last'} {' '.join(item)}" for item in exchange.action)
+
+    on_this_search = list(takewhile(lambda each: each.state.constraints == state.constraints, latest_first))
+    yield f"same search for {min(len(on_this_search), 5)} turns"
+    yield from (f"on this search {' '.join(item)}" for each in on_this_search for item in each.action)
+    offers = sum(any(item.act == "offer" for item in each.action) for each in on_this_search)
+    if results and offers >= results:
+        yield "as many offers as results"
+
+
+def _names(text: str, value: str) -> bool:
+    return f" {value} " in _spaced(text)
+
+
+@lru_cache(maxsize=256)
+def _spaced(text: str) -> str:
+    return f" {' '.join(words(text))} "
 
 
 class Cues:

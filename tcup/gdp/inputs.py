@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,6 +17,14 @@ STAND_INS = 16
 LONGEST_UTTERANCE = 100
 
 
+class Exchange(NamedTuple):
+    """An earlier turn: what the system said before it, the state after it, and the system's answer."""
+
+    prompt: str
+    state: State
+    action: Action
+
+
 @dataclass(frozen=True)
 class Context:
     """What a turn is answered from. The encoder reads the first three: [C(t-1), R(t-1), U(t)]."""
@@ -23,8 +32,7 @@ class Context:
     state: State
     prompt: str
     user: str
-    earlier: tuple[Action, ...] = ()
-    """The system's actions so far."""
+    earlier: tuple[Exchange, ...] = ()
     results: int | None = None
     """In Frames, the size of the wizard's search result."""
 
@@ -37,12 +45,12 @@ def contexts_of(dialogues: Iterable[Dialogue], user_text: str) -> list[Context]:
     """Each turn's context, with the gold previous state and the corpus's own earlier system turns."""
     contexts = []
     for dialogue in dialogues:
-        state, earlier = State(), list[Action]()
+        state, earlier = State(), list[Exchange]()
         for turn in dialogue.turns:
             user = turn.user if user_text == "transcript" else turn.recognised or ""
             contexts.append(Context(state, turn.prompt, user, tuple(earlier), turn.results))
             state = turn.state
-            earlier.append(turn.action)
+            earlier.append(Exchange(turn.prompt, turn.state, turn.action))
     return contexts
 
 

@@ -19,7 +19,7 @@ class Architecture(Settings):
     user_text: Literal["transcript", "recognised"] = "transcript"
     """What the user said, or the speech recogniser's best guess (DSTC2 only)."""
     cues: Literal["count", "all"] = "all"
-    """The paper's k alone, or also facts about the state, the matches and the system's earlier acts."""
+    """The paper's k alone, or also facts about the state, the matches and the earlier turns."""
     embedding: int = Field(64, ge=1)
     """The paper has 300."""
     hidden: int = Field(96, ge=1)
@@ -35,6 +35,8 @@ class SupervisedSettings(Architecture):
     epochs: int = Field(10, ge=1)
     learning_rate: float = Field(5e-3, gt=0)
     """The peak of one cycle."""
+    optimiser: Literal["adamw", "muon"] = "adamw"
+    """`muon` orthogonalises the updates of the hidden matrices."""
     weight_decay: float = Field(0.05, ge=0)
     """Decoupled, as in AdamW."""
     batch_size: int = Field(32, ge=1)

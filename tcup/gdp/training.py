@@ -19,6 +19,7 @@ from tcup.gdp.results import Results
 from tcup.gdp.settings import ReinforceSettings, SupervisedSettings
 from tcup.gdp.tracker import Reading, reading_of
 from tcup.nets.checkpoint import load_optimiser, save_optimiser
+from tcup.nets.muon import Muon
 
 S = TypeVar("S", SupervisedSettings, ReinforceSettings)
 _GRADIENT_LIMIT = 5.0
@@ -89,7 +90,13 @@ class Supervised(Training[SupervisedSettings]):
     name = "sl"
 
     def _optimiser(self) -> torch.optim.Optimizer:
-        return torch.optim.AdamW(self.agent.parameters(), weight_decay=self.settings.weight_decay, fused=True)
+        by_token = ("embedding.weight", "generate.weight", "output.weight")
+        hidden: list[Tensor] = []
+        others: list[Tensor] = []
+        for name, weights in self.agent.named_parameters():
+            is_hidden = weights.dim() == 2 and not name.endswith(by_token)
+            (hidden if is_hidden and self.settings.optimiser == "muon" else others).append(weights)
+        return Muon(hidden, others, torch.float32, weight_decay=self.settings.weight_decay, fused=True)
 
     def _rate(self, progress: float) -> float:
         return self.settings.learning_rate * min(progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP))

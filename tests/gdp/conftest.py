@@ -17,7 +17,8 @@ def restaurant_corpus(restaurants):
 
 @pytest.fixture(scope="session")
 def small_sizes():
-    return {"embedding": 16, "hidden": 32, "policy_hidden": 32, "learning_rate": 0.02, "dropout": 0.1}
+    layers = {"embedding": 16, "hidden": 32, "policy_hidden": 32}
+    return layers | {"learning_rate": 0.02, "dropout": 0.1, "batch_size": 32}
 
 
 @pytest.fixture(scope="session")

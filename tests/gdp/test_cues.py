@@ -3,13 +3,17 @@ from dataclasses import replace
 from tcup.data.acts.corpus import Dialogue, Item, State, state_of
 from tcup.data.acts.venues import Venues
 from tcup.gdp.cues import Cues, facts
-from tcup.gdp.inputs import Context, contexts_of
+from tcup.gdp.inputs import Context, Exchange, contexts_of
 
 
 def test_facts_worked_by_hand():
     venues = Venues([{"food": "thai", "area": "north"}, {"food": "thai", "area": "south"}, {"food": "greek"}])
-    earlier = ((Item("request", "food"),), (Item("expl-conf", "food", "[food]"),))
-    context = Context(state_of({"food": "thai"}, ()), "Thai, right?", "yes, anywhere", earlier)
+    thai = state_of({"food": "thai"}, ())
+    earlier = (
+        Exchange("Hello.", State(), (Item("request", "food"),)),
+        Exchange("What food?", thai, (Item("expl-conf", "food", "[food]"),)),
+    )
+    context = Context(thai, "Thai, right?", "yes, anywhere", earlier)
     assert set(facts(context, state_of({"food": "thai", "area": "dontcare"}, ["phone"]), venues)) == {
         "results 2",
         "matches have 2 values of area",
@@ -23,7 +27,26 @@ def test_facts_worked_by_hand():
         "turn 2",
         "last expl-conf food [food]",
         "earlier request food ",
+        "same search for 0 turns",
     }
+
+
+def test_facts_about_the_search_go_back_to_its_last_change():
+    thai, greek = (state_of({"food": food}, ()) for food in ("thai", "greek"))
+    offer, ask = (Item("offer", "name", "[name]"),), (Item("request", "area"),)
+    earlier = (
+        Exchange("Hello.", thai, ask),
+        Exchange("Thai food, and where?", greek, ask),
+        Exchange("Where?", thai, offer),
+    )
+
+    def seen(results):
+        found = facts(Context(thai, "[name] is nice.", "anything else", earlier, results), thai, None)
+        return {fact for fact in found if any(word in fact for word in ("search", "named", "offers"))}
+
+    always = {"same search for 1 turns", "on this search offer name [name]", "system once named food"}
+    assert seen(2) == always
+    assert seen(1) == always | {"as many offers as results"}
 
 
 def test_the_papers_k_is_one_of_twenty():

@@ -38,11 +38,13 @@ def changed(first, second):
     return {name.partition(".")[0] for name in before if not before[name].equal(after[name])}
 
 
-@pytest.mark.parametrize("policy", ["gdp", "cdm"])
-def test_stages_repeat_and_resume_exactly_and_rl_moves_only_the_policy(policy, small_sizes, tmp_path):
+@pytest.mark.parametrize(("policy", "optimiser"), [("gdp", "muon"), ("cdm", "adamw")])
+def test_stages_repeat_and_resume_exactly_and_rl_moves_only_the_policy(
+    policy, optimiser, small_sizes, tmp_path
+):
     data = prepare_corpus(write_dstc2(tmp_path / "corpus", dialogues=20))
     stages = {
-        supervise: SupervisedSettings(**small_sizes, policy=policy, epochs=2),
+        supervise: SupervisedSettings(**small_sizes, policy=policy, optimiser=optimiser, epochs=2),
         reinforce: ReinforceSettings(epochs=2),
     }
     parent = None
