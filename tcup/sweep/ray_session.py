@@ -10,7 +10,7 @@ import tempfile
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from unittest.mock import patch
@@ -98,6 +98,7 @@ def _start(requests: Requests, scratch: Path) -> None:
         patch.object(Node, "start_api_server"),
         patch.object(Node, "start_monitor"),
         without_waiting_for_agents(),
+        _with_a_gcs_that_outlives_sigterm(),
         patch("ray._private.utils.get_dashboard_dependency_error", return_value=ImportError("not wanted")),
         patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
     ):
@@ -130,6 +131,22 @@ def without_waiting_for_agents() -> AbstractContextManager[Any]:
         start_raylet(node, *arguments, **options)
 
     return patch.object(Node, "start_raylet", start)
+
+
+def _with_a_gcs_that_outlives_sigterm() -> AbstractContextManager[Any]:
+    """`timeout`, Slurm and systemd signal every process. Without its GCS, a driver hangs and then aborts."""
+    from ray._private.node import Node
+
+    start_gcs_server = Node.start_gcs_server
+
+    def start(node: Any) -> None:
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})  # the child inherits it
+        try:
+            start_gcs_server(node)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    return patch.object(Node, "start_gcs_server", start) if os.name == "posix" else nullcontext()
 
 
 @contextmanager

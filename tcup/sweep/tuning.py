@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,6 +15,7 @@ from ray.tune.search import Searcher
 
 from tcup.core.job import Job, StageFailure, Worker
 from tcup.core.runner import run_job
+from tcup.sweep.interrupts import Interrupted, catch_interrupts
 from tcup.sweep.planner import Planner
 from tcup.sweep.train_launcher import driver_request, run_on_train
 
@@ -42,7 +44,11 @@ class StageTrial(tune.Trainable):
             if job.resources.on_train:
                 run_on_train(job)
             else:
-                run_job(job, Worker(threads=max(1, int(job.resources.cpus_each))))
+                # Ray's own handler of SIGTERM raises SystemExit, which would pass for the stage's failure.
+                with catch_interrupts(at_once=True):
+                    run_job(job, Worker(threads=max(1, int(job.resources.cpus_each))))
+        except Interrupted as stop:
+            sys.exit(stop.exit_code)
         except StageFailure as failure:
             return {"done": True, "failure": failure.args}
         return {"done": True}

@@ -5,9 +5,11 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import optuna
+import psutil
 import pytest
 from mlflow import MlflowClient
 
@@ -32,6 +34,7 @@ def test_faults_stay_local_and_the_record_optuna_and_mlflow_agree(tcup_cli, toy,
         "none": None,
         "nan": "success is NaN",
         "die_once": None,
+        "evicted": None,
         "omit": "did not report 'success'",
         "silent": "without reporting",
         "hang": "timed out",
@@ -42,7 +45,7 @@ def test_faults_stay_local_and_the_record_optuna_and_mlflow_agree(tcup_cli, toy,
         f"rl={{epochs: 3, fault: {{choice: [{', '.join(outcomes)}]}}}}",
     ]
     done = tcup_cli(
-        "sweep", toy, "--out", tmp_path, "--trials=7", "--json", *(f"--set={each}" for each in settings)
+        "sweep", toy, "--out", tmp_path, "--trials=8", "--json", *(f"--set={each}" for each in settings)
     )
     assert done.returncode == 0, done.stderr
     assert all(line.split()[1] == "trial" or "MLflow" in line for line in done.stderr.splitlines()[1:]), (
@@ -66,7 +69,7 @@ def test_faults_stay_local_and_the_record_optuna_and_mlflow_agree(tcup_cli, toy,
             (fault, "failed", "FAIL", "FAILED") if cause else (fault, "complete", "COMPLETE", "FINISHED")
         )
         assert cause in trial["error"] if cause else trial["error"] is None
-    assert {point["trial"] for point in status["front"]} <= {0, 2}
+    assert {point["trial"] for point in status["front"]} <= {0, 2, 3}
 
 
 def steps_done(folder):
@@ -77,7 +80,8 @@ def steps_done(folder):
 def test_signals_end_a_sweep_with_their_codes_and_it_resumes_after_a_move(tcup_cli, toy, tmp_path):
     folder = tmp_path / "first"
     arguments = ["sweep", toy, "--trials=1", "--set=sl.epochs=10000", "--set=sl.pause=0.2", "--out"]
-    for number in (signal.SIGINT, signal.SIGTERM):
+    # A scheduler that pre-empts a job signals all its processes.
+    for number, everyone in ((signal.SIGINT, False), (signal.SIGTERM, True), (signal.SIGTERM, False)):
         before = steps_done(folder)
         command = [sys.executable, "-m", "tcup", *arguments, folder]
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as driver:
@@ -87,15 +91,18 @@ def test_signals_end_a_sweep_with_their_codes_and_it_resumes_after_a_move(tcup_c
                 assert tcup.status(folder)["trials"][0]["state"] == "running"
                 second = tcup_cli(*arguments, folder)
                 assert second.returncode == 2 and f"process {driver.pid}" in second.stderr
+                for process in psutil.Process(driver.pid).children(recursive=True) if everyone else ():
+                    with suppress(psutil.NoSuchProcess):
+                        process.send_signal(number)
                 driver.send_signal(number)
                 errors = driver.communicate(timeout=300)[1]
             finally:
                 driver.kill()
         assert driver.returncode == 128 + number, errors
         assert "Traceback" not in errors
-        folder = folder.rename(tmp_path / number.name)
-    status = tcup.status(folder)
-    assert [trial["state"] for trial in status["trials"]] == ["pending"]
+        folder = folder.rename(tmp_path / f"{number.name}-{everyone}")
+        status = tcup.status(folder)
+        assert [trial["state"] for trial in status["trials"]] == ["pending"]
     reports = Record.open(folder).read_stage(status["stages"][0]["key"]).reports
     assert [report.step for report in reports] == list(range(1, len(reports) + 1))
     runs, count = mlflow_runs(status["tracking_uri"])

@@ -30,9 +30,9 @@ class Shared(tcup.Settings):
     epochs: int = Field(3, ge=1)
     pause: float = 0
     """Seconds for each step."""
-    fault: Literal["none", "raise", "memory", "nan", "omit", "silent", "hang", "die", "die_once", "disk"] = (
-        "none"
-    )
+    fault: Literal[
+        "none", "raise", "memory", "nan", "omit", "silent", "hang", "die", "die_once", "evicted", "disk"
+    ] = "none"
     """What goes wrong at the second step."""
 
     def active(self):
@@ -99,6 +99,9 @@ def go_wrong(fault, metrics, context):
         time.sleep(3600)
     if fault == "die" or (fault == "die_once" and not context.resume):
         os.kill(os.getpid(), signal.SIGKILL)
+    if fault == "evicted" and not context.resume:
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(3600)
     if fault == "disk" and not context.resume:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
     if fault == "omit":
