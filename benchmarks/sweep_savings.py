@@ -1,6 +1,6 @@
 """The CPU time that tcup needs to reach the stock recipe's final hypervolume.
 
-    python benchmarks/sweep_savings.py [SPEC] [--data PATH] [--trials 12] [--seeds 3] [--set KEY=VALUE]
+    python benchmarks/sweep_savings.py [SPEC] [--data PATH] [--trials 48] [--seeds 3] [--set KEY=VALUE]
 
 CPU time is that of every process, Ray's and start-up included. There are two targets: the front that the
 stock recipe reports, which is over each trial's last result, and the front over every step that it ran.
@@ -120,7 +120,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("spec", nargs="?", default="demo")
     parser.add_argument("--data", type=Path)
-    parser.add_argument("--trials", type=int, default=12, help="of the stock recipe")
+    parser.add_argument("--trials", type=int, default=48, help="of the stock recipe")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--set", action="append", default=[])
     parser.add_argument("--give-up", type=float, default=1.0, help="at this share of the stock recipe's time")
