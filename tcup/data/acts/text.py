@@ -1,6 +1,7 @@
 """Words and placeholders."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping
 
 PLACEHOLDER = re.compile(r"\[(\w+)\]")
@@ -9,7 +10,7 @@ _WORD = re.compile(r"\[\w+\]|\d+(?:[.,:]\d+)+|\w+|[^\w\s]")
 
 def words(text: str) -> list[str]:
     """Lower-case words, numbers, placeholders and single marks. Apostrophes go, as in DSTC2's transcripts."""
-    return _WORD.findall(re.sub("['’]", "", text.lower()))
+    return _WORD.findall(re.sub("['’]", "", unicodedata.normalize("NFC", text).lower()))
 
 
 def delexicalise(text: str, values: Iterable[tuple[str, str]]) -> str:

@@ -1,6 +1,7 @@
 """Cuts raw and already tokenised text into one style of token."""
 
 import re
+import unicodedata
 
 PLACEHOLDERS = frozenset(
     f"[{slot}]"
@@ -26,7 +27,7 @@ def is_placeholder(token: str) -> bool:
 
 def split_words(text: str) -> list[str]:
     """Lower-case words and marks, with clitics apart, which is how the corpus's span labels count."""
-    return _WORD.findall(text.lower().replace("’", "'"))
+    return _WORD.findall(unicodedata.normalize("NFC", text).lower().replace("’", "'"))
 
 
 def join_words(words: list[str]) -> str:

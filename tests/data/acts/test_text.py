@@ -1,6 +1,7 @@
 import pytest
 
 from tcup.data.acts.text import delexicalise, fill, words
+from tcup.data.multiwoz.tokens import split_words
 
 
 def test_words_keep_numbers_and_placeholders_whole():
@@ -14,6 +15,11 @@ def test_words_keep_numbers_and_placeholders_whole():
         "1,934.64",
         "!",
     ]
+
+
+@pytest.mark.parametrize("split", [words, split_words])
+def test_an_accent_stays_in_its_word_however_it_was_typed(split):
+    assert split("Cre\N{COMBINING CIRCUMFLEX ACCENT}pe bar") == split("Crêpe bar") == ["crêpe", "bar"]
 
 
 @pytest.mark.parametrize(
