@@ -40,7 +40,7 @@ def test_a_wrong_gold_state_misleads_the_next_turn_but_not_the_trackers_own(trai
 
 def test_e2ecm_on_frames_copies_unseen_values_and_has_no_apra(small_overrides, restaurants, tmp_path):
     frames = write_frames(tmp_path / "frames.json", dialogues=200)
-    overrides = [*small_overrides, "sl.policy=e2ecm", "sl.optimiser=adamw", "sl.cues=count"]
+    overrides = [*small_overrides, "sl.policy=e2ecm", "sl.epochs=8", "sl.optimiser=adamw", "sl.cues=count"]
     trained = tcup.train("gdp-frames", data=frames, out=tmp_path / "run", overrides=overrides)
     # Each dialogue has a budget of its own, and only k tells an offer from an apology.
     assert [trained["validation"][name] for name in ("bpra", "act_accuracy", "apra")] == [100, 100, None]
