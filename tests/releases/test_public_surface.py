@@ -1,0 +1,48 @@
+"""A program written against a release keeps working."""
+
+import importlib
+
+import probes
+import pytest
+
+
+def test_every_released_call_still_binds_and_has_its_defaults(release):
+    current = probes.signatures()
+    for name, released in release.signatures.items():
+        by_position = [each for each in released if each[1] != "KEYWORD_ONLY"]
+        assert current[name][: len(by_position)] == by_position, name
+        assert all(each in current[name] for each in released), name
+        assert all(each[2] != "required" for each in current[name] if each not in released), name
+
+
+def test_every_released_command_keeps_its_flags(release):
+    current = probes.commands()
+    for command, flags in release.commands.items():
+        assert set(flags) <= set(current[command]), command
+
+
+def test_every_released_setting_keeps_its_default(release):
+    current = probes.default_settings()
+    for stage, defaults in release.default_settings.items():
+        assert defaults.items() <= current[stage].items(), stage
+
+
+def test_every_released_json_key_is_still_given(release, tmp_path):
+    current = probes.json_keys(release.folder, tmp_path)
+    lost = {command: set(keys) - set(current[command]) for command, keys in release.json_keys.items()}
+    assert not any(lost.values()), lost
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "tcup.tracking.pyfunc:_load_pyfunc",
+        "tcup.data.multiwoz:FEATURE_NAMES",
+        "tcup.cli:main",
+        "tcup_trainables.latent_action:TRAINABLE",
+        "tcup_trainables.generative_policy:TRAINABLE",
+    ],
+)
+def test_paths_that_users_have_stored_still_import(path):
+    module, _, name = path.partition(":")
+    assert hasattr(importlib.import_module(module), name)
