@@ -13,11 +13,11 @@ import statistics
 from dataclasses import dataclass
 from pathlib import Path
 
-from tcup.core import pareto
-from tcup.core.entries import Report
-from tcup.core.halving import Halving
-from tcup.core.record import Record
-from tcup.core.trainable import Direction
+from tcup.protocol.trainable import Direction
+from tcup.record import pareto
+from tcup.record.entries import Report
+from tcup.record.record import Record
+from tcup.spec.options import Halving
 
 Curve = tuple[str, list[Report]]
 """A stage's key and its reports, whose `seconds` are CPU seconds."""

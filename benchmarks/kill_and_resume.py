@@ -13,11 +13,11 @@ import time
 from pathlib import Path
 
 import tcup
-from tcup.core.lease import driver_is_alive
-from tcup.core.record import Record
-from tcup.core.store import open_store
+from tcup.record.lease import driver_is_alive
+from tcup.record.locations import open_store
+from tcup.record.record import Record
 
-TOY = Path(__file__).parents[1] / "tests" / "sweep" / "toy.yaml"
+TOY = Path(__file__).parents[1] / "tests" / "plugins" / "toy.yaml"
 TRIALS = 3
 EPOCHS = {"sl": 3, "rl": 4}
 PAUSE = 0.1

@@ -15,8 +15,8 @@ from tcup.data.multiwoz import Corpus
 from tcup.latent.dataset import MAX_LENGTH, Dataset
 from tcup.latent.model import LatentActionModel
 from tcup.nets.vocabulary import END, PAD, START
-from tcup.scoring import key_bits
-from tcup.scoring.success import judge_dialogue
+from tcup.scoring.multiwoz import key_bits
+from tcup.scoring.multiwoz.success import judge_dialogue
 
 
 class PlainTrainer:

@@ -18,10 +18,10 @@ import numpy as np
 import sacrebleu
 
 from tcup.data.multiwoz import prepare_corpus
-from tcup.scoring import Scorer, key_bits, success_tables
 from tcup.scoring.bleu import bleu_counts, bleu_tokens
-from tcup.scoring.predictions import align, read_dialogues
-from tcup.scoring.treatment import evenly_spaced, through_moses, treat
+from tcup.scoring.multiwoz import Scorer, key_bits, success_tables
+from tcup.scoring.multiwoz.normalisation import evenly_spaced, normalise_response, through_moses
+from tcup.scoring.multiwoz.predictions import align, read_dialogues
 
 
 def cpu_seconds(work: Callable[[], object], repeats: int = 1) -> float:
@@ -72,7 +72,9 @@ def main() -> None:
         cpu_seconds(lambda: tables.credit(everyone[:32], batch, batch ^ 63), 100),
     )
 
-    said, human = ([treat(text) for text in texts] for texts in (responses, corpus.split("test").responses))
+    said, human = (
+        [normalise_response(text) for text in texts] for texts in (responses, corpus.split("test").responses)
+    )
     distinct = set(said)
     show(
         f"Spacing of {len(distinct):,} distinct responses: shortcut, Moses",

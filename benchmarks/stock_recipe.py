@@ -13,12 +13,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tcup.core import space
-from tcup.core.spec import Spec
-from tcup.core.stage import Metrics, Writer
-from tcup.sweep.driver import Setup
-from tcup.sweep.ray_session import ray_session
-from tcup.sweep.search import make_sampler, suggest
+from tcup.cluster.session import ray_session
+from tcup.execution.driver import Setup
+from tcup.protocol.stage import Metrics, Writer
+from tcup.search.sampling import make_sampler, suggest
+from tcup.spec import space
+from tcup.spec.spec import Spec
 
 
 @dataclass

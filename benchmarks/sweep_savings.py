@@ -24,9 +24,9 @@ import psutil
 from stock_recipe import run_stock
 
 import tcup
-from tcup.core import pareto
-from tcup.core.record import Record
-from tcup.core.spec import Spec, load_spec
+from tcup.record import pareto
+from tcup.record.record import Record
+from tcup.spec.spec import Spec, load_spec
 
 Chain = list[dict[str, Any]]
 """A stock trial's stages."""

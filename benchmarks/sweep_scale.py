@@ -20,10 +20,10 @@ from typing import Any
 from stock_recipe import run_stock
 
 import tcup
-from tcup.core.snapshot import Snapshot
-from tcup.core.spec import load_spec
+from tcup.record.snapshot import Snapshot
+from tcup.spec.spec import load_spec
 
-TOY = Path(__file__).parents[1] / "tests" / "sweep" / "toy.yaml"
+TOY = Path(__file__).parents[1] / "tests" / "plugins" / "toy.yaml"
 WARM_UP = 10
 
 

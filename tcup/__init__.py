@@ -18,12 +18,20 @@ _EXPORTS = {
     "tcup.api.sweeps": ["plan_sweep", "run_sweep", "train"],
     "tcup.api.tracking": ["sync"],
     "tcup.cache": ["cache_folder"],
-    "tcup.core.resamples": ["write_resamples"],
-    "tcup.core.stage": ["Context", "Stage"],
-    "tcup.core.trainable": ["Audit", "Breakdown", "Data", "Evaluation", "Latents", "Trainable", "Transcript"],
+    "tcup.protocol.resamples": ["write_resamples"],
+    "tcup.protocol.stage": ["Context", "Stage"],
+    "tcup.protocol.trainable": [
+        "Audit",
+        "Breakdown",
+        "Data",
+        "Evaluation",
+        "Latents",
+        "Trainable",
+        "Transcript",
+    ],
     "tcup.errors": ["InputError", "TcupError"],
-    "tcup.settings": ["Settings"],
-    "tcup.sweep.interrupts": ["Interrupted"],
+    "tcup.protocol.settings": ["Settings"],
+    "tcup.execution.interrupts": ["Interrupted"],
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_MODULES)

@@ -1,10 +1,17 @@
 import os
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from tcup.execution.driver import Setup
+from tcup.execution.in_process import run_in_process
+from tcup.execution.planner import Planner
+from tcup.record.opening import drive
+from tcup.spec.spec import load_spec
 
 # Ray and MLflow read these when they are imported, and would otherwise call out.
 os.environ.update(
@@ -55,5 +62,40 @@ def tcup_cli():
     def run(*arguments, timeout=900, **options):
         command = [sys.executable, "-m", "tcup", *map(str, arguments)]
         return subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def toy():
+    return Path(__file__).parent / "plugins/toy.yaml"
+
+
+@pytest.fixture
+def planning(toy, tmp_path):
+    """Opens a planner on the toy, as a sweep does before it starts Ray."""
+
+    @contextmanager
+    def open_planner(
+        *overrides, spec=toy, out="sweep", data=None, reuse=(), retry_failed=False, listeners=()
+    ):
+        setup = Setup.check(load_spec(spec, overrides), data, tmp_path / out, reuse)
+        with drive(setup.store, setup.header) as (record, _):
+            planner = Planner(record, setup.work(record.snapshot(), retry_failed), listeners)
+            planner.data = setup.data.folder
+            yield planner
+            planner.close()
+
+    return open_planner
+
+
+@pytest.fixture
+def sweep_here(planning):
+    """Runs a whole sweep without Ray, and gives what its folder then holds."""
+
+    def run(*overrides, **options):
+        with planning(*overrides, **options) as planner:
+            run_in_process(planner)
+        return planner.record.snapshot()
 
     return run

@@ -9,14 +9,23 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tcup.core.resamples import write_resamples
-from tcup.core.stage import Context, Stage
-from tcup.core.trainable import Breakdown, Data, Direction, Evaluation, Policy, Split, Trainable, Transcript
 from tcup.data.acts.corpus import NAMES, hold_out
 from tcup.data.acts.prepared import HOW_TO_GET, load_corpus, prepare_corpus, summary_of
 from tcup.errors import InputError
 from tcup.gdp.paper import published_scores
 from tcup.gdp.settings import DataSettings, ReinforceSettings, SupervisedSettings
+from tcup.protocol.resamples import write_resamples
+from tcup.protocol.stage import Context, Stage
+from tcup.protocol.trainable import (
+    Breakdown,
+    Data,
+    Direction,
+    Evaluation,
+    Policy,
+    Split,
+    Trainable,
+    Transcript,
+)
 
 if TYPE_CHECKING:
     from tcup.gdp.results import Results
@@ -71,7 +80,7 @@ def _save(results: "Results", folder: Path) -> None:
 
 
 def _transcripts(results: "Results") -> list[Transcript]:
-    from tcup.scoring.per_response import mistakes
+    from tcup.scoring.acts.per_response import mistakes
 
     return [
         Transcript(

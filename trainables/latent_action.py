@@ -7,14 +7,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tcup.core.resamples import write_resamples
-from tcup.core.stage import Context, Stage
-from tcup.core.trainable import Breakdown, Data, Direction, Evaluation, Latents, Policy, Split, Trainable
 from tcup.data.demo import demo_corpus
 from tcup.data.multiwoz import Corpus, load_corpus, prepare_corpus
 from tcup.errors import InputError
 from tcup.latent.settings import CorpusSettings, ReinforceSettings, StageSettings, SupervisedSettings
-from tcup.scoring.scorer import scores_from_counts
+from tcup.protocol.resamples import write_resamples
+from tcup.protocol.stage import Context, Stage
+from tcup.protocol.trainable import Breakdown, Data, Direction, Evaluation, Latents, Policy, Split, Trainable
+from tcup.scoring.multiwoz.scorer import scores_from_counts
 from tcup_trainables.multiwoz_evaluation import PUBLISHED, evaluation_of
 
 if TYPE_CHECKING:

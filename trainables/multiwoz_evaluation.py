@@ -3,11 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from tcup.core.trainable import Audit, Breakdown, Evaluation, Transcript
 from tcup.data.multiwoz import Corpus
-from tcup.scoring.assessment import Assessment
-from tcup.scoring.published import PUBLISHED
-from tcup.scoring.scorer import Scorer, scores_from_counts
+from tcup.protocol.trainable import Audit, Breakdown, Evaluation, Transcript
+from tcup.scoring.multiwoz.assessment import Assessment
+from tcup.scoring.multiwoz.published import PUBLISHED
+from tcup.scoring.multiwoz.scorer import Scorer, scores_from_counts
 
 __all__ = ["PUBLISHED", "evaluation_of"]
 

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 
-from tcup.core.entries import Header
-from tcup.core.messages import suggestion
-from tcup.core.pareto import to_point
-from tcup.core.snapshot import Checkpoint, Snapshot
 from tcup.errors import InputError
+from tcup.record.entries import Header
+from tcup.record.pareto import to_point
+from tcup.record.snapshot import Checkpoint, Snapshot
+from tcup.spec.messages import suggestion
 
 Flagged = list[tuple[Checkpoint, Sequence[str]]]
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from tcup.analysis.evaluations import Scored
-from tcup.core.entries import Entry, Trial
-from tcup.core.record import Record, parse_versioned
-from tcup.core.snapshot import Checkpoint, Snapshot
+from tcup.record.entries import Entry, Trial
+from tcup.record.record import Record, parse_versioned
+from tcup.record.snapshot import Checkpoint, Snapshot
 
 COMPARISON = "ablation.json"
 """In the sweep's folder: what `ablate` last found."""

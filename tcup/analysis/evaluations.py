@@ -13,13 +13,13 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
-from tcup.core.checkpoint import OpenCheckpoint, open_checkpoint
-from tcup.core.entries import FORMAT, Entry
-from tcup.core.record import Record
-from tcup.core.resamples import RESAMPLES, Resamples, resample
-from tcup.core.snapshot import Checkpoint
-from tcup.core.trainable import Audit, Data, Evaluation, Split, Transcript
 from tcup.documents import read_text
+from tcup.protocol.resamples import RESAMPLES, Resamples, resample
+from tcup.protocol.trainable import Audit, Data, Evaluation, Split, Transcript
+from tcup.record.checkpoint import OpenCheckpoint, open_checkpoint
+from tcup.record.entries import FORMAT, Entry
+from tcup.record.record import Record
+from tcup.record.snapshot import Checkpoint
 
 _SAMPLES = 3
 

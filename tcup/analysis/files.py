@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from tcup.analysis.figure import Figure
-from tcup.core.record import HEADER
-from tcup.core.store import FolderStore
+from tcup.analysis.figures.figure import Figure
 from tcup.errors import InputError
+from tcup.record.folder_store import FolderStore
+from tcup.record.record import HEADER
 
 
 def checked_file(location: str | os.PathLike[str], suffixes: Sequence[str]) -> Path:
@@ -43,7 +43,7 @@ def write_file(path: Path, content: bytes) -> str:
 
 def save_figures(figures: Iterable[Figure], folder: Path) -> list[str]:
     """Each as PNG and as SVG."""
-    from tcup.analysis.pictures import picture
+    from tcup.analysis.figures.pictures import picture
 
     return [
         write_file(folder / (re.sub(r"[^\w-]+", "_", figure.name) + f".{kind}"), picture(figure, kind))

@@ -6,11 +6,11 @@ from typing import Literal
 
 import numpy as np
 
-from tcup.analysis.figure import COLOURS, GREY, Figure, Plot, Series
+from tcup.analysis.figures.figure import COLOURS, GREY, Figure, Plot, Series
+from tcup.analysis.figures.umap_process import MOST_POINTS, umap_planes
 from tcup.analysis.sheets import number
-from tcup.analysis.umap_process import MOST_POINTS, umap_planes
-from tcup.core.snapshot import Checkpoint, Snapshot
-from tcup.core.trainable import Latents
+from tcup.protocol.trainable import Latents
+from tcup.record.snapshot import Checkpoint, Snapshot
 
 Projection = Literal["UMAP", "PCA"]
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from importlib.resources import files
 
-from tcup.analysis.figure import Figure
+from tcup.analysis.figures.figure import Figure
 from tcup.analysis.sheets import Rows, columns_of
-from tcup.core.trainable import Transcript
+from tcup.protocol.trainable import Transcript
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ def page(title: str, sections: Sequence[Section]) -> str:
     from jinja2 import Environment, StrictUndefined
     from plotly.offline import get_plotlyjs
 
-    from tcup.analysis.interactive import plotly_json
+    from tcup.analysis.figures.interactive import plotly_json
 
     templates = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     templates.filters.update(plotly=plotly_json, columns=columns_of, kind=lambda block: type(block).__name__)

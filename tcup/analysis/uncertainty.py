@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from tcup.core.resamples import Resamples
+from tcup.protocol.resamples import Resamples
 
 _TAIL = 0.025
 

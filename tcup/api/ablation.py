@@ -6,19 +6,19 @@ from pathlib import Path
 from typing import Any, get_args
 
 from tcup.analysis.comparison import COMPARISON, compare
-from tcup.analysis.comparison_figures import comparison_figures
 from tcup.analysis.evaluations import Evaluations
+from tcup.analysis.figures.comparison import comparison_figures
 from tcup.analysis.sheets import comparison_rows, comparison_tables, to_csv, to_markdown
 from tcup.api.results import heading
 from tcup.api.sweeps import Location, SpecSource, loaded_spec, run_sweep, silent
-from tcup.core.entries import FORMAT
-from tcup.core.listener import Listener
-from tcup.core.messages import suggestion
-from tcup.core.record import Record
-from tcup.core.spec import Overrides, Spec
-from tcup.core.trainable import Split
 from tcup.documents import read_text
 from tcup.errors import InputError, TcupError
+from tcup.protocol.trainable import Split
+from tcup.record.entries import FORMAT
+from tcup.record.listener import Listener
+from tcup.record.record import Record
+from tcup.spec.messages import suggestion
+from tcup.spec.spec import Overrides, Spec
 from tcup.tracking.rebuild import attach
 
 DEFAULT_SEEDS = 3
@@ -90,7 +90,7 @@ def ablate(
 
 def _publish(record: Record, result: Mapping[str, Any], spec: Spec, say: Callable[[str], None]) -> None:
     """Put the tables and plots in the sweep's folder, and on its parent run."""
-    from tcup.analysis.pictures import picture
+    from tcup.analysis.figures.pictures import picture
 
     tables = (f"{title}\n\n{to_markdown(rows)}" for title, rows in comparison_tables(result).items())
     files = {

@@ -3,8 +3,8 @@
 import os
 from typing import TYPE_CHECKING
 
-from tcup.core.checkpoint import open_checkpoint
 from tcup.errors import InputError
+from tcup.record.checkpoint import open_checkpoint
 
 if TYPE_CHECKING:
     from tcup.gdp.conversation import Conversation

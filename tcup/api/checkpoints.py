@@ -6,10 +6,10 @@ import os
 from pathlib import Path
 from typing import Any, get_args
 
-from tcup.core.checkpoint import open_checkpoint
-from tcup.core.messages import suggestion
-from tcup.core.trainable import Policy, Split
 from tcup.errors import InputError
+from tcup.protocol.trainable import Policy, Split
+from tcup.record.checkpoint import open_checkpoint
+from tcup.spec.messages import suggestion
 
 
 def load(checkpoint: str | os.PathLike[str], *, trainable: str | None = None) -> Policy:

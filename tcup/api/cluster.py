@@ -7,14 +7,14 @@ from typing import Any
 
 import yaml
 
-from tcup.core.spec import load_spec
-from tcup.core.yaml_text import MAX_BYTES, parse_yaml
+from tcup.cluster.launcher_check import checked_config
+from tcup.cluster.launcher_config import largest_cluster, most_workers
 from tcup.documents import read_text
 from tcup.errors import InputError
-from tcup.sweep import capacity
-from tcup.sweep.capacity import Node
-from tcup.sweep.launcher_check import checked_config
-from tcup.sweep.launcher_config import largest_cluster, most_workers
+from tcup.execution import capacity
+from tcup.execution.capacity import Node
+from tcup.spec.spec import load_spec
+from tcup.spec.yaml_text import MAX_BYTES, parse_yaml
 
 
 def check_cluster(

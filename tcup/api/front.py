@@ -7,14 +7,14 @@ from typing import Any
 
 from tcup.analysis.choice import eligible, knee
 from tcup.analysis.evaluations import Evaluations
+from tcup.analysis.figures.front import Published, front_figure
 from tcup.analysis.files import checked_file, write_file
-from tcup.analysis.front_figures import Published, front_figure
 from tcup.analysis.sheets import front_rows, to_csv
 from tcup.analysis.uncertainty import intervals, ties
 from tcup.api.results import checkpoint_entry, heading
-from tcup.core.record import Record
-from tcup.core.snapshot import Snapshot
 from tcup.errors import InputError
+from tcup.record.record import Record
+from tcup.record.snapshot import Snapshot
 
 
 def pareto(
@@ -82,7 +82,7 @@ def _exported(kind: str, result: Mapping[str, Any], snapshot: Snapshot, evaluati
         raise InputError("--to: the sweep has no checkpoint yet that reports every objective")
     if kind == "csv":
         return to_csv(front_rows(result["front"])).encode()
-    from tcup.analysis.pictures import picture
+    from tcup.analysis.figures.pictures import picture
 
     try:
         published = published_systems(snapshot, evaluations)

@@ -6,15 +6,15 @@ from collections.abc import Callable, Sequence
 from typing import Any, get_args
 
 from tcup.analysis.extras import require
-from tcup.analysis.figure import scores_on
+from tcup.analysis.figures.figure import scores_on
 from tcup.analysis.files import checked_folder, save_figures
 from tcup.analysis.latent_space import cluster_scores, latent_figures, origin
-from tcup.core.checkpoint import open_checkpoint
-from tcup.core.messages import suggestion
-from tcup.core.record import Record
-from tcup.core.store import open_store
-from tcup.core.trainable import Latents, Split
 from tcup.errors import InputError
+from tcup.protocol.trainable import Latents, Split
+from tcup.record.checkpoint import open_checkpoint
+from tcup.record.locations import open_store
+from tcup.record.record import Record
+from tcup.spec.messages import suggestion
 
 
 def latents(

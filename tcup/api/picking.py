@@ -12,14 +12,15 @@ from tcup.analysis.files import checked_folder
 from tcup.analysis.uncertainty import intervals
 from tcup.api.results import checkpoint_entry
 from tcup.api.sweeps import Location, run_sweep
-from tcup.core.checkpoint import PROVENANCE
-from tcup.core.listener import Listener
-from tcup.core.record import Record
-from tcup.core.resamples import RESAMPLES
-from tcup.core.snapshot import Checkpoint, Snapshot
-from tcup.core.spec import Spec
-from tcup.core.store import FolderStore, copy_of
 from tcup.errors import InputError, TcupError
+from tcup.protocol.resamples import RESAMPLES
+from tcup.record.checkpoint import PROVENANCE
+from tcup.record.folder_store import FolderStore
+from tcup.record.listener import Listener
+from tcup.record.record import Record
+from tcup.record.snapshot import Checkpoint, Snapshot
+from tcup.record.store import copy_of
+from tcup.spec.spec import Spec
 from tcup.tracking import registry
 
 

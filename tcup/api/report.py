@@ -9,21 +9,21 @@ from typing import Any
 
 from tcup.analysis.choice import eligible, knee
 from tcup.analysis.comparison import stored_comparison
-from tcup.analysis.comparison_figures import comparison_figures
 from tcup.analysis.evaluations import Evaluations
 from tcup.analysis.extras import require
-from tcup.analysis.figure import Figure, scores_on
+from tcup.analysis.figures.comparison import comparison_figures
+from tcup.analysis.figures.figure import Figure, scores_on
+from tcup.analysis.figures.front import Published, front_figure, hypervolume_figure
+from tcup.analysis.figures.trials import curve_figures, grid_figures, groupings, importance_figures
 from tcup.analysis.files import checked_file, checked_folder, save_figures, write_file
-from tcup.analysis.front_figures import Published, front_figure, hypervolume_figure
 from tcup.analysis.latent_space import Projection, latent_figures, origin
 from tcup.analysis.page import Section, Table, page
 from tcup.analysis.sheets import audit_table, comparison_tables, front_table, pairs
-from tcup.analysis.trial_figures import curve_figures, grid_figures, groupings, importance_figures
 from tcup.api.front import described_front, published_systems
-from tcup.core.messages import suggestion
-from tcup.core.record import Record
-from tcup.core.snapshot import Snapshot
 from tcup.errors import InputError
+from tcup.record.record import Record
+from tcup.record.snapshot import Snapshot
+from tcup.spec.messages import suggestion
 
 Location = str | os.PathLike[str]
 

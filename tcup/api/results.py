@@ -4,9 +4,9 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from tcup.core.lease import driver_is_alive
-from tcup.core.record import Record
-from tcup.core.snapshot import Checkpoint, Snapshot
+from tcup.record.lease import driver_is_alive
+from tcup.record.record import Record
+from tcup.record.snapshot import Checkpoint, Snapshot
 from tcup.tracking.location import tracking_uri
 
 

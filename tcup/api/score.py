@@ -18,9 +18,9 @@ def score(
     its last turns.
     """
     from tcup.data.multiwoz import prepare_corpus
-    from tcup.scoring.assessment import Assessment
-    from tcup.scoring.predictions import align, read_dialogues
-    from tcup.scoring.scorer import Scorer
+    from tcup.scoring.multiwoz.assessment import Assessment
+    from tcup.scoring.multiwoz.predictions import align, read_dialogues
+    from tcup.scoring.multiwoz.scorer import Scorer
 
     dialogues = read_dialogues(Path(predictions).expanduser())
     corpus = prepare_corpus(Path(data))

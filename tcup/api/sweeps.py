@@ -6,15 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from tcup.api.results import heading, status
-from tcup.core.checkpoint import open_checkpoint
-from tcup.core.listener import Listener
-from tcup.core.record import Record
-from tcup.core.spec import Overrides, Spec, load_spec
-from tcup.sweep.capacity import check_machine
-from tcup.sweep.driver import Setup, drive_here, drive_on_ray
-from tcup.sweep.dry_run import forecast
-from tcup.sweep.in_process import local_worker
-from tcup.sweep.ray_session import cluster_address
+from tcup.cluster.driver import drive_on_ray
+from tcup.cluster.session import cluster_address
+from tcup.execution.capacity import check_machine
+from tcup.execution.driver import Setup, drive_here
+from tcup.execution.dry_run import forecast
+from tcup.execution.in_process import local_worker
+from tcup.record.checkpoint import open_checkpoint
+from tcup.record.listener import Listener
+from tcup.record.record import Record
+from tcup.spec.spec import Overrides, Spec, load_spec
 from tcup.tracking.mirror import Mirror
 
 Location = str | os.PathLike[str]

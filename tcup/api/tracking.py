@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-from tcup.core.lease import driver_is_alive
-from tcup.core.record import Record
 from tcup.errors import InputError, TcupError
+from tcup.record.lease import driver_is_alive
+from tcup.record.record import Record
 from tcup.tracking.database import sqlite_uri
 from tcup.tracking.location import Destination, destination
 from tcup.tracking.rebuild import rebuild
@@ -29,7 +29,7 @@ def sync(
 
 
 def _export_study(record: Record, target: str) -> str:
-    from tcup.sweep.study import export_study
+    from tcup.search.study import export_study
 
     storage = Destination(target if "://" in target else sqlite_uri(Path(target).expanduser().absolute()))
     try:

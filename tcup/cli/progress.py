@@ -9,9 +9,9 @@ from rich.live import Live
 
 from tcup.cli.output import console, note, printable
 from tcup.cli.tables import pairs, scores_title, span, state_text, table
-from tcup.core.entries import FINISHED, StageRun
-from tcup.core.listener import Listener
-from tcup.core.snapshot import Snapshot
+from tcup.record.entries import FINISHED, StageRun
+from tcup.record.listener import Listener
+from tcup.record.snapshot import Snapshot
 
 
 def progress_listener() -> Listener:

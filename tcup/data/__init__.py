@@ -1,0 +1,1 @@
+"""Reading, caching and generating corpora."""

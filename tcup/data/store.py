@@ -59,7 +59,7 @@ def build_once(folder: Path, build: Callable[[Path], None]) -> Path:
     return folder
 
 
-def remembered(key: Sequence[Any], compute: Callable[[], Iterable[Any]]) -> Iterator[Any]:
+def cached(key: Sequence[Any], compute: Callable[[], Iterable[Any]]) -> Iterator[Any]:
     """The JSON documents that `compute` gives, from the cache after the first call with this key."""
     name = "lines.jsonl.gz"
     folder = build_once(

@@ -1,0 +1,1 @@
+"""The generative dialogue policy (GDP) and its two baselines."""

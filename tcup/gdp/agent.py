@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-from tcup.data.acts.corpus import ActCorpus, Dialogue, Kind, State, turns_of
+from tcup.data.acts.corpus import ActCorpus, Dialogue, DialogueState, Kind, turns_of
 from tcup.data.acts.venues import Venues
 from tcup.errors import InputError
 from tcup.gdp.classifiers import ActSetPolicy, SingleActPolicy
@@ -19,7 +19,7 @@ from tcup.gdp.settings import Architecture
 from tcup.gdp.templates import Templates
 from tcup.gdp.tracker import Encoding, Tracker, reading_of
 from tcup.nets.runtime import repeatable
-from tcup.scoring.per_response import Answer
+from tcup.scoring.acts.per_response import Answer
 
 POLICIES: dict[str, type[Policy]] = {"gdp": GenerativePolicy, "e2ecm": ActSetPolicy, "cdm": SingleActPolicy}
 _BATCH = 128
@@ -61,7 +61,7 @@ class Agent(nn.Module):
     def device(self) -> torch.device:
         return self.tracker.embedding.weight.device
 
-    def cue_vectors(self, contexts: Sequence[Context], states: Sequence[State]) -> Tensor:
+    def cue_vectors(self, contexts: Sequence[Context], states: Sequence[DialogueState]) -> Tensor:
         return self.cues.vectors(
             facts(c, state, self.venues) for c, state in zip(contexts, states, strict=True)
         )
@@ -75,7 +75,7 @@ class Agent(nn.Module):
             **{f"{name}_seconds": round(seconds, 2) for name, seconds in sorted(self.seconds.items())},
         }
 
-    def track(self, contexts: Sequence[Context]) -> list[State]:
+    def track(self, contexts: Sequence[Context]) -> list[DialogueState]:
         with self._inference():
             return [state for batch in _batches(contexts) for state in self._track(batch)[2]]
 
@@ -92,7 +92,7 @@ class Agent(nn.Module):
                 answers += [Answer(s, a, self.templates[a]) for s, a in zip(states, actions, strict=True)]
         return answers
 
-    def _track(self, contexts: Sequence[Context]) -> tuple[Encoding, Tensor, list[State]]:
+    def _track(self, contexts: Sequence[Context]) -> tuple[Encoding, Tensor, list[DialogueState]]:
         encoding = self.tracker.encode(
             padded([self.lexicon.encode_context(c) for c in contexts]).to(self.device)
         )

@@ -41,12 +41,12 @@ class _Classifiers(Policy):
         )
 
     @staticmethod
-    def _log_chance(classes: Sequence[Categorical], flags: Bernoulli, choices: Tensor) -> Tensor:
+    def _log_prob(classes: Sequence[Categorical], flags: Bernoulli, choices: Tensor) -> Tensor:
         picked = sum(head.log_prob(choices[..., column]) for column, head in enumerate(classes))
         return picked + flags.log_prob(choices[..., len(classes) :].float()).sum(-1)
 
     def loss(self, reading: Reading, targets: Tensor) -> Tensor:
-        return -self._log_chance(*self._distributions(reading), targets).mean()
+        return -self._log_prob(*self._distributions(reading), targets).mean()
 
     def reinforce(
         self, reading: Reading, targets: Tensor, settings: ReinforceSettings
@@ -60,7 +60,7 @@ class _Classifiers(Policy):
         credit = rewards = reward(right.all(-1), right[..., : self.act_columns].all(-1))
         if settings.baseline and settings.rollouts > 1:
             credit = rewards - (rewards.sum(0) - rewards) / (settings.rollouts - 1)
-        return -(credit * self._log_chance(classes, flags, choices)).mean(), rewards.mean()
+        return -(credit * self._log_prob(classes, flags, choices)).mean(), rewards.mean()
 
     def decide(self, reading: Reading) -> list[Action]:
         classes, flags = self._distributions(reading)

@@ -5,14 +5,14 @@ from typing import Any
 
 from pydantic import NonNegativeInt
 
-from tcup.data.acts.corpus import DONT_CARE, Action, Item, State, ordered
+from tcup.data.acts.corpus import DONT_CARE, Action, DialogueState, Item, ordered
 from tcup.data.acts.records import naming_the_key
 from tcup.data.acts.text import PLACEHOLDER, fill, words
 from tcup.data.acts.venues import SEARCHABLE, Venue
 from tcup.gdp.agent import Agent
 from tcup.gdp.inputs import Context, Exchange
-from tcup.scoring.per_response import Answer
-from tcup.settings import Settings
+from tcup.protocol.settings import Settings
+from tcup.scoring.acts.per_response import Answer
 
 # The state does not hold these two wishes, and no system turn of the corpus answers a goodbye.
 _ANOTHER = re.compile(r"\b(else|other|another|different|alternatives?|next one)\b")
@@ -30,7 +30,7 @@ class Conversation:
         self.restart()
 
     def restart(self) -> None:
-        self.last = Answer(State(), (), self.greeting)
+        self.last = Answer(DialogueState(), (), self.greeting)
         self._prompt = self.greeting
         self._earlier: tuple[Exchange, ...] = ()
         self._venue: Venue | None = None
@@ -50,7 +50,7 @@ class Conversation:
             spoken = " ".join(word for word in words(user) if word[0].isalnum())
             if _GOODBYE.search(spoken):
                 self.restart()
-                self.last = Answer(State(), (Item("bye"),), "Goodbye.")
+                self.last = Answer(DialogueState(), (Item("bye"),), "Goodbye.")
                 return self.last
             self._fill(self._decide(spoken, None), another=bool(_ANOTHER.search(spoken)))
         self._earlier += (Exchange(prompt, self.last.state, self.last.action),)

@@ -8,7 +8,7 @@ from itertools import takewhile
 import torch
 from torch import Tensor
 
-from tcup.data.acts.corpus import DONT_CARE, State
+from tcup.data.acts.corpus import DONT_CARE, DialogueState
 from tcup.data.acts.text import words
 from tcup.data.acts.venues import SEARCHABLE, Venues
 from tcup.gdp.inputs import Context, Exchange
@@ -19,7 +19,7 @@ COUNTS = (*(f"results {count}" for count in range(_MOST_RESULTS + 1)), "no searc
 _MIN_TURNS = 20
 
 
-def facts(context: Context, state: State, venues: Venues | None) -> Iterator[str]:
+def facts(context: Context, state: DialogueState, venues: Venues | None) -> Iterator[str]:
     """What holds in a turn whose state is `state`. Without `venues`, the search is the wizard's own."""
     results = context.results
     if venues is not None:
@@ -39,13 +39,13 @@ def facts(context: Context, state: State, venues: Venues | None) -> Iterator[str
             yield f"system once named {slot}"
         if (slot, value) not in context.state.constraints:
             yield f"new {slot}"
-        if venues is not None and not venues.matching(State(((slot, value),))):
+        if venues is not None and not venues.matching(DialogueState(((slot, value),))):
             yield f"no match for {slot}"
     yield from (f"requested {slot}" for slot in state.requests)
     yield from _history(context.earlier[::-1], state, results)
 
 
-def _history(latest_first: Sequence[Exchange], state: State, results: int | None) -> Iterator[str]:
+def _history(latest_first: Sequence[Exchange], state: DialogueState, results: int | None) -> Iterator[str]:
     yield f"turn {min(len(latest_first), 8)}"
     for age, exchange in enumerate(latest_first):
         yield from (f"{'earlier' if age else 'last'} {' '.join(item)}" for item in exchange.action)

@@ -58,10 +58,10 @@ class GenerativePolicy(Policy):
         sample = self._from_the_start(reading, draw=True)
         final = self.rewards(sample, targets)
         sample = trimmed(sample)
-        log_chances, hidden = self._follow(reading, sample)
+        log_probs, hidden = self._follow(reading, sample)
         values = self._values(reading, hidden, sample, final, targets, settings)
         credit = values[:, 1:] - values[:, :-1] / settings.discount if settings.baseline else values[:, 1:]
-        return -((credit * log_chances).sum(1) / (sample != PAD).sum(1)).mean(), final.mean()
+        return -((credit * log_probs).sum(1) / (sample != PAD).sum(1)).mean(), final.mean()
 
     def decide(self, reading: Reading) -> list[Action]:
         spans = self._from_the_start(reading, draw=False).tolist()

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from tcup.data.acts.corpus import Action, Dialogue, State
+from tcup.data.acts.corpus import Action, Dialogue, DialogueState
 from tcup.data.acts.text import words
 from tcup.gdp.spans import parse_state, state_span
 from tcup.nets.vocabulary import END, PAD, SPECIALS, UNKNOWN
@@ -21,7 +21,7 @@ class Exchange(NamedTuple):
     """An earlier turn: what the system said before it, the state after it, and the system's answer."""
 
     prompt: str
-    state: State
+    state: DialogueState
     action: Action
 
 
@@ -29,7 +29,7 @@ class Exchange(NamedTuple):
 class Context:
     """What a turn is answered from. The encoder reads the first three: [C(t-1), R(t-1), U(t)]."""
 
-    state: State
+    state: DialogueState
     prompt: str
     user: str
     earlier: tuple[Exchange, ...] = ()
@@ -45,7 +45,7 @@ def contexts_of(dialogues: Iterable[Dialogue], user_text: str) -> list[Context]:
     """Each turn's context, with the gold previous state and the corpus's own earlier system turns."""
     contexts = []
     for dialogue in dialogues:
-        state, earlier = State(), list[Exchange]()
+        state, earlier = DialogueState(), list[Exchange]()
         for turn in dialogue.turns:
             user = turn.user if user_text == "transcript" else turn.recognised or ""
             contexts.append(Context(state, turn.prompt, user, tuple(earlier), turn.results))
@@ -99,13 +99,13 @@ class Lexicon:
     def encode_context(self, context: Context) -> list[int]:
         return self._encode(context.tokens(), self.strangers(context))
 
-    def encode_state(self, state: State, context: Context) -> list[int]:
+    def encode_state(self, state: DialogueState, context: Context) -> list[int]:
         """The span and its end. A word that can be neither generated nor copied is unknown."""
         present = set(self.encode_context(context))
         ids = self._encode(state_span(state), self.strangers(context))
         return [*(index if index < self.writable or index in present else UNKNOWN for index in ids), END]
 
-    def decode_state(self, ids: Sequence[int], context: Context) -> State:
+    def decode_state(self, ids: Sequence[int], context: Context) -> DialogueState:
         strangers, size = self.strangers(context), len(self.known)
         kept = (index for index in ids if index >= len(SPECIALS))
         return parse_state([self.known[index] if index < size else strangers[index - size] for index in kept])

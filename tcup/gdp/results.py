@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from tcup.data.acts.corpus import Dialogue, State, turns_of
+from tcup.data.acts.corpus import Dialogue, DialogueState, turns_of
 from tcup.gdp.agent import Agent
 from tcup.gdp.inputs import contexts_of
-from tcup.scoring import per_response
-from tcup.scoring.per_response import Answer
+from tcup.scoring.acts import per_response
+from tcup.scoring.acts.per_response import Answer
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Results:
     def own_state_bpra(self) -> float:
         """BPRA when the tracker reads its own previous state, so that a mistake carries over."""
         contexts = [contexts_of([dialogue], self.agent.sizes.user_text) for dialogue in self.dialogues]
-        states = dict.fromkeys(range(len(contexts)), State())
+        states = dict.fromkeys(range(len(contexts)), DialogueState())
         right = 0
         for turn in range(max(map(len, contexts))):
             going = {

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from tcup.data.acts.corpus import Kind
-from tcup.settings import Settings
+from tcup.protocol.settings import Settings
 
 
 class DataSettings(Settings):

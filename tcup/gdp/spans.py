@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from itertools import groupby
 
-from tcup.data.acts.corpus import DONT_CARE, Action, Item, State, ordered, state_of
+from tcup.data.acts.corpus import DONT_CARE, Action, DialogueState, Item, ordered, state_of
 from tcup.data.acts.text import PLACEHOLDER
 
 
-def state_span(state: State) -> list[str]:
+def state_span(state: DialogueState) -> list[str]:
     """`food= asian oriental area= east phone? addr?`. No word of a user's has either form."""
     tokens = [token for slot, value in state.constraints for token in (f"{slot}=", *value.split())]
     return tokens + [f"{slot}?" for slot in state.requests]
 
 
-def parse_state(tokens: Sequence[str]) -> State:
+def parse_state(tokens: Sequence[str]) -> DialogueState:
     values: dict[str, list[str]] = {}
     requests = []
     current: list[str] = []

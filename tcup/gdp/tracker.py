@@ -83,9 +83,9 @@ class Tracker(nn.Module):
         while len(span) < LONGEST_SPAN and not ended.all():
             states, hidden = self.decoder(self.embedding(token), hidden)
             logits, ids = self._choices(encoding, states)
-            chances = logits.new_zeros(len(token), 1, self.embedding.num_embeddings)
-            chances.scatter_add_(2, ids, logits.softmax(-1))
-            token = (chances[..., END:].argmax(-1) + END).masked_fill(ended, PAD)
+            probs = logits.new_zeros(len(token), 1, self.embedding.num_embeddings)
+            probs.scatter_add_(2, ids, logits.softmax(-1))
+            token = (probs[..., END:].argmax(-1) + END).masked_fill(ended, PAD)
             ended |= token == END
             span.append(token)
         return torch.cat(span, 1)

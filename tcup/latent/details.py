@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tcup.scoring import ADDRESS, PHONE, POST
+from tcup.scoring.multiwoz import ADDRESS, PHONE, POST
 
 _VENUE_DOMAINS = ("attraction", "hotel", "restaurant")
 _DETAILS = np.array([ADDRESS, PHONE, POST], np.uint8)

@@ -15,7 +15,7 @@ from tcup.latent.inference import Responder
 from tcup.latent.model import LatentActionModel
 
 _DATABASE = "database.json.gz"
-State = Mapping[str, Mapping[str, Any]]
+BeliefState = Mapping[str, Mapping[str, Any]]
 
 
 def save_policy(folder: Path, model: LatentActionModel, corpus: Corpus) -> None:
@@ -32,7 +32,7 @@ class LatentPolicy:
     def respond(
         self,
         user: str,
-        state: State | None = None,
+        state: BeliefState | None = None,
         booked: Collection[str] = (),
         history: Sequence[Mapping[str, Any]] = (),
         **unknown: Any,

@@ -24,7 +24,7 @@ from tcup.latent.trainer import Trainer
 from tcup.nets.checkpoint import load_tensors, save_tensors
 from tcup.nets.runtime import Runtime
 from tcup.nets.workers import Workers
-from tcup.scoring import success_tables
+from tcup.scoring.multiwoz import success_tables
 
 _MEMORY = "memory.safetensors"
 
@@ -36,14 +36,14 @@ class Rollout:
     dialogues: np.ndarray
     turns: np.ndarray
     latent: Tensor
-    chance: np.ndarray
+    replay_draw: np.ndarray
     """[turns] uniform numbers that decide the replay swaps."""
     mode: Tensor
     """The greedy latent of each turn, once only."""
 
 
 @dataclass(frozen=True)
-class Lesson:
+class CreditedRollout:
     """The latents to learn from, and how each did."""
 
     latent: Tensor
@@ -93,10 +93,10 @@ class ReinforceTrainer(Trainer):
 
         policy = self.policy(turns)
         rollout = self.roll_out(batch[own], policy.detach(), np.tile(own_turns, settings.samples), noise)
-        lesson = self.turn_credit(rollout) if settings.credit == "turn" else self.dialogue_credit(rollout)
+        credited = self.turn_credit(rollout) if settings.credit == "turn" else self.dialogue_credit(rollout)
 
-        advantage = self.data.on_device(lesson.advantage.astype(np.float32))
-        log_prob = family.log_prob(policy.repeat(settings.samples, 1), lesson.latent)
+        advantage = self.data.on_device(credited.advantage.astype(np.float32))
+        log_prob = family.log_prob(policy.repeat(settings.samples, 1), credited.latent)
         anchor = (
             torch.zeros_like(policy)
             if self.supervised is None
@@ -104,14 +104,14 @@ class ReinforceTrainer(Trainer):
         )
         kl = family.kl(policy, anchor.float()).sum()
         loss = -(advantage * log_prob).sum() / settings.samples + settings.kl_weight * kl
-        success = torch.tensor(100 * lesson.successful.sum() / settings.samples)
+        success = torch.tensor(100 * credited.successful.sum() / settings.samples)
         return {
             "loss": loss / len(everyone),
             "kl": kl / len(everyone),
             "sampled_success": success / len(everyone),
         }
 
-    def dialogue_credit(self, rollout: Rollout) -> Lesson:
+    def dialogue_credit(self, rollout: Rollout) -> CreditedRollout:
         """The paper's rule: every turn earns its dialogue's Success, less the mean over the fresh samples."""
         tokens = self.decode(rollout.latent)
         bits = self.rewards.bits(tokens)
@@ -119,15 +119,15 @@ class ReinforceTrainer(Trainer):
         reward = successful + self.shaping(rollout, bits, tokens)
         total, count = self.workers.total(np.array([reward.sum(), len(reward)]))
 
-        latent, swapped = self.replay.swap(rollout.turns, rollout.latent, rollout.chance)
+        latent, swapped = self.replay.swap(rollout.turns, rollout.latent, rollout.replay_draw)
         advantage = np.where(swapped, self.replay.rewards[rollout.turns], reward) - total / count
         self.replay.keep(rollout.turns, rollout.latent, reward, successful)
         self.remember(tokens)
-        return Lesson(latent, advantage, successful)
+        return CreditedRollout(latent, advantage, successful)
 
-    def turn_credit(self, rollout: Rollout) -> Lesson:
+    def turn_credit(self, rollout: Rollout) -> CreditedRollout:
         """A turn earns the change in reward when its sample alone replaces its greedy response."""
-        latent, swapped = self.replay.swap(rollout.turns, rollout.latent, rollout.chance)
+        latent, swapped = self.replay.swap(rollout.turns, rollout.latent, rollout.replay_draw)
         sampled, greedy = np.split(self.decode(torch.cat([latent, rollout.mode])), [len(latent)])
         repeated = np.tile(greedy, (self.settings.samples, 1))
         bits, greedy_bits = self.rewards.bits(sampled), self.rewards.bits(repeated)
@@ -142,7 +142,7 @@ class ReinforceTrainer(Trainer):
         successful = self.successful(rollout, bits)
         self.replay.keep(rollout.turns, latent, advantage, successful)
         self.remember(greedy)
-        return Lesson(latent, advantage, successful)
+        return CreditedRollout(latent, advantage, successful)
 
     def policy(self, turns: np.ndarray) -> Tensor:
         if len(turns) == 0:
@@ -160,10 +160,10 @@ class ReinforceTrainer(Trainer):
         """`own` marks this worker's rows of the global batch's noise."""
         family, samples = self.model.family, self.settings.samples
         noise = family.noise(len(own), generator)[self.data.on_device(np.flatnonzero(own))]
-        chance = torch.rand(len(own), generator=generator, device=generator.device).cpu().numpy()[own]
+        replay_draw = torch.rand(len(own), generator=generator, device=generator.device).cpu().numpy()[own]
         repeated = np.tile(dialogues, samples)
         latent = family.sample(policy.repeat(samples, 1), noise)
-        return Rollout(repeated, self.data.turns_of(repeated), latent, chance, family.mode(policy))
+        return Rollout(repeated, self.data.turns_of(repeated), latent, replay_draw, family.mode(policy))
 
     def shaping(self, rollout: Rollout, base_bits: np.ndarray, tokens: np.ndarray) -> np.ndarray:
         """[turns] what each response earns beside Success, while the other turns say `base_bits`."""

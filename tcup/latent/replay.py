@@ -13,9 +13,9 @@ class Replay:
         # Rows are touched only when filled, so an unused buffer takes no memory.
         self.latents = np.zeros((turns, width), np.float16)
 
-    def swap(self, turns: np.ndarray, latent: Tensor, chance: np.ndarray) -> tuple[Tensor, np.ndarray]:
-        """Put the stored latent in place of each one whose uniform `chance` is below λ. Also says which."""
-        swapped = self.filled[turns] & (chance < self.fraction)
+    def swap(self, turns: np.ndarray, latent: Tensor, replay_draw: np.ndarray) -> tuple[Tensor, np.ndarray]:
+        """Put the stored latent in place of each one whose uniform `replay_draw` is below λ. Also says which."""
+        swapped = self.filled[turns] & (replay_draw < self.fraction)
         if not swapped.any():
             return latent, swapped
         rows = torch.from_numpy(np.flatnonzero(swapped)).to(self.device)

@@ -7,7 +7,7 @@ from tcup.latent.ngrams import ngrams, overlap, repeats
 from tcup.latent.settings import ReinforceSettings
 from tcup.nets.vocabulary import END, PAD, Vocabulary
 from tcup.nets.workers import Workers
-from tcup.scoring import key_bits
+from tcup.scoring.multiwoz import key_bits
 
 _MEMORY_TURNS = 7_000
 """How far back "of late" reaches: about one test split."""

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from tcup.settings import Settings
+from tcup.protocol.settings import Settings
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 

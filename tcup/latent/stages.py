@@ -21,7 +21,7 @@ from tcup.latent.trainer import Trainer
 from tcup.nets.checkpoint import load_weights
 from tcup.nets.runtime import Runtime
 from tcup.nets.workers import Workers
-from tcup.scoring import Scorer
+from tcup.scoring.multiwoz import Scorer
 
 
 class Validation(NamedTuple):

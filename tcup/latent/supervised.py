@@ -25,11 +25,11 @@ _WARM_UP = 0.1
 
 @dataclass(frozen=True)
 class Noise:
-    """All the chance in a step, one row per turn."""
+    """All the random draws of a step, one row per turn."""
 
     latent: Tensor
-    heads: Tensor
-    """[turns, 1]: the coin. On heads the prior's sample reconstructs the response."""
+    use_prior: Tensor
+    """[turns, 1]: the coin flip. Where it is true, the prior's sample reconstructs the response."""
     keep_utterances: Tensor
     keep_inputs: Tensor
     keep_states: Tensor
@@ -75,7 +75,7 @@ class SupervisedTrainer(Trainer):
         prior = model.prior(with_response[:, : model.context_width], features)
         posterior = model.posterior(with_response, features)
 
-        source = torch.where(noise.heads, prior, posterior) if settings.coin_flip else posterior
+        source = torch.where(noise.use_prior, prior, posterior) if settings.coin_flip else posterior
         reconstruction = self.reconstruction(family.sample(source, noise.latent), turns, noise)
         kl = 0.5 * (family.kl(posterior, prior) + family.kl(prior, posterior)).sum()
         prior_kl = family.kl(prior, torch.zeros_like(prior)).sum()

@@ -8,14 +8,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from tcup.core.entries import State, Trial
-from tcup.core.snapshot import Snapshot
-from tcup.core.space import flatten
+from tcup.record.entries import StageStatus, Trial
+from tcup.record.snapshot import Snapshot
+from tcup.spec.space import flatten
 
 _LONGEST_NAME = 250
 _LONGEST_VALUE = 5000
 
-_STATUSES: dict[State, str] = {"complete": "FINISHED", "pruned": "FINISHED", "failed": "FAILED"}
+_STATUSES: dict[StageStatus, str] = {"complete": "FINISHED", "pruned": "FINISHED", "failed": "FAILED"}
 
 
 class Point(NamedTuple):

@@ -10,8 +10,8 @@ from typing import Any
 from urllib.parse import unquote
 
 from tcup.cache import cache_folder
-from tcup.core.credentials import without_credentials
-from tcup.core.record import Record
+from tcup.credentials import without_credentials
+from tcup.record.record import Record
 from tcup.tracking.database import sqlite_uri
 
 LINKS = "tracking.json"

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
-from tcup.core.record import Record
-from tcup.core.snapshot import Snapshot
+from tcup.record.record import Record
+from tcup.record.snapshot import Snapshot
 from tcup.tracking.client import check_uri, quiet_mlflow
 from tcup.tracking.content import front_trials, sweep_content, trial_content
 from tcup.tracking.location import destination, tracking_uri, write_links

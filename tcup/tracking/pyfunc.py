@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tcup.core.checkpoint import open_checkpoint
-from tcup.core.trainable import Policy
 from tcup.errors import InputError
+from tcup.protocol.trainable import Policy
+from tcup.record.checkpoint import open_checkpoint
 
 
 class Responder:

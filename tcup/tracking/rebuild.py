@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tcup.core.lease import driver_is_alive
-from tcup.core.record import Record
+from tcup.record.lease import driver_is_alive
+from tcup.record.record import Record
 from tcup.tracking.client import mlflow_errors
 from tcup.tracking.content import front_trials, sweep_content, trial_content
 from tcup.tracking.location import Destination, destination, tracking_uri, write_links

@@ -7,9 +7,9 @@ from importlib.metadata import distribution, version
 from pathlib import Path
 from typing import Any
 
-from tcup.core.checkpoint import open_checkpoint
-from tcup.core.record import Record
 from tcup.errors import InputError, TcupError
+from tcup.record.checkpoint import open_checkpoint
+from tcup.record.record import Record
 from tcup.tracking import pyfunc
 from tcup.tracking.client import mlflow_errors
 from tcup.tracking.content import safe_name

@@ -11,7 +11,7 @@ from typing import Any
 from mlflow.entities import Metric, Param, Run, RunStatus, RunTag
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-from tcup.core.entries import Header
+from tcup.record.entries import Header
 from tcup.tracking.client import connect
 from tcup.tracking.content import RunContent, safe_value
 from tcup.tracking.database import artifact_root

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from tcup.core.opening import drive
-from tcup.core.spec import load_spec
-from tcup.sweep.driver import Setup
-from tcup.sweep.in_process import run_in_process
-from tcup.sweep.planner import Planner
+from tcup.execution.driver import Setup
+from tcup.execution.in_process import run_in_process
+from tcup.execution.planner import Planner
+from tcup.record.opening import drive
+from tcup.spec.spec import load_spec
 
 HERE = Path(__file__).parent
 

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import tcup
-from tcup.analysis.comparison_figures import comparison_figures
+from tcup.analysis.figures.comparison import comparison_figures
 from tcup.analysis.sheets import to_markdown
 
 SPEC = {

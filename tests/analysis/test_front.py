@@ -11,8 +11,8 @@ from scipy import stats
 
 import tcup
 from tcup.analysis.uncertainty import intervals, ties
-from tcup.core.resamples import resample
-from tcup.core.trainable import Breakdown
+from tcup.protocol.resamples import resample
+from tcup.protocol.trainable import Breakdown
 
 QUIZ = {"trainable": "quiz:QUIZ"}
 

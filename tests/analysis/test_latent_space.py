@@ -6,7 +6,7 @@ import pytest
 
 import tcup
 from tcup.analysis.latent_space import cluster_scores, latent_figures
-from tcup.core.trainable import Latents
+from tcup.protocol.trainable import Latents
 
 
 def test_the_score_is_the_variance_ratio_of_the_labelled_turns():

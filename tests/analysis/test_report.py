@@ -6,9 +6,9 @@ from xml.etree import ElementTree
 import pytest
 
 import tcup
-from tcup.analysis.front_figures import hypervolume_history
-from tcup.analysis.trial_figures import curve_figures, importances
-from tcup.core.record import Record
+from tcup.analysis.figures.front import hypervolume_history
+from tcup.analysis.figures.trials import curve_figures, importances
+from tcup.record.record import Record
 
 PLAIN = {"trainable": "quiz:QUIZ", "tracking": False, "sl": {"resamples": False}}
 RL = {"script": [[70, 18], [75, 16]], "resamples": False}

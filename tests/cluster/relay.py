@@ -6,9 +6,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from tcup.core.stage import Stage
-from tcup.core.trainable import Data, Evaluation, Trainable
-from tcup.settings import Settings
+from tcup.protocol.settings import Settings
+from tcup.protocol.stage import Stage
+from tcup.protocol.trainable import Data, Evaluation, Trainable
 
 
 class Leg(Settings):

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from tcup.core.record import Record
-from tcup.core.store import open_store
+from tcup.record.locations import open_store
+from tcup.record.record import Record
 
 pytestmark = pytest.mark.ray
 

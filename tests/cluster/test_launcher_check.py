@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from tcup.api.cluster import check_cluster
+from tcup.cluster.aws_rules import instance_resources
 from tcup.errors import InputError
-from tcup.sweep.aws_rules import instance_resources
 
 CONFIG = Path(__file__).parents[2] / "cluster.yaml"
 SPEC = Path(__file__).with_name("relay.yaml")

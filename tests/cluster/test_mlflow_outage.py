@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tcup.core.record import Record
-from tcup.core.store import open_store
+from tcup.record.locations import open_store
+from tcup.record.record import Record
 
 OUTAGE_SECONDS = float(os.environ.get("TCUP_TEST_OUTAGE", 0))
 """On top of the time that the server takes to start again."""

@@ -8,8 +8,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tcup.cluster.session import cluster_address
 from tcup.errors import InputError
-from tcup.sweep.ray_session import cluster_address
 
 # Every Python process of the run loads this. It stops a call to the outside before it leaves, and notes it.
 GUARD = """

@@ -3,15 +3,15 @@ from pathlib import Path
 import pytest
 import ray
 
-from tcup.core.job import Job, StageFailure
-from tcup.core.opening import describe
-from tcup.core.record import Record
-from tcup.core.spec import load_spec
-from tcup.core.store import open_store
-from tcup.sweep import ray_session as session_module
-from tcup.sweep.capacity import Node
-from tcup.sweep.ray_session import ray_session
-from tcup.sweep.train_launcher import _blame, run_on_train
+from tcup.cluster import session as session_module
+from tcup.cluster.session import ray_session
+from tcup.cluster.train_launcher import _root_cause, run_on_train
+from tcup.execution.capacity import Node
+from tcup.execution.job import Job, StageFailure
+from tcup.record.locations import open_store
+from tcup.record.opening import describe
+from tcup.record.record import Record
+from tcup.spec.spec import load_spec
 
 
 @pytest.mark.ray
@@ -54,6 +54,6 @@ def test_a_stage_that_is_stopped_early_frees_its_cpus_and_gpu_for_the_next(tmp_p
 
 def test_an_error_beside_a_dead_worker_is_taken_for_its_echo():
     error, echo = StageFailure("error", "NaN"), StageFailure("lost", "connection closed")
-    assert _blame({0: echo, 1: error}, "") is error
-    assert _blame({0: error, 1: ray.exceptions.ActorDiedError()}, "").kind == "lost"
-    assert _blame({0: echo}, "").kind == _blame({}, "").kind == "lost"
+    assert _root_cause({0: echo, 1: error}, "") is error
+    assert _root_cause({0: error, 1: ray.exceptions.ActorDiedError()}, "").kind == "lost"
+    assert _root_cause({0: echo}, "").kind == _root_cause({}, "").kind == "lost"

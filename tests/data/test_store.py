@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tcup.data.store import build_once, prepared_folder, read_lines, remembered, write_lines
+from tcup.data.store import build_once, cached, prepared_folder, read_lines, write_lines
 from tcup.errors import InputError, TcupError
 
 
@@ -78,9 +78,9 @@ assert (build_once(Path(sys.argv[1]), build) / "done").exists()
 
 
 def test_remembered_computes_once_for_each_key(source):
-    assert list(remembered(["a"], lambda: [1, {"b": 2}])) == [1, {"b": 2}]
-    assert list(remembered(["a"], lambda: [3])) == [1, {"b": 2}]
-    assert list(remembered(["b"], lambda: [3])) == [3]
+    assert list(cached(["a"], lambda: [1, {"b": 2}])) == [1, {"b": 2}]
+    assert list(cached(["a"], lambda: [3])) == [1, {"b": 2}]
+    assert list(cached(["b"], lambda: [3])) == [3]
 
 
 def test_a_cache_that_cannot_be_written_is_explained(source, monkeypatch):

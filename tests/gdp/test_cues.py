@@ -1,6 +1,6 @@
 from dataclasses import replace
 
-from tcup.data.acts.corpus import Dialogue, Item, State, state_of
+from tcup.data.acts.corpus import Dialogue, DialogueState, Item, state_of
 from tcup.data.acts.venues import Venues
 from tcup.gdp.cues import Cues, facts
 from tcup.gdp.inputs import Context, Exchange, contexts_of
@@ -10,7 +10,7 @@ def test_facts_worked_by_hand():
     venues = Venues([{"food": "thai", "area": "north"}, {"food": "thai", "area": "south"}, {"food": "greek"}])
     thai = state_of({"food": "thai"}, ())
     earlier = (
-        Exchange("Hello.", State(), (Item("request", "food"),)),
+        Exchange("Hello.", DialogueState(), (Item("request", "food"),)),
         Exchange("What food?", thai, (Item("expl-conf", "food", "[food]"),)),
     )
     context = Context(thai, "Thai, right?", "yes, anywhere", earlier)
@@ -51,7 +51,8 @@ def test_facts_about_the_search_go_back_to_its_last_change():
 
 def test_the_papers_k_is_one_of_twenty():
     k = Cues().vectors(
-        facts(Context(State(), "", "", results=n), State(), None) for n in (0, 17, 18, 500, None)
+        facts(Context(DialogueState(), "", "", results=n), DialogueState(), None)
+        for n in (0, 17, 18, 500, None)
     )
     assert k.shape == (5, 20)
     assert k.nonzero()[:, 1].tolist() == [0, 17, 18, 18, 19]
@@ -60,6 +61,6 @@ def test_the_papers_k_is_one_of_twenty():
 def test_a_context_holds_nothing_of_its_own_turns_labels(restaurant_corpus):
     dialogue = restaurant_corpus.splits["train"][0]
     *before, last = dialogue.turns
-    blanked = Dialogue("", (*before, replace(last, state=State(), action=(), response="")))
+    blanked = Dialogue("", (*before, replace(last, state=DialogueState(), action=(), response="")))
     assert contexts_of([blanked], "transcript") == contexts_of([dialogue], "transcript")
     assert contexts_of([dialogue], "recognised")[-1].user == f"uh {last.user}"

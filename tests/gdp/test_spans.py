@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tcup.data.acts.corpus import Item, State, ordered, state_of
+from tcup.data.acts.corpus import DialogueState, Item, ordered, state_of
 from tcup.gdp.inputs import Context, Lexicon
 from tcup.gdp.spans import action_span, parse_action, parse_state, state_span
 from tcup.nets.vocabulary import SPECIALS, UNKNOWN
@@ -27,12 +27,12 @@ def test_any_action_survives_its_span_in_one_order(action):
 
 def test_tokens_out_of_place_are_passed_over():
     assert parse_action(["food", "[food]", "offer:", "[name]", "name"]) == (Item("offer", "name"),)
-    assert parse_state(["thai", "food=", "area=", "north"]) == State((("area", "north"),))
+    assert parse_state(["thai", "food=", "area=", "north"]) == DialogueState((("area", "north"),))
 
 
 def test_an_unknown_word_is_copied_only_from_the_context():
     lexicon = Lexicon([*SPECIALS, "food=", "<system>", "<user>"], writable=5)
-    context = Context(State(), "", "some basque food")
+    context = Context(DialogueState(), "", "some basque food")
     basque = state_of({"food": "basque"}, ())
     assert lexicon.decode_state(lexicon.encode_state(basque, context), context) == basque
     assert UNKNOWN in lexicon.encode_state(state_of({"food": "welsh"}, ()), context)

@@ -1,4 +1,4 @@
-from tcup.data.acts.corpus import Dialogue, Item, State, Turn, ordered
+from tcup.data.acts.corpus import Dialogue, DialogueState, Item, Turn, ordered
 from tcup.gdp.templates import Templates
 
 OFFER, PHONE, FOOD = (
@@ -9,7 +9,7 @@ OFFER, PHONE, FOOD = (
 
 
 def mined(*pairs):
-    turns = tuple(Turn("Hello", "", State(), action, response) for action, response in pairs)
+    turns = tuple(Turn("Hello", "", DialogueState(), action, response) for action, response in pairs)
     return Templates.mine([Dialogue("a", turns)], ordered)
 
 

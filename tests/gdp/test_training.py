@@ -6,7 +6,6 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from tcup.core.stage import Resume
 from tcup.data.acts.corpus import hold_out
 from tcup.data.acts.generated import write_dstc2
 from tcup.data.acts.prepared import prepare_corpus
@@ -15,6 +14,7 @@ from tcup.gdp.settings import ReinforceSettings, SupervisedSettings
 from tcup.gdp.storage import load_agent
 from tcup.gdp.tracker import reading_of
 from tcup.gdp.training import Reinforcement, Supervised
+from tcup.protocol.stage import Resume
 from tcup_trainables.generative_policy import reinforce, supervise
 
 

@@ -9,7 +9,7 @@ from tcup.latent.settings import ReinforceSettings
 from tcup.latent.stages import reinforce_training
 from tcup.nets.vocabulary import PAD
 from tcup.nets.workers import Workers
-from tcup.scoring import ADDRESS, NAME, PHONE, POST
+from tcup.scoring.multiwoz import ADDRESS, NAME, PHONE, POST
 
 
 @pytest.fixture
@@ -84,10 +84,10 @@ def test_full_replay_still_has_an_advantage_and_only_successes(trainer_with):
     assert trainer.replay.filled.tolist() == won.tolist()
 
     second = roll_out(trainer, dialogues, seed=1)
-    lesson = trainer.dialogue_credit(second)
-    torch.testing.assert_close(lesson.latent[won], first.latent[won], atol=1e-2, rtol=1e-3)
-    assert torch.equal(lesson.latent[~won], second.latent[~won])
-    assert lesson.advantage[won] == pytest.approx(1 - lesson.successful.mean())
+    credited = trainer.dialogue_credit(second)
+    torch.testing.assert_close(credited.latent[won], first.latent[won], atol=1e-2, rtol=1e-3)
+    assert torch.equal(credited.latent[~won], second.latent[~won])
+    assert credited.advantage[won] == pytest.approx(1 - credited.successful.mean())
 
 
 def test_the_replay_fraction_is_the_share_that_is_swapped():

@@ -13,7 +13,7 @@ from tcup.latent.settings import ReinforceSettings
 from tcup.latent.stages import reinforce_training, supervised_training
 from tcup.nets.runtime import Runtime
 from tcup.nets.workers import Workers
-from tcup.scoring import Scorer
+from tcup.scoring.multiwoz import Scorer
 
 EVERYTHING = {"replay_fraction": 0.3, "variety_weight": 0.1, "overlap_weight": 0.1, "kl_to": "supervised"}
 

@@ -1,8 +1,8 @@
 import pytest
 
-from tcup.core.entries import DataInfo, Header, Report, StageInfo, StageRun, Trial
-from tcup.core.record import Record
-from tcup.core.store import open_store
+from tcup.record.entries import DataInfo, Header, Report, StageInfo, StageRun, Trial
+from tcup.record.locations import open_store
+from tcup.record.record import Record
 
 
 class Sweep:

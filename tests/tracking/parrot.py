@@ -1,4 +1,4 @@
-from tcup.core.trainable import Trainable
+from tcup.protocol.trainable import Trainable
 
 
 class Policy:

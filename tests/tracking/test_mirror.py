@@ -8,9 +8,9 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from tcup.core.entries import Report
-from tcup.core.lease import hold_lease
 from tcup.errors import InputError
+from tcup.record.entries import Report
+from tcup.record.lease import hold_lease
 from tcup.tracking import mirror as mirror_module
 from tcup.tracking.content import safe_name
 from tcup.tracking.location import Destination, tracking_uri

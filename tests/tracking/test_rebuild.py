@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from tcup.api.tracking import sync
-from tcup.core.lease import hold_lease
-from tcup.core.record import Record
 from tcup.errors import InputError
+from tcup.record.lease import hold_lease
+from tcup.record.record import Record
 from tcup.tracking.location import tracking_uri
 from tcup.tracking.rebuild import attach
 

@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from tcup.api.tracking import sync
-from tcup.core.entries import Provenance
 from tcup.errors import InputError
+from tcup.record.entries import Provenance
 from tcup.tracking.registry import parse_model_name, register
 
 

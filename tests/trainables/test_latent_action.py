@@ -4,8 +4,8 @@ import os
 import pytest
 
 import tcup
-from tcup.core.spec import built_in_spaces, load_spec
 from tcup.data.demo import write_demo_archive
+from tcup.spec.spec import built_in_spaces, load_spec
 
 SHORT = ["--set", "sl.epochs=3", "--set", "rl.epochs=2"]
 

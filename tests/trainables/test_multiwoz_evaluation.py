@@ -4,7 +4,7 @@ import pytest
 
 from tcup.api.score import score
 from tcup.data.demo import demo_corpus
-from tcup.scoring.audit import EVERY_PLACEHOLDER
+from tcup.scoring.multiwoz.audit import EVERY_PLACEHOLDER
 from tcup_trainables.multiwoz_evaluation import evaluation_of
 
 

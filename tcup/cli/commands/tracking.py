@@ -23,7 +23,7 @@ def ui(
     ] = "127.0.0.1",
 ) -> None:
     """Serve MLflow's UI on a sweep."""
-    from tcup.core.record import Record
+    from tcup.record.record import Record
     from tcup.tracking.location import destination, links
     from tcup.tracking.rebuild import rebuild
     from tcup.tracking.ui import free_port, serve

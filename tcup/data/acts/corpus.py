@@ -47,7 +47,7 @@ def action_text(action: Action) -> str:
     return " ".join(f"{act}({slot}{value and '='}{value})" for act, slot, value in ordered(action))
 
 
-class State(NamedTuple):
+class DialogueState(NamedTuple):
     """What the user wants. Build one with `state_of`, so that equal wishes compare equal."""
 
     constraints: tuple[tuple[str, str], ...] = ()
@@ -61,9 +61,9 @@ class State(NamedTuple):
         return ", ".join(parts) or "nothing"
 
 
-def state_of(constraints: Mapping[str, str], requests: Iterable[str]) -> State:
+def state_of(constraints: Mapping[str, str], requests: Iterable[str]) -> DialogueState:
     spelled = ((slot, " ".join(words(value))) for slot, value in constraints.items())
-    return State(tuple(sorted(pair for pair in spelled if pair[1])), tuple(sorted(set(requests))))
+    return DialogueState(tuple(sorted(pair for pair in spelled if pair[1])), tuple(sorted(set(requests))))
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Turn:
     prompt: str
     """What the system said before, with placeholders for the values that no state holds."""
     user: str
-    state: State
+    state: DialogueState
     action: Action
     """In the corpus's order."""
     response: str

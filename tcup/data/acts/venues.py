@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from tcup.data.acts.corpus import DONT_CARE, State, state_of
+from tcup.data.acts.corpus import DONT_CARE, DialogueState, state_of
 
 SEARCHABLE = ("area", "food", "pricerange")
 Venue = dict[str, str]
@@ -18,6 +18,6 @@ class Venues:
             for fact in state_of(venue, ()).constraints:
                 self._having.setdefault(fact, set()).add(index)
 
-    def matching(self, state: State) -> list[Venue]:
+    def matching(self, state: DialogueState) -> list[Venue]:
         wanted = (self._having.get(fact, ()) for fact in state.constraints if fact[1] != DONT_CARE)
         return [self.all[index] for index in sorted(set(range(len(self.all))).intersection(*wanted))]

@@ -8,7 +8,7 @@ import numpy as np
 
 from tcup.data.multiwoz.database import DATABASE_DOMAINS, Database, Venues
 from tcup.data.multiwoz.delexicalise import delexicalise_user
-from tcup.data.multiwoz.state import DOMAINS, SLOTS, DomainTracker, State, read_state, without_dont_care
+from tcup.data.multiwoz.state import DOMAINS, SLOTS, BeliefState, DomainTracker, read_state, without_dont_care
 from tcup.data.multiwoz.values import DONT_CARE
 from tcup.errors import InputError
 
@@ -46,7 +46,7 @@ class ContextEncoder:
         self._database = database
         self._domains = DomainTracker()
         self._turn = 0
-        self._state: State = {}
+        self._state: BeliefState = {}
         self._matches: dict[str, Venues] = {}
         self._booked: Collection[str] = ()
 
@@ -54,7 +54,7 @@ class ContextEncoder:
     def active_domain(self) -> str:
         return self._domains.active
 
-    def step(self, state: State, booked: Collection[str]) -> np.ndarray:
+    def step(self, state: BeliefState, booked: Collection[str]) -> np.ndarray:
         """[FEATURES] uint8 for the next turn. `booked` names the domains that hold a booking by its end."""
         matches = {
             domain: self._database.query(domain, state[domain])
@@ -75,7 +75,7 @@ class ContextEncoder:
         features[[_COLUMNS[fact] for fact in facts if fact in _COLUMNS]] = 1
         return features
 
-    def _state_facts(self, state: State) -> Iterator[str]:
+    def _state_facts(self, state: BeliefState) -> Iterator[str]:
         for domain, slots in state.items():
             before = self._state.get(domain, {})
             for slot, value in slots.items():
@@ -125,7 +125,7 @@ def encode_turn(
     return delexicalise_user(user, current, database.lexicon), encoder.step(current, booked)
 
 
-def _check_names(state: State, domains: list[str]) -> None:
+def _check_names(state: BeliefState, domains: list[str]) -> None:
     """A misspelt name would otherwise be ignored without a word."""
     for domain in [*state, *domains]:
         if domain not in DOMAINS:

@@ -10,7 +10,7 @@ import numpy as np
 
 from tcup.data.multiwoz.context import FEATURES
 from tcup.data.multiwoz.database import Database
-from tcup.data.multiwoz.state import State
+from tcup.data.multiwoz.state import BeliefState
 from tcup.data.store import read_lines
 from tcup.documents import read_json
 from tcup.errors import InputError
@@ -59,7 +59,7 @@ class Labels(NamedTuple):
 
     id: str
     goals: dict[str, Goal]
-    states: list[State]
+    states: list[BeliefState]
     booked: list[list[str]]
     """The domains that hold a booking."""
     references: list[str]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from rapidfuzz import fuzz
 
-from tcup.data.multiwoz.state import State
+from tcup.data.multiwoz.state import BeliefState
 from tcup.data.multiwoz.tokens import is_placeholder, join_words, split_words
 from tcup.data.multiwoz.values import DONT_CARE
 
@@ -109,7 +109,7 @@ def delexicalise_response(text: str, spans: Sequence[Span] | None, lexicon: Lexi
     return target if spans is None else labelled, target
 
 
-def delexicalise_user(text: str, state: State, lexicon: Lexicon) -> str:
+def delexicalise_user(text: str, state: BeliefState, lexicon: Lexicon) -> str:
     """A user turn, without the use of labels, which a live turn does not have."""
     words = split_words(text)
     _replace_phrases(words, lexicon.venues)

@@ -6,7 +6,7 @@ from typing import Any
 from tcup.data.multiwoz.values import DONT_CARE, UNSET, slot_name, slot_value
 from tcup.errors import InputError
 
-State = dict[str, dict[str, str]]
+BeliefState = dict[str, dict[str, str]]
 """Domain -> slot -> value, in one spelling."""
 
 SLOTS = {
@@ -21,24 +21,24 @@ SLOTS = {
 DOMAINS = tuple(SLOTS)
 
 
-def spell_state(state: Any) -> State:
+def spell_state(state: Any) -> BeliefState:
     """A state as people and systems write it, in one spelling and otherwise as given."""
     if not isinstance(state, dict) or not all(isinstance(slots, dict) for slots in state.values()):
         raise InputError('a state must look like {"hotel": {"area": "north"}}')
     return {domain.strip().lower(): dict(_spell_slots(slots)) for domain, slots in state.items()}
 
 
-def read_state(state: Any) -> State:
+def read_state(state: Any) -> BeliefState:
     """A state in one spelling, without the slots and domains that have no value."""
     return _without(spell_state(state), UNSET)
 
 
-def without_dont_care(state: State) -> State:
+def without_dont_care(state: BeliefState) -> BeliefState:
     """What the scorer takes as the gold state."""
     return _without(state, {DONT_CARE})
 
 
-def _without(state: State, values: Collection[str]) -> State:
+def _without(state: BeliefState, values: Collection[str]) -> BeliefState:
     return {
         domain: kept
         for domain, slots in state.items()
@@ -65,10 +65,10 @@ class DomainTracker:
 
     def __init__(self) -> None:
         self.active = ""
-        self._state: State = {}
+        self._state: BeliefState = {}
         self._changed: list[str] = []
 
-    def step(self, state: State) -> str:
+    def step(self, state: BeliefState) -> str:
         """The domain of the next turn, or an empty string while nothing has been asked for."""
         changed = [
             domain

@@ -8,7 +8,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from tcup.api.data import data_info, download
-from tcup.data.acts.corpus import Item, State, Turn, hold_out, state_of
+from tcup.data.acts.corpus import DialogueState, Item, Turn, hold_out, state_of
 from tcup.data.acts.generated import write_dstc2, write_frames
 from tcup.data.acts.prepared import load_corpus, prepare_corpus
 from tcup.data.acts.venues import Venues
@@ -60,7 +60,7 @@ def test_a_turn_is_answered_by_the_next_output(unpacked):
         prompt="[name] serves thai food",
         user="post code",
         recognised="tie",
-        state=State((("food", "thai"),), ("postcode",)),
+        state=DialogueState((("food", "thai"),), ("postcode",)),
         action=(Item("offer", "name", "[name]"), Item("inform", "postcode", "[postcode]")),
         response="[name] is at [postcode]",
     )

@@ -4,7 +4,7 @@ import zipfile
 import pytest
 
 from tcup.api.data import data_info, download
-from tcup.data.acts.corpus import State
+from tcup.data.acts.corpus import DialogueState
 from tcup.data.acts.frames import parse_frames
 from tcup.data.acts.generated import write_frames
 from tcup.errors import InputError
@@ -35,7 +35,7 @@ def test_a_dialogue_worked_by_hand():
     ]
     [dialogue] = parse_frames(json.dumps([{"id": "a", "turns": turns}]), "f").splits["validation"]
     first, second = dialogue.turns
-    assert first.state == State((("budget", "dontcare"), ("dst_city", "lima")))
+    assert first.state == DialogueState((("budget", "dontcare"), ("dst_city", "lima")))
     assert first.action == (
         ("no_result", "dst_city", "[dst_city]"),
         ("offer", "dst_city", "[dst_city]"),
@@ -43,7 +43,7 @@ def test_a_dialogue_worked_by_hand():
         ("suggest", "action", "[action]"),
     )
     assert first.response == second.prompt == "Nothing to [dst_city]. Book [dst_city], with wifi?"
-    assert second.state == State((("budget", "dontcare"), ("dst_city", "san juan")), ("price",))
+    assert second.state == DialogueState((("budget", "dontcare"), ("dst_city", "san juan")), ("price",))
     assert (first.results, second.results, second.action) == (2, None, (("none", "", ""),))
 
 

@@ -6,8 +6,8 @@ from tcup.data.demo import demo_corpus, write_demo_archive
 from tcup.data.demo.generator import demo_files
 from tcup.data.multiwoz.tokens import split_words
 from tcup.errors import InputError
-from tcup.scoring import Scorer
-from tcup.scoring.audit import reference_rows
+from tcup.scoring.multiwoz import Scorer
+from tcup.scoring.multiwoz.audit import reference_rows
 
 
 def test_the_seed_decides_the_bytes(tmp_path):

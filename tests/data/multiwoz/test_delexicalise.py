@@ -2,7 +2,7 @@ import pytest
 
 from tcup.data.multiwoz.delexicalise import Span, delexicalise_response, delexicalise_user
 from tcup.data.multiwoz.tokens import PLACEHOLDERS, join_words, split_words
-from tcup.scoring.treatment import unknown_slots
+from tcup.scoring.multiwoz.normalisation import unknown_slots
 
 
 def test_raw_and_tokenised_text_end_the_same():

@@ -1,0 +1,1 @@
+"""Ray: starting or joining it, running stages on Tune and Train, and checking launcher configs."""

@@ -1,0 +1,56 @@
+"""Ray Train's torch trainer, with the device and backend chosen on the workers: the head may have no GPU."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import ray
+import torch
+from ray.train.torch import TorchConfig, TorchTrainer, get_device
+from ray.train.torch.config import _TorchBackend
+
+from tcup.execution.job import StageFailure
+
+
+def worker_device() -> str:
+    if not ray.get_gpu_ids():
+        return "cpu"
+    if torch.cuda.is_available():
+        return str(get_device())
+    if Path("/dev/nvidiactl").exists():
+        raise StageFailure("error", f"this node has a GPU that torch {torch.__version__} cannot use")
+    print("This node's GPUs are only logical, so the stage runs on its CPUs.")
+    return "cpu"
+
+
+def gather(item: Any) -> list[Any]:
+    """Every rank's item, by rank."""
+    items = [None] * torch.distributed.get_world_size()
+    torch.distributed.all_gather_object(items, item)
+    return items
+
+
+def backend_for(cuda: bool, gpus_per_worker: float) -> str:
+    """NCCL for tensors on GPUs, except where two ranks may share a card, which NCCL refuses."""
+    return "cpu:gloo,cuda:nccl" if cuda and gpus_per_worker >= 1 else "gloo"
+
+
+class _Backend(_TorchBackend):
+    def on_start(self, worker_group: Any, backend_config: Any) -> None:
+        cuda = all(worker_group.execute(torch.cuda.is_available))
+        backend = backend_for(cuda, worker_group.get_resources_per_worker().get("GPU", 0))
+        super().on_start(worker_group, replace(backend_config, backend=backend))
+
+
+class BackendChoice(TorchConfig):
+    @property
+    def backend_cls(self) -> type[_Backend]:
+        return _Backend
+
+
+class Trainer(TorchTrainer):
+    def _create_default_callbacks(self) -> list[Any]:
+        # The cleaner is one more process, which asks a dashboard every second whether the run is alive:
+        # that of whichever Ray it finds on the machine. The launcher frees reservations itself.
+        callbacks = super()._create_default_callbacks()  # type: ignore[misc]
+        return [each for each in callbacks if type(each).__name__ != "PlacementGroupCleanerCallback"]

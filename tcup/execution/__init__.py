@@ -1,0 +1,1 @@
+"""Planning and running stages. Nothing here needs Ray."""

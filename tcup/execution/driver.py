@@ -1,0 +1,104 @@
+"""One run of a driver, from checking the folder to the last stage."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from tcup.errors import TcupError
+from tcup.execution.in_process import run_in_process
+from tcup.execution.interrupts import catch_interrupts
+from tcup.execution.planner import Planner, Work
+from tcup.protocol.trainable import Data
+from tcup.record.entries import FINISHED, Header, Trial
+from tcup.record.lease import Lease
+from tcup.record.listener import Listener
+from tcup.record.locations import Location, open_store
+from tcup.record.opening import describe, drive, find_record, refuse_changes
+from tcup.record.record import Record
+from tcup.record.snapshot import Snapshot
+from tcup.record.store import Store
+from tcup.search.proposals import FixedTrials, Proposer
+from tcup.spec.configuration import Configuration
+from tcup.spec.spec import Spec
+
+DEFAULT_TRIALS = 16
+
+
+@dataclass(frozen=True)
+class Setup:
+    """A spec, its corpus and its folder, found to go together. Nothing has been written yet."""
+
+    spec: Spec
+    data: Data
+    store: Store
+    header: Header
+    earlier: Record | None
+    reuse: Sequence[Record]
+
+    @classmethod
+    def check(cls, spec: Spec, source: Location | None, out: Location, reuse: Sequence[Location]) -> "Setup":
+        store = open_store(out)
+        earlier = find_record(store)
+        others = [Record.open(location) for location in reuse]
+        path = None if source is None else Path(source).expanduser()
+        data = spec.method.prepare(path, spec.data_settings())
+        header = describe(spec, data, path)
+        if earlier:
+            refuse_changes(earlier, header)
+        return cls(spec, data, store, header, earlier, others)
+
+    def work(self, snapshot: Snapshot, retry_failed: bool = False) -> Work:
+        spec = self.spec
+        proposer: Proposer
+        if spec.searches:
+            from tcup.search.sampling import Search
+
+            open_ended = spec.time_budget is not None or spec.sampler == "grid"
+            proposer, trials = Search(spec, snapshot), spec.trials or (None if open_ended else DEFAULT_TRIALS)
+        else:
+            proposer, trials = FixedTrials(spec.variant_trials()), None
+        return Work(spec, proposer, trials, spec.searches, self.reuse, retry_failed)
+
+
+@contextmanager
+def driving(setup: Setup) -> Iterator[tuple[Record, Lease]]:
+    try:
+        with drive(setup.store, setup.header) as held:
+            yield held
+    except OSError as error:
+        raise TcupError(_stopped(f"cannot write to {setup.store.location}: {error}")) from error
+
+
+def _stopped(trouble: str) -> str:
+    return f"{trouble}\nWhat was done is kept, and the same command goes on from there."
+
+
+def drive_here(
+    setup: Setup, configuration: Configuration, listeners: Sequence[Listener]
+) -> tuple[Record, Snapshot, Trial]:
+    """Run one configuration in this process."""
+    with catch_interrupts(at_once=True), driving(setup) as (record, _):
+        work = Work(setup.spec, FixedTrials([configuration]), None, reuse=setup.reuse, retry_failed=True)
+        planner = Planner(record, work, listeners)
+        planner.data = setup.data.folder
+        try:
+            run_in_process(planner)
+        finally:
+            snapshot = planner.close()
+    keys = configuration.stage_keys(setup.spec.method, record.header)
+    trial = next(trial for trial in snapshot.trials.values() if trial.stages == keys)
+    raise_if_failed(planner, snapshot, [trial])
+    return record, snapshot, trial
+
+
+def raise_if_failed(planner: Planner, snapshot: Snapshot, trials: Sequence[Trial]) -> None:
+    failed = [trial for trial in trials if snapshot.state(trial) == "failed"]
+    finished = [trial for trial in trials if snapshot.state(trial) in FINISHED]
+    if failed and len(failed) == len(finished):
+        causes = {snapshot.error(trial): trial.id for trial in reversed(failed)}
+        lines = [f"  trial {number}, {cause}" for cause, number in reversed(causes.items())]
+        more = f"`tcup status {planner.record.store.location} --trace` shows where."
+        raise TcupError("\n".join([f"{planner.trouble or 'no trial succeeded'}:", *lines[:5], more]))
+    if planner.trouble:
+        raise TcupError(_stopped(planner.trouble))

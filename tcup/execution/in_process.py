@@ -1,0 +1,53 @@
+"""Runs a planner's stages one after another in this process, without Ray."""
+
+import dataclasses
+import os
+import threading
+
+from tcup.errors import InputError
+from tcup.execution.capacity import this_machine
+from tcup.execution.job import StageFailure, Worker
+from tcup.execution.planner import Planner
+from tcup.execution.runner import run_job
+from tcup.spec.resources import Resources
+
+_POLL_SECONDS = 0.5
+
+
+def local_worker(resources: Resources) -> Worker:
+    if resources.gpus:
+        import torch
+
+        if not torch.cuda.is_available():
+            raise InputError(
+                "resources.gpus: this machine has no GPU that torch can use; --set resources.gpus=0"
+            )
+    cpus = this_machine({}).cpus
+    if resources.cpus_each > cpus:
+        raise InputError(f"resources.cpus: {resources.cpus:g} asked for, but this machine has {cpus:g}")
+    allowed = os.environ.get("OMP_NUM_THREADS", "")
+    threads = resources.cpus or (min(cpus, int(allowed)) if allowed.isdecimal() else cpus)
+    return Worker(device="cuda" if resources.gpus else "cpu", threads=max(1, int(threads)))
+
+
+def run_in_process(planner: Planner) -> None:
+    while job := planner.next_job(slots=1):
+        ended = threading.Event()
+        watcher = threading.Thread(target=_watch, args=(planner, ended), daemon=True)
+        watcher.start()
+        failure = None
+        try:
+            # A time limit ends the worker's process, which here is the caller's.
+            run_job(dataclasses.replace(job, time_limit=None), local_worker(job.resources))
+        except StageFailure as error:
+            failure = error
+        finally:
+            ended.set()
+            watcher.join()
+        planner.finished(job.key, failure)
+        planner.publish()
+
+
+def _watch(planner: Planner, ended: threading.Event) -> None:
+    while not ended.wait(_POLL_SECONDS):
+        planner.poll()

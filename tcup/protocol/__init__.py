@@ -1,0 +1,1 @@
+"""What a plug-in sees: Trainable, Stage, Context and Settings."""

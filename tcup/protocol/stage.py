@@ -1,0 +1,86 @@
+"""What a stage is, and what it is given to run with."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, Protocol, TypeVar
+
+from tcup.protocol.settings import Settings
+
+S = TypeVar("S", bound=Settings)
+
+Metrics = Mapping[str, float]
+Writer = Callable[[Path], None]
+"""Fills an empty local folder."""
+
+
+@dataclass(frozen=True)
+class Resume:
+    """Where an interrupted stage goes on from: the folders that it wrote at its last report."""
+
+    step: int
+    checkpoint: Path
+    state: Path
+    """What this rank's `state` writer wrote."""
+
+
+class Context(Protocol):
+    """What a launcher gives a stage. Every path is absolute and on the worker's own disk."""
+
+    @property
+    def data(self) -> Path:
+        """The folder that the trainable's `prepare` made."""
+
+    @property
+    def seed(self) -> int:
+        """Derived from the stage's key, below 2**31 and the same on every rank."""
+
+    @property
+    def rank(self) -> int: ...
+
+    @property
+    def world_size(self) -> int:
+        """Above 1, torch.distributed's default process group is ready."""
+
+    @property
+    def device(self) -> str:
+        """A torch device name that exists on this worker."""
+
+    @property
+    def threads(self) -> int:
+        """The CPUs that this worker was given."""
+
+    @property
+    def resume(self) -> Resume | None: ...
+
+    def report(
+        self, step: int, metrics: Metrics, checkpoint: Writer | None = None, state: Writer | None = None
+    ) -> bool:
+        """Record a step's validation metrics, and answer whether to go on.
+
+        Every rank calls this at the same steps, which rise, and gets the same answer. Rank 0's metrics
+        and checkpoint count. `state` is written by each rank, and holds what resuming needs beside the
+        checkpoint. A stage that is told to stop returns at once.
+        """
+
+
+@dataclass(frozen=True)
+class Stage(Generic[S]):
+    """One link of a trial's chain."""
+
+    name: str
+    """The spec's section for its settings, and the prefix of its curves."""
+    settings: type[S]
+    run: Callable[[S, Path | None, Context], None]
+    """Takes the settings, the checkpoint chosen by the stage before, and the context."""
+    select: str
+    """The metric whose highest value chooses the stage's checkpoint."""
+    version: int = 1
+    """Raise it when the same settings would give another result."""
+    steps: Callable[[S], int] | None = None
+    """The last step that it will report, for progress, early stopping and estimates."""
+    distributed: bool = False
+    """Whether it can run on several workers."""
+
+
+AnyStage = Stage[Any]

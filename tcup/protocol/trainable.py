@@ -1,0 +1,128 @@
+"""What a method provides so that it can be trained, swept and analysed."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+from tcup.errors import InputError
+from tcup.protocol.settings import Settings
+from tcup.protocol.stage import AnyStage
+
+if TYPE_CHECKING:
+    import numpy as np
+
+Direction = Literal["max", "min"]
+Split = Literal["train", "validation", "test"]
+
+
+@dataclass(frozen=True)
+class Data:
+    """A corpus, prepared for training."""
+
+    folder: Path
+    """Stands alone, so a copy of it serves a worker on another machine."""
+    fingerprint: str
+    """Depends on the content alone."""
+    name: str
+    demo: bool = False
+    """Generated data, whose scores must be marked as such."""
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    """An evaluation by dialogue, for resampling."""
+
+    statistics: "np.ndarray"
+    """[dialogues, k] counts, in the split's order, that add up over dialogues."""
+    metrics: Callable[["np.ndarray"], Mapping[str, float]]
+    """The metrics of any set of dialogues, from the [k] sum of their rows."""
+
+
+@dataclass(frozen=True)
+class Audit:
+    """Whether a policy earns its scores."""
+
+    measures: Mapping[str, float]
+    flags: Sequence[str] = ()
+    """One sentence for each sign that it games the metric."""
+    references: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    """The scores and measures of fixed systems on the same data, by name."""
+
+
+@dataclass(frozen=True)
+class Transcript:
+    """One dialogue as a policy answered it."""
+
+    id: str
+    turns: Sequence[Mapping[str, str]]
+    """Each has `user`, `response` and `reference`."""
+    failures: Sequence[str] = ()
+    """Why it failed; empty if it did not."""
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """A checkpoint's results on a split. The callables compute their part on demand."""
+
+    metrics: Mapping[str, float | None]
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """More JSON for `tcup evaluate` to print, such as scores by domain."""
+    predictions: Callable[[], Any] | None = None
+    """The responses as JSON, in the form that the field's evaluator reads."""
+    transcripts: Callable[[], Sequence[Transcript]] | None = None
+    breakdown: Callable[[], Breakdown] | None = None
+    audit: Callable[[], Audit] | None = None
+
+
+@dataclass(frozen=True)
+class Latents:
+    """The latent action of each turn of a split."""
+
+    points: "np.ndarray"
+    """[turns, dimensions]"""
+    labels: Mapping[str, Sequence[str]]
+    """One label per turn, for each way of grouping them."""
+
+
+class Policy(Protocol):
+    """A loaded checkpoint."""
+
+    def respond(self, user: str, **context: Any) -> str:
+        """Answer one turn. `context` holds JSON values, which each method documents."""
+
+
+class Trainable(ABC):
+    """A staged method. A spec names one by entry point or as `module:name`."""
+
+    name: str
+    stages: Sequence[AnyStage]
+    objectives: Mapping[str, Direction]
+    """What a sweep optimises unless its spec says otherwise."""
+    data_settings: type[Settings] = Settings
+    """The type of the spec's `data` section."""
+    reports_on: str = "validation"
+    """The data that its stages' metrics come from, as titles name it."""
+
+    @abstractmethod
+    def prepare(self, source: Path | None, settings: Any) -> Data:
+        """Read and cache the corpus at `source`, or raise an InputError that says how to get one."""
+
+    @abstractmethod
+    def evaluate(
+        self, checkpoint: Path, data: Path, split: Split, references: Path | None = None
+    ) -> Evaluation:
+        """Score a checkpoint on a split of the prepared folder `data`."""
+
+    def load(self, checkpoint: Path) -> Policy:
+        """Open a checkpoint to get responses from it."""
+        raise InputError(f"{checkpoint}: the trainable {self.name!r} cannot give responses")
+
+    def latents(self, checkpoint: Path, data: Path, split: Split) -> Latents | None:
+        """None for a method without latent actions."""
+        return None
+
+    def published(self, data: Data) -> Mapping[str, Mapping[str, float]]:
+        """Published systems' test scores on this corpus, by name."""
+        return {}

@@ -1,0 +1,130 @@
+"""The JSON files of a record."""
+
+import time
+import uuid
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from tcup.protocol.trainable import Direction
+
+FORMAT = 1
+
+StageStatus = Literal["pending", "running", "complete", "pruned", "failed"]
+FINISHED: tuple[StageStatus, ...] = ("complete", "pruned", "failed")
+Key = Annotated[str, Field(pattern="^[0-9a-f]+$")]
+"""It becomes part of a path."""
+
+
+class Entry(BaseModel):
+    """Unknown keys are passed over, so a later release can add some within one format."""
+
+    model_config = ConfigDict(frozen=True, extra="ignore")
+
+
+class DataInfo(Entry):
+    name: str
+    fingerprint: str
+    demo: bool = False
+    source: str | None = None
+    """Where the corpus was when it was read."""
+
+
+class StageInfo(Entry):
+    name: str
+    select: str
+    version: int
+    workers: int = 1
+
+
+class Header(Entry):
+    """sweep.json"""
+
+    format: int = FORMAT
+    id: Key = Field(default_factory=lambda: uuid.uuid4().hex)
+    name: str
+    created: float = Field(default_factory=time.time)
+    spec: dict[str, Any]
+    """With its overrides applied. `Spec.from_document` reads it."""
+    objectives: dict[str, Direction]
+    floors: dict[str, float] = {}
+    stages: list[StageInfo]
+    reports_on: str = "validation"
+    data: DataInfo
+
+    def select(self, stage: str) -> str:
+        return next(info.select for info in self.stages if info.name == stage)
+
+
+class Trial(Entry):
+    """trials/ID.json, written once. A trial's state is that of its stages."""
+
+    id: int
+    params: dict[str, Any]
+    """The searched values and any overrides, by dotted name."""
+    settings: dict[str, dict[str, Any]]
+    """Each stage's full settings, in the chain's order."""
+    stages: list[Key]
+    """Each stage's key."""
+    seed: int
+    variant: str | None = None
+    created: float = Field(default_factory=time.time)
+
+
+class Report(Entry):
+    step: int
+    metrics: dict[str, float]
+    time: float
+    seconds: float
+    """How long the stage had run."""
+
+
+class StageRun(Entry):
+    """stages/KEY/stage.json. Rank 0 writes it while the stage runs, and the driver at other times."""
+
+    key: Key
+    name: str
+    state: StageStatus = "pending"
+    error: str | None = None
+    trace: str | None = None
+    started: float | None = None
+    updated: float | None = None
+    seconds: float = 0.0
+    cpu_seconds: float = 0.0
+    last_step: int | None = None
+    """The step that it will end at, where the stage says so."""
+    reports: list[Report] = []
+    kept: list[int] = []
+    """The steps that have a checkpoint."""
+    resume_step: int | None = None
+    attempt: str | None = None
+    """Names the one run of the stage that may write here."""
+    reused: bool = False
+    """Copied from another sweep."""
+
+    def kept_reports(self) -> list[Report]:
+        return [report for report in self.reports if report.step in self.kept]
+
+    def best(self, select: str) -> Report | None:
+        """The checkpoint that the next stage starts from."""
+        return max(self.kept_reports(), key=lambda report: report.metrics[select], default=None)
+
+    def changed(self, **changes: Any) -> "StageRun":
+        return self.model_copy(update=changes)
+
+
+class Provenance(Entry):
+    """provenance.json in a checkpoint: all that is needed to score it again."""
+
+    format: int = FORMAT
+    trainable: str
+    stage: str
+    key: str
+    step: int
+    seed: int
+    settings: dict[str, dict[str, Any]]
+    """Of this stage and those before it."""
+    data_settings: dict[str, Any]
+    data: DataInfo
+    validation: Mapping[str, float]

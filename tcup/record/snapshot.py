@@ -1,0 +1,113 @@
+"""What a record held at one moment, and what follows from it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tcup.record import pareto
+from tcup.record.entries import Header, Report, StageRun, StageStatus, Trial
+
+
+def checkpoint_name(key: str, step: int) -> str:
+    return f"stages/{key}/checkpoints/{step}"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    trial: int
+    """For a shared stage, the first trial that uses it."""
+    stage: str
+    """The stage's key."""
+    name: str
+    """The stage's name."""
+    step: int
+    metrics: Mapping[str, float]
+    time: float
+
+    @property
+    def path(self) -> str:
+        """Its name in the store."""
+        return checkpoint_name(self.stage, self.step)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    header: Header
+    trials: Mapping[int, Trial]
+    stages: Mapping[str, StageRun]
+    """Has every stage of every trial."""
+
+    def chain(self, trial: Trial) -> list[StageRun]:
+        return [self.stages[key] for key in trial.stages]
+
+    def current(self, trial: Trial) -> StageRun:
+        """The first stage of the trial that is not complete, or else its last."""
+        chain = self.chain(trial)
+        return next((run for run in chain if run.state != "complete"), chain[-1])
+
+    def state(self, trial: Trial) -> StageStatus:
+        return self.current(trial).state
+
+    def error(self, trial: Trial) -> str | None:
+        run = self.current(trial)
+        return f"{run.name}: {run.error}" if run.state == "failed" else None
+
+    def chosen(self, trial: Trial) -> Checkpoint | None:
+        """The checkpoint that stands for a trial: its last stage's best, within the floors if any is."""
+        run = self.stages[trial.stages[-1]]
+        if run.state == "failed" or not run.kept:
+            return None
+        select = self.header.select(run.name)
+        best = max(run.kept_reports(), key=lambda r: (self.meets_floors(r.metrics), r.metrics[select]))
+        return _checkpoint(trial, run, best)
+
+    def params(self, checkpoint: Checkpoint) -> dict[str, Any]:
+        """Those of its trial's parameters that had a part in making it."""
+        trial = self.trials[checkpoint.trial]
+        later = list(trial.settings)[trial.stages.index(checkpoint.stage) + 1 :]
+        return {name: value for name, value in trial.params.items() if name.partition(".")[0] not in later}
+
+    def meets_floors(self, metrics: Mapping[str, float]) -> bool:
+        floors = self.header.floors
+        return floors.keys() <= metrics.keys() and all(
+            gap <= 0 for gap in pareto.shortfalls(metrics, floors, self.header.objectives).values()
+        )
+
+    def checkpoints(self) -> list[Checkpoint]:
+        """Every kept checkpoint that has all the objectives, but none of a stage that failed."""
+        first_user: dict[str, Trial] = {}
+        for trial in self.trials.values():
+            for key in trial.stages:
+                first_user.setdefault(key, trial)
+        return [
+            _checkpoint(trial, self.stages[key], report)
+            for key, trial in first_user.items()
+            if self.stages[key].state != "failed"
+            for report in self.stages[key].kept_reports()
+            if self.header.objectives.keys() <= report.metrics.keys()
+        ]
+
+    def front(self) -> list[Checkpoint]:
+        """The non-dominated checkpoints, best first objective first."""
+        checkpoints = self.checkpoints()
+        return [checkpoints[index] for index in pareto.non_dominated(self._points(checkpoints))]
+
+    def reference(self) -> dict[str, float]:
+        """The hypervolume's origin: zero, or a tenth past the worst value where that is worse."""
+        checkpoints = self.checkpoints()
+        reference = {}
+        for name, direction in self.header.objectives.items():
+            values = [0.0, *(1.1 * checkpoint.metrics[name] for checkpoint in checkpoints)]
+            reference[name] = min(values) if direction == "max" else max(values)
+        return reference
+
+    def hypervolume(self) -> float:
+        reference = pareto.to_point(self.reference(), self.header.objectives)
+        return pareto.hypervolume(self._points(self.checkpoints()), reference)
+
+    def _points(self, checkpoints: list[Checkpoint]) -> list[pareto.Point]:
+        return [pareto.to_point(checkpoint.metrics, self.header.objectives) for checkpoint in checkpoints]
+
+
+def _checkpoint(trial: Trial, run: StageRun, report: Report) -> Checkpoint:
+    return Checkpoint(trial.id, run.key, run.name, report.step, report.metrics, report.time)

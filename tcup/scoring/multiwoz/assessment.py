@@ -1,0 +1,59 @@
+"""Everything that can be said about one set of responses, each part computed when it is first needed."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from tcup.data.multiwoz.state import BeliefState
+from tcup.scoring.multiwoz.audit import audit_measures, gaming_flags, reference_rows
+from tcup.scoring.multiwoz.scorer import Scorer
+from tcup.scoring.multiwoz.success import DialogueResult
+
+
+@dataclass(frozen=True)
+class Assessment:
+    scorer: Scorer
+    responses: Sequence[str]
+    states: Sequence[BeliefState] | None = None
+    """The system's own, in place of the gold ones."""
+    active_domains: Sequence[Sequence[str]] | None = None
+    """The system's own, in place of the estimate."""
+
+    @cached_property
+    def results(self) -> list[DialogueResult]:
+        return self.scorer.judge(self.responses, self.states, self.active_domains)
+
+    @cached_property
+    def metrics(self) -> dict[str, float]:
+        return self.scorer.score(self.responses, self.results)
+
+    def details(self) -> dict[str, Any]:
+        """What was scored and how, and the scores by domain, as JSON."""
+        return {
+            "demo": self.scorer.corpus.demo,
+            "dialogues": len(self.results),
+            "turns": len(self.responses),
+            "states": "gold" if self.states is None else "predicted",
+            "active_domains": "estimated" if self.active_domains is None else "predicted",
+            "domains": self._by_domain(),
+        }
+
+    def audit(self, more_measures: Mapping[str, float] | None = None) -> dict[str, Any]:
+        """The `measures`, the `flags` that they raise, and the `references` to read the scores against."""
+        rows = reference_rows(self.scorer)
+        measures = {**audit_measures(self.metrics, rows["human"]), **(more_measures or {})}
+        return {"measures": measures, "flags": gaming_flags(measures, rows["human"]), "references": rows}
+
+    def _by_domain(self) -> dict[str, dict[str, float]]:
+        goals, matched, served = Counter[str](), Counter[str](), Counter[str]()
+        for dialogue in self.results:
+            for domain, result in dialogue.domains.items():
+                goals[domain] += 1
+                matched[domain] += result.matched
+                served[domain] += dialogue.inform and not result.missing
+        return {
+            domain: {"inform": 100 * matched[domain] / n, "success": 100 * served[domain] / n, "dialogues": n}
+            for domain, n in sorted(goals.items())
+        }

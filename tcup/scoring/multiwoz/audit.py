@@ -1,0 +1,65 @@
+"""Looks for signs that a system's Success comes from the metric's blind spots.
+
+Success counts only whether six placeholders occur, so a stream of them scores as well as any system.
+"""
+
+from collections.abc import Mapping
+
+from tcup.data.store import cached
+from tcup.scoring.multiwoz.scorer import Scorer
+
+EVERY_PLACEHOLDER = "[name] [trainid] [phone] [address] [postcode] [ref]"
+MEASURES = ("key_placeholders", "repetition", "trigrams")
+
+_CACHE_KEY = "audit-rows-1"
+
+# Each limit is set against the human responses on the same data.
+_MOST_KEY_PLACEHOLDERS = 3.0
+_ALWAYS_FAIR_KEY_PLACEHOLDERS = 1.5  # for corpora whose humans use very few
+_MOST_ADDED_REPETITION = 20.0
+_LEAST_TRIGRAMS = 0.005
+_LEAST_ACTIVE_LATENTS = 0.01
+
+
+def reference_rows(scorer: Scorer) -> dict[str, dict[str, float]]:
+    """The scores of the human responses, and of every placeholder on every turn."""
+
+    def compute() -> list[dict[str, dict[str, float]]]:
+        human = [response for labels in scorer.labels for response in labels.references]
+        return [
+            {
+                "human": scorer.score(human),
+                "every_placeholder": scorer.score([EVERY_PLACEHOLDER] * len(human)),
+            }
+        ]
+
+    [rows] = cached([_CACHE_KEY, scorer.corpus.fingerprint, scorer.references_key, scorer.lengths], compute)
+    return rows
+
+
+def audit_measures(scores: Mapping[str, float], human: Mapping[str, float]) -> dict[str, float]:
+    return {name: scores[name] for name in MEASURES} | {"human_key_placeholders": human["key_placeholders"]}
+
+
+def gaming_flags(measures: Mapping[str, float], human: Mapping[str, float]) -> list[str]:
+    """One sentence for each sign of gaming."""
+    flags = []
+    most = max(_ALWAYS_FAIR_KEY_PLACEHOLDERS, _MOST_KEY_PLACEHOLDERS * human["key_placeholders"])
+    if measures["key_placeholders"] > most:
+        flags.append(
+            f"It uses {measures['key_placeholders']:.2f} key placeholders a turn, "
+            f"where the human responses use {human['key_placeholders']:.2f}."
+        )
+    if measures["repetition"] > human["repetition"] + _MOST_ADDED_REPETITION:
+        flags.append(
+            f"{measures['repetition']:.0f}% of its responses repeat themselves, "
+            f"against {human['repetition']:.0f}% of the human ones."
+        )
+    if measures["trigrams"] < _LEAST_TRIGRAMS * human["trigrams"]:
+        flags.append(
+            f"It has only {measures['trigrams']:,.0f} distinct trigrams, "
+            f"where the human responses have {human['trigrams']:,.0f}."
+        )
+    if (active := measures.get("active_latent_share", 1.0)) < _LEAST_ACTIVE_LATENTS:
+        flags.append(f"Its latent has collapsed: {active:.1%} of it varies with the context.")
+    return flags

@@ -1,0 +1,1 @@
+"""From a YAML spec to typed configurations: options, ranges, overrides and resources."""

@@ -1,0 +1,148 @@
+"""A search space: a tree of settings, as YAML gives it, with ranges and `one_of` branches in it."""
+
+import copy
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from tcup.errors import InputError
+from tcup.spec.messages import dotted, suggestion
+from tcup.spec.ranges import KINDS, Choice, Range, parse_range, refuse_other_keys
+
+Tree = Mapping[str, Any]
+Params = dict[str, Any]
+"""A value for each range that is in play, by dotted name. A branch's name is part of its ranges' names."""
+Chooser = Callable[[str, Range], Any]
+
+
+def resolve(tree: Tree, choose: Chooser) -> tuple[dict[str, Any], Params]:
+    """The settings that result when `choose` picks from each range, and what it picked."""
+    params: Params = {}
+
+    def walk(node: Any, name: str) -> Any:
+        if not isinstance(node, Mapping):
+            return node
+        if "one_of" in node:
+            branch = params[name] = choose(name, _branches(node, name))
+            return {"kind": branch, **walk(node["one_of"][branch] or {}, dotted(name, branch))}
+        if found := parse_range(node, name):
+            params[name] = choose(name, found)
+            return params[name]
+        return {key: walk(child, dotted(name, key)) for key, child in node.items()}
+
+    return walk(tree, ""), params
+
+
+def at(tree: Tree, params: Mapping[str, Any]) -> tuple[dict[str, Any], Params]:
+    """`resolve` with the given values, and the defaults for the rest."""
+    return resolve(tree, lambda name, options: params.get(name, options.default))
+
+
+def _branches(node: Tree, name: str) -> Choice:
+    refuse_other_keys(node, "one_of", name)
+    branches = node["one_of"]
+    if not isinstance(branches, Mapping) or not branches:
+        raise InputError(f"{name}: one_of needs branches, as `name: {{settings}}`, not {branches!r}")
+    for branch, settings in branches.items():
+        if settings is not None and (not isinstance(settings, Mapping) or _is_range(settings)):
+            raise InputError(f"{name}.{branch}: a branch holds settings, not {settings!r}")
+    options = Choice(tuple(branches), node.get("default", next(iter(branches))), branches=True)
+    if options.default not in options:
+        raise InputError(
+            f"{name}.default: no branch {options.default!r}{suggestion(options.default, branches)}"
+        )
+    return options
+
+
+def _is_range(node: Any) -> bool:
+    return isinstance(node, Mapping) and any(key in (*KINDS, "one_of") for key in node)
+
+
+def ranges(tree: Tree, name: str = "", needs: Params | None = None) -> Iterator[tuple[str, Range, Params]]:
+    """Every range: its name, itself, and the branches that must be taken to reach it."""
+    needs = needs or {}
+    if not isinstance(tree, Mapping):
+        return
+    if "one_of" in tree:
+        yield name, _branches(tree, name), needs
+        for branch, settings in tree["one_of"].items():
+            yield from ranges(settings, dotted(name, branch), needs | {name: branch})
+    elif found := parse_range(tree, name):
+        yield name, found, needs
+    else:
+        for key, child in tree.items():
+            yield from ranges(child, dotted(name, key), needs)
+
+
+def corners(tree: Tree, branches_only: bool = False) -> Iterator[Params]:
+    """The defaults, then each end, choice and branch in turn."""
+    yield {}
+    for name, options, needs in ranges(tree):
+        if not branches_only or (isinstance(options, Choice) and options.branches):
+            yield from (needs | {name: value} for value in options.corners())
+
+
+def continuous(tree: Tree) -> list[str]:
+    """The ranges that keep the space from being a grid."""
+    return [name for name, options, _ in ranges(tree) if options.values() is None]
+
+
+def grid(tree: Tree) -> Iterator[Params]:
+    """Every point of a space that has no continuous range."""
+    found = list(ranges(tree))
+
+    def extend(params: Params, index: int) -> Iterator[Params]:
+        if index == len(found):
+            yield params
+            return
+        name, options, needs = found[index]
+        if any(params.get(parent) != branch for parent, branch in needs.items()):
+            yield from extend(params, index + 1)
+            return
+        for value in options.values() or ():
+            yield from extend(params | {name: value}, index + 1)
+
+    return extend({}, 0)
+
+
+def flatten(settings: Tree, name: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        flat |= (
+            flatten(value, dotted(name, key)) if isinstance(value, Mapping) else {dotted(name, key): value}
+        )
+    return flat
+
+
+def overridden(tree: Tree, overrides: Mapping[str, Any] | Sequence[tuple[str, Any]]) -> dict[str, Any]:
+    """A copy of `tree` with values set by dotted name, in order."""
+    result = dict(tree)
+    for name, value in overrides.items() if isinstance(overrides, Mapping) else overrides:
+        if not all(name.split(".")):
+            raise InputError(f"{name!r} is not a key; write one like rl.epochs")
+        result = _set(result, name.split("."), copy.deepcopy(value), name)
+    return result
+
+
+def _set(node: Any, path: list[str], value: Any, name: str) -> Any:
+    """Builds new nodes along the path, since a YAML alias may share the old ones."""
+    has_branches = isinstance(node, Mapping) and isinstance(node.get("one_of"), Mapping)
+    if has_branches and path in ([], ["kind"]) and isinstance(value, str):
+        if value not in node["one_of"]:
+            raise InputError(f"{name}: no branch {value!r}{suggestion(value, node['one_of'])}")
+        return {"one_of": {value: node["one_of"][value]}}
+    if not path:
+        return value
+    if node is not None and not isinstance(node, Mapping):
+        raise InputError(f"{name}: there is no {path[0]!r} inside {node!r}")
+    node = node or {}
+    key, rest = path[0], path[1:]
+    if has_branches and key not in ("one_of", "default"):
+        branches = node["one_of"]
+        if key in branches:
+            return _set(node, ["one_of", *path], value, name)
+        # A setting without its branch goes to the branches that mention it, or else to all.
+        targets = [branch for branch in branches if key in (branches[branch] or {})] or list(branches)
+        for branch in targets:
+            node = _set(node, ["one_of", branch, *path], value, name)
+        return node
+    return {**node, key: _set(node.get(key), rest, value, name)}

@@ -1,0 +1,238 @@
+"""A spec: the options, and a search space over the stages' settings."""
+
+import itertools
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from tcup.credentials import without_credentials
+from tcup.documents import read_text
+from tcup.errors import InputError
+from tcup.protocol.settings import Settings
+from tcup.protocol.trainable import Trainable
+from tcup.spec import space, yaml_text
+from tcup.spec.configuration import Configuration
+from tcup.spec.messages import explain, suggestion
+from tcup.spec.options import Options
+from tcup.spec.plugins import find_trainable
+from tcup.spec.resources import Resources
+
+S = TypeVar("S", bound=Settings)
+
+Overrides = Sequence[str] | Mapping[str, Any]
+"""As the command line gives them, `a.b=value`, or values by dotted name."""
+
+
+def _typed(model: type[S], given: Any, section: str = "") -> S:
+    try:
+        return model.model_validate(given)
+    except ValidationError as error:
+        raise explain(error, model, given, section) from None
+
+
+class Spec(Options):
+    """Built by `load_spec` or `from_document`, which check all of it."""
+
+    name: str
+    space: dict[str, Any]
+    """The section of each stage."""
+    import_paths: tuple[str, ...] = ()
+
+    @classmethod
+    def from_document(
+        cls, document: Mapping[str, Any], name: str, import_paths: Sequence[str] = ()
+    ) -> "Spec":
+        """This imports the trainable that the document names."""
+        reference = document.get("trainable")
+        if "trainable" not in document:
+            for key in document:
+                if "'trainable'?" in (hint := suggestion(key, ["trainable"])):
+                    raise InputError(f"{key}: unknown key{hint}")
+        if not isinstance(reference, str):
+            raise InputError("trainable: is required, as a name like tcup or as module:name")
+        method = find_trainable(reference, import_paths)
+        stages = [stage.name for stage in method.stages]
+        for key in document.keys() - {*stages, *Options.model_fields}:
+            raise InputError(f"{key}: unknown key{suggestion(key, [*stages, *Options.model_fields])}")
+        given = {key: value for key, value in document.items() if key not in stages and value is not None}
+        options = dict(_typed(Options, {"objectives": dict(method.objectives)} | given))
+        sections: dict[str, Any] = {
+            stage: {} if document.get(stage) is None else document[stage] for stage in stages
+        }
+        spec = cls(**options, name=name, space=sections, import_paths=tuple(import_paths))
+        spec._check()
+        return spec
+
+    def document(self) -> dict[str, Any]:
+        """What `from_document` reads, as JSON values and without credentials."""
+        document = self.model_dump(mode="json", include={"space", *Options.model_fields})
+        document |= document.pop("space")
+        if self.tracking.uri:
+            document["tracking"]["uri"] = without_credentials(self.tracking.uri)
+        return document
+
+    def changed(self, overrides: Overrides) -> "Spec":
+        document = self.document() | {"tracking": self.tracking.model_dump()}
+        return Spec.from_document(space.overridden(document, _pairs(overrides)), self.name, self.import_paths)
+
+    def on_one_worker(self) -> "Spec":
+        return self.changed({f"resources.{stage}.workers": 1 for stage in self.space})
+
+    @property
+    def method(self) -> Trainable:
+        return find_trainable(self.trainable, self.import_paths)
+
+    @property
+    def searches(self) -> bool:
+        """Whether a sampler chooses the trials. Otherwise they are the variants across the seeds."""
+        return self.seeds is None and (not self.variants or any(space.ranges(self.space)))
+
+    def data_settings(self) -> Settings:
+        return _typed(self.method.data_settings, self.data, "data")
+
+    def resources_for(self, stage: str) -> Resources:
+        shared = {key: value for key, value in self.resources.items() if key not in self.space}
+        common = _typed(Resources, shared, "resources")
+        own = self.resources.get(stage)
+        if own is None:
+            return common
+        return _typed(Resources, shared | own if isinstance(own, dict) else own, f"resources.{stage}")
+
+    def stage_resources(self) -> dict[str, Resources]:
+        return {stage: self.resources_for(stage) for stage in self.space}
+
+    def configure(
+        self,
+        values: Mapping[str, Any],
+        params: dict[str, Any],
+        seed: int | None = None,
+        variant: str | None = None,
+    ) -> Configuration:
+        """Type the values of a resolved space."""
+        settings = {
+            stage.name: _typed(stage.settings, values[stage.name], stage.name)
+            for stage in self.method.stages
+            if stage.name in values
+        }
+        return Configuration(params, settings, self.seed if seed is None else seed, variant)
+
+    def point(
+        self, overrides: Mapping[str, Any], seed: int | None = None, variant: str | None = None
+    ) -> Configuration:
+        """The defaults with `overrides`, among which `until` names the last stage to run."""
+        stages = list(self.space)
+        until = overrides.get("until") or stages[-1]
+        if until not in stages:
+            raise InputError(f"until: no stage {until!r}{suggestion(until, stages)}")
+        changes: dict[str, Any] = {}
+        for key, value in overrides.items():
+            if key in stages and isinstance(value, Mapping):
+                changes |= {f"{key}.{inner}": each for inner, each in value.items()}
+            elif key.partition(".")[0] in stages:
+                changes[key] = value
+            elif key != "until":
+                raise InputError(
+                    f"{key}: not in a stage{suggestion(key.partition('.')[0], [*stages, 'until'])}"
+                )
+        kept = stages[: stages.index(until) + 1]
+        tree = {
+            stage: section
+            for stage, section in space.overridden(self.space, changes).items()
+            if stage in kept
+        }
+        values, params = space.at(tree, {})
+        fixed = {key: value for key, value in changes.items() if key.partition(".")[0] in kept}
+        return self.configure(values, fixed | params, seed, variant)
+
+    def seed_list(self) -> list[int]:
+        if isinstance(self.seeds, list):
+            return list(dict.fromkeys(self.seeds))
+        return list(range(self.seed, self.seed + (self.seeds or 1)))
+
+    def variant_trials(self) -> Iterator[Configuration]:
+        """Seed by seed, so that a part of the work already compares every variant."""
+        variants: Mapping[str, Any] = self.variants or {"default": {}}
+        if not self.variants and self.sampler == "grid":
+            variants = {
+                ", ".join(f"{k}={v}" for k, v in point.items()): point for point in space.grid(self.space)
+            }
+        for seed, (name, overrides) in itertools.product(self.seed_list(), variants.items()):
+            yield self.point(overrides or {}, seed, name)
+
+    def _check(self) -> None:
+        self.data_settings()
+        for stage in self.method.stages:
+            if self.resources_for(stage.name).workers > 1 and not stage.distributed:
+                raise InputError(f"resources.workers: the stage {stage.name!r} runs on one worker only")
+        for name in self.floors.keys() - self.objectives.keys():
+            raise InputError(f"floors.{name}: not an objective{suggestion(name, self.objectives)}")
+        if self.baseline is not None and self.baseline not in self.variants:
+            raise InputError(
+                f"baseline: no variant {self.baseline!r}{suggestion(self.baseline, self.variants)}"
+            )
+        for corner in space.corners(self.space):
+            self.configure(*space.at(self.space, corner))
+        if self.sampler == "grid" and (endless := space.continuous(self.space)):
+            raise InputError(f"{endless[0]}: the grid sampler needs a choice or whole numbers here")
+        points = {f"start[{index}]": overrides for index, overrides in enumerate(self.start)}
+        for where, overrides in (
+            points | {f"variants.{k}": v or {} for k, v in self.variants.items()}
+        ).items():
+            try:
+                self.point(overrides)
+                if "until" in overrides and where in points:
+                    raise InputError("only a variant can stop early with `until`")
+            except InputError as error:
+                raise InputError(f"{where}: {error}") from None
+
+
+def built_in_spaces() -> dict[str, Path]:
+    found = (Path(str(entry)) for entry in files("tcup_search_spaces").iterdir())
+    return {path.stem: path for path in sorted(found) if path.suffix == ".yaml"}
+
+
+def load_spec(source: str | os.PathLike[str] | Mapping[str, Any], overrides: Overrides = ()) -> Spec:
+    """`source` is a YAML file, the name of a built-in space, or a spec's content."""
+    if isinstance(source, Mapping):
+        document, name, origin, folders = source, "sweep", "spec", [Path.cwd()]
+    else:
+        path = _locate(os.fspath(source))
+        document = yaml_text.parse_yaml(read_text(path, yaml_text.MAX_BYTES), str(source))
+        name, origin, folders = path.stem, str(source), [path.absolute().parent, Path.cwd()]
+    if not isinstance(document, Mapping):
+        raise InputError(
+            f"{origin}: {'the file is empty' if document is None else 'not a mapping of keys to values'}"
+        )
+    changes = _pairs(overrides)
+    try:
+        # A dotted key in the file is an override too, wherever it stands.
+        written = sorted(document.items(), key=lambda item: "." in item[0])
+        changed = space.overridden({}, [*written, *changes])
+        return Spec.from_document(changed, name, [str(folder) for folder in folders])
+    except InputError as error:
+        raise InputError(without_credentials(f"{origin}: {error}")) from None
+
+
+def _pairs(overrides: Overrides) -> list[tuple[str, Any]]:
+    return list(overrides.items() if isinstance(overrides, Mapping) else map(_parse_override, overrides))
+
+
+def _parse_override(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"--set {without_credentials(text)}: write it as KEY=VALUE, like rl.epochs=3")
+    return key.strip(), yaml_text.parse_yaml(value, f"--set {key}")
+
+
+def _locate(source: str) -> Path:
+    path = Path(source).expanduser()
+    if os.path.exists(path) and not path.is_dir():
+        return path
+    spaces = built_in_spaces()
+    if source in spaces:
+        return spaces[source]
+    raise InputError(f"{source}: neither a spec file nor a built-in space{suggestion(source, spaces)}")

@@ -1,0 +1,126 @@
+"""`tcup sweep` with the real Ray, Optuna and MLflow."""
+
+import json
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import optuna
+import psutil
+import pytest
+from mlflow import MlflowClient
+
+import tcup
+from tcup.record.locations import open_store
+from tcup.record.record import Record
+from tcup.search.study import export_study
+
+pytestmark = pytest.mark.ray
+
+KILL_AND_RESUME = Path(__file__).parents[2] / "benchmarks" / "kill_and_resume.py"
+
+
+def mlflow_runs(uri):
+    client = MlflowClient(uri)
+    runs = client.search_runs([experiment.experiment_id for experiment in client.search_experiments()])
+    return {run.data.tags.get("trial"): run for run in runs}, len(runs)
+
+
+def test_faults_stay_local_and_the_record_optuna_and_mlflow_agree(tcup_cli, toy, tmp_path):
+    outcomes = {
+        "none": None,
+        "nan": "success is NaN",
+        "die_once": None,
+        "evicted": None,
+        "omit": "did not report 'success'",
+        "silent": "without reporting",
+        "hang": "timed out",
+        "die": "its worker died 2 times",
+    }
+    settings = [
+        *("sampler=grid", "retries=1", "time_limit=15", "sl.latent={kind: gaussian}"),
+        f"rl={{epochs: 3, fault: {{choice: [{', '.join(outcomes)}]}}}}",
+    ]
+    done = tcup_cli(
+        "sweep", toy, "--out", tmp_path, "--trials=8", "--json", *(f"--set={each}" for each in settings)
+    )
+    assert done.returncode == 0, done.stderr
+    assert all(line.split()[1] == "trial" or "MLflow" in line for line in done.stderr.splitlines()[1:]), (
+        done.stderr
+    )
+    status = json.loads(done.stdout)
+    runs, count = mlflow_runs(status["tracking_uri"])
+    assert count == len(outcomes) + 1
+    storage = f"sqlite:///{tmp_path}/study.db"
+    study = optuna.load_study(
+        study_name=export_study(Record.open(tmp_path).snapshot(), storage), storage=storage
+    )
+    for trial, told, (fault, cause) in zip(status["trials"], study.trials, outcomes.items(), strict=True):
+        seen = (
+            trial["params"]["rl.fault"],
+            trial["state"],
+            told.state.name,
+            runs[str(trial["id"])].info.status,
+        )
+        assert seen == (
+            (fault, "failed", "FAIL", "FAILED") if cause else (fault, "complete", "COMPLETE", "FINISHED")
+        )
+        assert cause in trial["error"] if cause else trial["error"] is None
+    assert {point["trial"] for point in status["front"]} <= {0, 2, 3}
+
+
+def steps_done(folder):
+    record = Record.find(open_store(folder))
+    return sum(len(run.reports) for run in record.snapshot().stages.values()) if record else 0
+
+
+def test_signals_end_a_sweep_with_their_codes_and_it_resumes_after_a_move(tcup_cli, toy, tmp_path):
+    folder = tmp_path / "first"
+    arguments = ["sweep", toy, "--trials=1", "--set=sl.epochs=10000", "--set=sl.pause=0.2", "--out"]
+    # A scheduler that pre-empts a job signals all its processes.
+    for number, everyone in ((signal.SIGINT, False), (signal.SIGTERM, True), (signal.SIGTERM, False)):
+        before = steps_done(folder)
+        command = [sys.executable, "-m", "tcup", *arguments, folder]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as driver:
+            try:
+                while driver.poll() is None and steps_done(folder) < before + 2:
+                    time.sleep(0.1)
+                assert tcup.status(folder)["trials"][0]["state"] == "running"
+                second = tcup_cli(*arguments, folder)
+                assert second.returncode == 2 and f"process {driver.pid}" in second.stderr
+                for process in psutil.Process(driver.pid).children(recursive=True) if everyone else ():
+                    with suppress(psutil.NoSuchProcess):
+                        process.send_signal(number)
+                driver.send_signal(number)
+                errors = driver.communicate(timeout=300)[1]
+            finally:
+                driver.kill()
+        assert driver.returncode == 128 + number, errors
+        assert "Traceback" not in errors
+        folder = folder.rename(tmp_path / f"{number.name}-{everyone}")
+        status = tcup.status(folder)
+        assert [trial["state"] for trial in status["trials"]] == ["pending"]
+    reports = Record.open(folder).read_stage(status["stages"][0]["key"]).reports
+    assert [report.step for report in reports] == list(range(1, len(reports) + 1))
+    runs, count = mlflow_runs(status["tracking_uri"])
+    assert count == 2 and "RUNNING" not in {run.info.status for run in runs.values()}
+
+
+def test_a_time_budget_ends_a_sweep_and_stays_spent(toy, tmp_path):
+    settings = ["trials=", "time_budget=20", "tracking=off", "sl.epochs=10000", "sl.pause=0.2"]
+    said = []
+    first = tcup.run_sweep(toy, out=tmp_path, overrides=settings, say=said.append)
+    assert {trial["state"] for trial in first["trials"]} == {"pending"}
+    assert tcup.run_sweep(toy, out=tmp_path, overrides=settings, say=said.append) == first
+    assert ["time_budget of 20 s is spent" in message for message in said] == [True, True]
+
+
+def test_three_kills_at_random_moments_lose_nothing():
+    done = subprocess.run(
+        [sys.executable, KILL_AND_RESUME, "--kills=3", "--per-sweep=3"], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert "3 kills, nothing lost" in done.stdout
