@@ -18,23 +18,22 @@ from training import PAPER
 
 from tcup.data.demo import demo_corpus
 from tcup.data.multiwoz import load_corpus, prepare_corpus
-from tcup.latent.dataset import epoch_randomness
+from tcup.latent.reinforce import ReinforceTrainer
 from tcup.latent.settings import ReinforceSettings
-from tcup.latent.stages import reinforce_training, supervised_training
-from tcup.latent.trainer import Trainer
+from tcup.latent.supervised import SupervisedTrainer
+from tcup.latent.trainer import LatentTrainer
 from tcup.nets.runtime import Runtime
 from tcup.nets.workers import Workers
 
 
-def seconds_per_step(trainer: Trainer, workers: Workers, steps: int) -> float:
+def seconds_per_step(trainer: LatentTrainer, workers: Workers, steps: int) -> float:
     trainer.workers = workers
-    random, noise = epoch_randomness(0, 1, trainer.runtime.device)
-    batches = (trainer.batches(random) * steps)[:steps]
+    batches = (trainer.batches(0, 1) * steps)[:steps]
     for batch in batches:  # Compiles the kernels.
-        trainer.step(batch, noise)
+        trainer.step(batch)
     started = time.perf_counter()
     for batch in batches:
-        trainer.step(batch, noise)
+        trainer.step(batch)
     return (time.perf_counter() - started) / steps
 
 
@@ -42,9 +41,9 @@ def work(rank: int, data: Path, parent: Path, meeting: Path, steps: int) -> None
     os.environ["GLOO_SOCKET_IFNAME"] = socket.if_indextoname(1)  # loopback
     distributed.init_process_group("gloo", init_method=meeting.as_uri(), rank=rank, world_size=2)
     corpus, runtime, both = load_corpus(data), Runtime.start(), Workers(rank, 2)
-    trainers = {"SL": supervised_training(PAPER, corpus, 0, runtime, both).trainer}
+    trainers = {"SL": SupervisedTrainer(PAPER, corpus, 0, runtime, both)}
     for train in ("heads", "encoder"):
-        trainer = reinforce_training(ReinforceSettings(train=train), parent, corpus, 0, runtime, both).trainer
+        trainer = ReinforceTrainer(ReinforceSettings(train=train), parent, corpus, runtime, both)
         trainer.optimiser.param_groups[0]["lr"] = 0.0
         trainers[f"RL, {train}"] = trainer
     for name, trainer in trainers.items():

@@ -24,6 +24,7 @@ class PlainTrainer:
         self, model: LatentActionModel, data: Dataset, corpus: Corpus, trained: list[torch.nn.Module]
     ) -> None:
         self.model, self.data, self.database = model, data, corpus.database
+        self.noise = torch.Generator(data.device)
         self.labels = list(corpus.labels("train"))
         self.trains_encoder = model.encoder in trained or model in trained
         self.optimiser = torch.optim.Adam([p for module in trained for p in module.parameters()], lr=1e-5)
@@ -63,7 +64,7 @@ class PlainTrainer:
         torch.nn.utils.clip_grad_norm_(self.optimiser.param_groups[0]["params"], 5.0)
         self.optimiser.step()
 
-    def supervised_step(self, turns: np.ndarray, generator: torch.Generator) -> None:
+    def supervised_step(self, turns: np.ndarray) -> None:
         model, family, features = (
             self.model,
             self.model.family,
@@ -73,7 +74,7 @@ class PlainTrainer:
         prior = model.prior(context, features)
         posterior = model.posterior(torch.cat([context, self.encode(2 * turns + 1)], dim=1), features)
         source = torch.where(torch.rand_like(prior[:, :1]) < 0.5, prior, posterior)
-        latent = family.sample(source, family.noise(len(turns), generator))
+        latent = family.sample(source, family.noise(len(turns), self.noise))
         targets = self.padded(2 * turns + 1)
         logits, _ = self.logits(
             latent, functional.pad(targets[:, :-1], (1, 0), value=START), *self.start(latent)
@@ -97,12 +98,12 @@ class PlainTrainer:
             said = torch.cat([said, logits.argmax(2)], dim=1)
         return [" ".join(self.model.vocabulary.decode(row[1:])) for row in said.tolist()]
 
-    def reinforce_step(self, dialogues: np.ndarray, generator: torch.Generator) -> None:
+    def reinforce_step(self, dialogues: np.ndarray) -> None:
         family, turns, sizes = self.model.family, self.data.turns_of(dialogues), self.data.sizes_of(dialogues)
         with torch.set_grad_enabled(self.trains_encoder):
             context = self.encode(2 * turns)
         policy = self.model.prior(context, self.data.features[self.data.on_device(turns)])
-        latent = family.sample(policy.detach(), family.noise(len(turns), generator))
+        latent = family.sample(policy.detach(), family.noise(len(turns), self.noise))
         bits = np.split([key_bits(response) for response in self.greedy(latent)], np.cumsum(sizes)[:-1])
         won = [
             judge_dialogue(self.labels[dialogue], said.tolist(), self.database).success

@@ -20,11 +20,11 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from tcup.data.demo import demo_corpus
 from tcup.data.multiwoz import prepare_corpus
-from tcup.latent.dataset import epoch_randomness
 from tcup.latent.model import LatentActionModel
+from tcup.latent.reinforce import ReinforceTrainer
 from tcup.latent.settings import GaussianLatent, ReinforceSettings, SupervisedSettings
-from tcup.latent.stages import reinforce_training, supervised_training
-from tcup.latent.trainer import Trainer
+from tcup.latent.supervised import SupervisedTrainer
+from tcup.latent.trainer import LatentTrainer
 from tcup.nets.runtime import Runtime
 from tcup.nets.workers import Workers
 
@@ -64,26 +64,26 @@ def operations(work: Callable[[], Any]) -> int:
 
 
 def compare(
-    name: str, ours: Trainer, plain: Callable[..., None], turns_in: Callable[[np.ndarray], int], steps: int
+    name: str,
+    ours: LatentTrainer,
+    plain: Callable[..., None],
+    turns_in: Callable[[np.ndarray], int],
+    steps: int,
 ) -> None:
     """The two take the same batches in turn, so a busy spell slows both."""
     device = ours.runtime.device
-    random, noise = epoch_randomness(0, 1, device)
-    batches: Sequence[np.ndarray] = (ours.batches(random) * 3 * steps)[: 3 * steps]
+    batches: Sequence[np.ndarray] = (ours.batches(0, 1) * 3 * steps)[: 3 * steps]
     for batch in batches[steps:]:  # Compiles the kernels.
-        ours.step(batch, noise)
-    plain(batches[-1], noise)
+        ours.step(batch)
+    plain(batches[-1])
     times = np.array(
         [
-            [
-                seconds(lambda step=step, batch=batch: step(batch, noise), device)
-                for step in (ours.step, plain)
-            ]
+            [seconds(lambda step=step, batch=batch: step(batch), device) for step in (ours.step, plain)]
             for batch in batches[:steps]
         ]
     )
     fast, slow = sum(map(turns_in, batches[:steps])) / times.sum(0)
-    per_turn = operations(lambda: ours.step(batches[0], noise)) / turns_in(batches[0])
+    per_turn = operations(lambda: ours.step(batches[0])) / turns_in(batches[0])
     share = fast * per_turn / matrix_rate(ours.runtime)
     print(f"{name:12} {fast:9,.0f} {slow:9,.0f} {fast / slow:7.1f} {share:12.0%}", flush=True)
 
@@ -102,14 +102,13 @@ def main() -> None:
     runtime = Runtime.start(options.device, 1, options.precision)
     print(f"{corpus.name}, {runtime.device}, {runtime.dtype}: {matrix_rate(runtime) / 1e9:,.0f} GFLOP/s")
 
-    supervised = supervised_training(PAPER, corpus, 0, runtime, Workers()).trainer
+    supervised = SupervisedTrainer(PAPER, corpus, 0, runtime, Workers())
     supervised.optimiser.param_groups[0]["lr"] = PAPER.learning_rate
-    random, noise = epoch_randomness(0, 0, runtime.device)
     with tempfile.TemporaryDirectory() as folder:
         parent = options.checkpoint or Path(folder)
         if not options.checkpoint:
-            for batch in (supervised.batches(random) * WARM_UP_STEPS)[:WARM_UP_STEPS]:
-                supervised.step(batch, noise)
+            for batch in (supervised.batches(0, 0) * WARM_UP_STEPS)[:WARM_UP_STEPS]:
+                supervised.step(batch)
             supervised.model.save(parent)
 
         print(f"{'turns/s':12} {'tcup':>9} {'plain':>9} {'ratio':>7} {'matrix rate':>12}")
@@ -119,7 +118,7 @@ def main() -> None:
         )
         for train in ("heads", "encoder"):
             settings = ReinforceSettings(train=train, replay_fraction=0.3, learning_rate=1e-5)
-            ours = reinforce_training(settings, parent, corpus, 0, runtime, Workers()).trainer
+            ours = ReinforceTrainer(settings, parent, corpus, runtime, Workers())
             ours.optimiser.param_groups[0]["lr"] = settings.learning_rate
             model = LatentActionModel.load(parent).to(runtime.device)
             plain = PlainTrainer(model, data, corpus, [model.prior] + [model.encoder] * (train == "encoder"))

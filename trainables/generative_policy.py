@@ -7,17 +7,18 @@ Torch is imported only where a model is needed, so that a spec is checked withou
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tcup.data.acts.corpus import NAMES, hold_out
 from tcup.data.acts.prepared import HOW_TO_GET, load_corpus, prepare_corpus, summary_of
 from tcup.errors import InputError
 from tcup.gdp.paper import published_scores
 from tcup.gdp.settings import DataSettings, ReinforceSettings, SupervisedSettings
-from tcup.protocol.resamples import write_resamples
-from tcup.protocol.stage import Context, Stage
+from tcup.nets.settings import training_stage
+from tcup.protocol.stage import Context
 from tcup.protocol.trainable import (
     Breakdown,
+    Chat,
     Data,
     Direction,
     Evaluation,
@@ -29,54 +30,29 @@ from tcup.protocol.trainable import (
 
 if TYPE_CHECKING:
     from tcup.gdp.results import Results
-    from tcup.gdp.training import Training
 
 
 def supervise(settings: SupervisedSettings, parent: Path | None, context: Context) -> None:
     import torch
 
     from tcup.gdp.agent import Agent
-    from tcup.gdp.storage import load_agent
     from tcup.gdp.training import Supervised
+    from tcup.nets.training import machinery, train
 
     corpus = load_corpus(context.data)
     torch.manual_seed(context.seed)
-    if context.resume:
-        agent = load_agent(context.resume.checkpoint)
-    else:
-        agent = Agent.untrained(corpus, hold_out(corpus)[0], settings.architecture())
-    _run(Supervised(agent.to(context.device), corpus, settings), context)
+    agent = Agent.untrained(corpus, hold_out(corpus)[0], settings.architecture())
+    train(Supervised(agent, corpus, settings, *machinery(settings, context)), context)
 
 
 def reinforce(settings: ReinforceSettings, parent: Path | None, context: Context) -> None:
     from tcup.gdp.storage import load_agent
     from tcup.gdp.training import Reinforcement
+    from tcup.nets.training import machinery, train
 
     assert parent is not None
-    agent = load_agent(context.resume.checkpoint if context.resume else parent)
-    _run(Reinforcement(agent.to(context.device), load_corpus(context.data), settings), context)
-
-
-def _run(training: "Training[Any]", context: Context) -> None:
-    from tcup.nets.runtime import Runtime
-
-    Runtime.start(context.device, context.threads, "fp32")
-    if context.resume:
-        training.load_state(context.resume.state)
-    for epoch in range(context.resume.step + 1 if context.resume else 1, training.settings.epochs + 1):
-        logged = training.run_epoch(context.seed, epoch)
-        results = training.validate()
-        if not context.report(
-            epoch, results.metrics() | logged, partial(_save, results), training.save_state
-        ):
-            return
-
-
-def _save(results: "Results", folder: Path) -> None:
-    from tcup.gdp.storage import save_agent
-
-    save_agent(results.agent, folder)
-    write_resamples(folder, Breakdown(results.statistics(), results.metrics_of))
+    corpus = load_corpus(context.data)
+    train(Reinforcement(load_agent(parent), corpus, settings, *machinery(settings, context)), context)
 
 
 def _transcripts(results: "Results") -> list[Transcript]:
@@ -98,8 +74,8 @@ def _transcripts(results: "Results") -> list[Transcript]:
 class GenerativeDialoguePolicy(Trainable):
     name = "gdp"
     stages = (
-        Stage("sl", SupervisedSettings, supervise, select="combined", steps=lambda s: s.epochs),
-        Stage("rl", ReinforceSettings, reinforce, select="combined", steps=lambda s: s.epochs),
+        training_stage("sl", SupervisedSettings, supervise, select="combined"),
+        training_stage("rl", ReinforceSettings, reinforce, select="combined"),
     )
     objectives: Mapping[str, Direction] = {"apra": "max", "bleu": "max"}
     data_settings = DataSettings
@@ -145,6 +121,20 @@ class GenerativeDialoguePolicy(Trainable):
         from tcup.gdp.storage import load_agent
 
         return TurnPolicy(load_agent(checkpoint))
+
+    def converse(self, checkpoint: Path, data: Path | None) -> Chat:
+        from tcup.data.acts.venues import Venues
+        from tcup.gdp.conversation import Conversation
+        from tcup.gdp.storage import load_agent
+
+        agent = load_agent(checkpoint)
+        if agent.kind != "dstc2":
+            raise InputError(f"{checkpoint}: this is gdp on {agent.kind}; chat needs a gdp-dstc2 checkpoint")
+        if data is not None:
+            agent.venues = Venues(load_corpus(data).venues)
+            if not agent.venues.all:
+                raise InputError("--data: has neither restaurant_db.json nor training dialogues with offers")
+        return Conversation(agent)
 
     def published(self, data: Data) -> Mapping[str, Mapping[str, float]]:
         return published_scores(data.name)

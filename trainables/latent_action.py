@@ -10,56 +10,32 @@ from typing import TYPE_CHECKING
 from tcup.data.demo import demo_corpus
 from tcup.data.multiwoz import Corpus, load_corpus, prepare_corpus
 from tcup.errors import InputError
-from tcup.latent.settings import CorpusSettings, ReinforceSettings, StageSettings, SupervisedSettings
-from tcup.protocol.resamples import write_resamples
-from tcup.protocol.stage import Context, Stage
-from tcup.protocol.trainable import Breakdown, Data, Direction, Evaluation, Latents, Policy, Split, Trainable
-from tcup.scoring.multiwoz.scorer import scores_from_counts
+from tcup.latent.settings import CorpusSettings, ReinforceSettings, SupervisedSettings
+from tcup.nets.settings import training_stage
+from tcup.protocol.stage import Context
+from tcup.protocol.trainable import Data, Direction, Evaluation, Latents, Policy, Split, Trainable
 from tcup_trainables.multiwoz_evaluation import PUBLISHED, evaluation_of
 
 if TYPE_CHECKING:
-    import numpy as np
-
     from tcup.latent.inference import Responder
-    from tcup.latent.stages import Training
-    from tcup.nets.runtime import Runtime
-    from tcup.nets.workers import Workers
 
 
 def supervise(settings: SupervisedSettings, parent: Path | None, context: Context) -> None:
-    from tcup.latent.stages import supervised_training
+    from tcup.latent.supervised import SupervisedTrainer
+    from tcup.nets.training import machinery, train
 
     corpus = load_corpus(context.data)
-    _run(supervised_training(settings, corpus, context.seed, *_machinery(settings, context)), context)
+    train(SupervisedTrainer(settings, corpus, context.seed, *machinery(settings, context)), context)
 
 
 def reinforce(settings: ReinforceSettings, parent: Path | None, context: Context) -> None:
-    from tcup.latent.stages import reinforce_training
+    from tcup.latent.reinforce import ReinforceTrainer
+    from tcup.nets.training import machinery, train
 
     assert parent is not None
-    corpus = load_corpus(context.data)
-    _run(reinforce_training(settings, parent, corpus, context.seed, *_machinery(settings, context)), context)
-
-
-def _machinery(settings: StageSettings, context: Context) -> tuple["Runtime", "Workers"]:
-    from tcup.nets.runtime import Runtime
-    from tcup.nets.workers import Workers
-
-    runtime = Runtime.start(context.device, context.threads, settings.precision)
-    return runtime, Workers(context.rank, context.world_size, context.device)
-
-
-def _run(training: "Training", context: Context) -> None:
-    if context.resume:
-        training.resume(context.resume.step, context.resume.checkpoint, context.resume.state)
-    for epoch, metrics, counts in training.validations():
-
-        def save(folder: Path, counts: "np.ndarray" = counts) -> None:
-            training.save(folder)
-            write_resamples(folder, Breakdown(counts, scores_from_counts))
-
-        if not context.report(epoch, metrics, save, training.trainer.save_state):
-            return
+    train(
+        ReinforceTrainer(settings, parent, load_corpus(context.data), *machinery(settings, context)), context
+    )
 
 
 def _responder(checkpoint: Path, corpus: Corpus, split: Split) -> "Responder":
@@ -77,10 +53,8 @@ def _responder(checkpoint: Path, corpus: Corpus, split: Split) -> "Responder":
 class LatentAction(Trainable):
     name = "tcup"
     stages = (
-        Stage("sl", SupervisedSettings, supervise, select="bleu", steps=lambda s: s.epochs, distributed=True),
-        Stage(
-            "rl", ReinforceSettings, reinforce, select="combined", steps=lambda s: s.epochs, distributed=True
-        ),
+        training_stage("sl", SupervisedSettings, supervise, select="bleu"),
+        training_stage("rl", ReinforceSettings, reinforce, select="combined"),
     )
     objectives: Mapping[str, Direction] = {"success": "max", "bleu": "max"}
     data_settings = CorpusSettings

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import NonNegativeInt
 
-from tcup.data.acts.corpus import DONT_CARE, Action, DialogueState, Item, ordered
+from tcup.data.acts.corpus import DONT_CARE, Action, DialogueState, Item, action_text, ordered
 from tcup.data.acts.records import naming_the_key
 from tcup.data.acts.text import PLACEHOLDER, fill, words
 from tcup.data.acts.venues import SEARCHABLE, Venue
@@ -55,6 +55,13 @@ class Conversation:
             self._fill(self._decide(spoken, None), another=bool(_ANOTHER.search(spoken)))
         self._earlier += (Exchange(prompt, self.last.state, self.last.action),)
         return self.last
+
+    def reply(self, user: str) -> dict[str, Any]:
+        return self.say(user).as_json()
+
+    def explain(self) -> dict[str, str]:
+        state, action, _ = self.last
+        return {"state": str(state), "matches": str(len(self.matches)), "acts": action_text(action) or "none"}
 
     def _decide(self, user: str, results: int | None) -> Answer:
         [self.last] = self.agent.answer(

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -33,13 +34,13 @@ class Examples(NamedTuple):
             agent.policy.targets([agent.policy.view(turn.action) for turn in turns]),
         )
 
-    def batches(self, size: int, device: torch.device) -> list["Examples"]:
-        """One epoch, in an order drawn from torch's generator."""
+    def batches(self, size: int) -> list[np.ndarray]:
+        """The rows of each batch of an epoch, in an order drawn from torch's generator."""
         lengths = (self.contexts != PAD).sum(1)
         runs = torch.randperm(len(lengths)).split(size * _BATCHES_SORTED_TOGETHER)
         groups = [rows for run in runs for rows in run[lengths[run].argsort(stable=True)].split(size)]
-        return [self._rows(groups[index], device) for index in torch.randperm(len(groups))]
+        return [groups[index].numpy() for index in torch.randperm(len(groups))]
 
-    def _rows(self, rows: Tensor, device: torch.device) -> "Examples":
+    def select(self, rows: np.ndarray, device: torch.device) -> "Examples":
         parts = trimmed(self.contexts[rows]), trimmed(self.spans[rows]), self.cues[rows], self.targets[rows]
         return Examples(*(part.to(device) for part in parts))

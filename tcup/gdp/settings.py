@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from tcup.data.acts.corpus import Kind
+from tcup.nets.settings import Precision, TrainingSettings
 from tcup.protocol.settings import Settings
 
 
@@ -31,8 +32,8 @@ class Architecture(Settings):
     """A word is known if this many training dialogues hold it. The tracker can copy the others."""
 
 
-class SupervisedSettings(Architecture):
-    epochs: int = Field(10, ge=1)
+class SupervisedSettings(Architecture, TrainingSettings):
+    precision: Precision = "fp32"
     learning_rate: float = Field(5e-3, gt=0)
     """The peak of one cycle."""
     optimiser: Literal["adamw", "muon"] = "adamw"
@@ -46,7 +47,8 @@ class SupervisedSettings(Architecture):
         return Architecture(**self.model_dump(include=set(Architecture.model_fields)))
 
 
-class ReinforceSettings(Settings):
+class ReinforceSettings(TrainingSettings):
+    precision: Precision = "fp32"
     epochs: int = Field(2, ge=1)
     learning_rate: float = Field(1e-4, gt=0)
     batch_size: int = Field(64, ge=1)

@@ -1,153 +1,153 @@
 """The supervised stage (equation 9) and the RL stage (equation 10)."""
 
 import time
-from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from abc import abstractmethod
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Generic, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from tcup.data.acts.corpus import ActCorpus, hold_out
 from tcup.gdp.agent import Agent
 from tcup.gdp.examples import Examples
-from tcup.gdp.layers import Memory
 from tcup.gdp.results import Results
 from tcup.gdp.settings import ReinforceSettings, SupervisedSettings
-from tcup.gdp.tracker import Reading, reading_of
-from tcup.nets.checkpoint import load_optimiser, save_optimiser
+from tcup.gdp.storage import load_agent, save_agent
+from tcup.gdp.tracker import reading_of
 from tcup.nets.muon import Muon
+from tcup.nets.runtime import Runtime
+from tcup.nets.settings import TrainingSettings
+from tcup.nets.training import Trainer, Validation
+from tcup.nets.workers import Workers
+from tcup.protocol.trainable import Breakdown
 
-S = TypeVar("S", SupervisedSettings, ReinforceSettings)
-_GRADIENT_LIMIT = 5.0
 _WARM_UP = 0.1
 
 
-class Training(ABC, Generic[S]):
-    """Learns from nine tenths of the training split, and measures on the rest."""
+class AgentTrainer(Trainer):
+    """Learns from nine tenths of the training split, and validates on the rest.
 
+    It also counts CPU time, for the stage and for the policy alone, as the paper compares policies by cost.
+    """
+
+    model: Agent
     name: str
 
-    def __init__(self, agent: Agent, corpus: ActCorpus, settings: S) -> None:
-        self.agent = agent
-        self.settings: S = settings
+    def __init__(
+        self, agent: Agent, corpus: ActCorpus, settings: TrainingSettings, runtime: Runtime, workers: Workers
+    ) -> None:
+        super().__init__(settings, runtime, workers)
+        self.model = agent.to(runtime.device)
         learned, self.held_out = hold_out(corpus)
         self.examples = Examples.of(agent, learned)
-        self.optimiser = self._optimiser()
+        self.turns = len(self.examples.cues)
+        self.optimiser = self.make_optimiser()
 
     @abstractmethod
-    def _optimiser(self) -> torch.optim.Optimizer: ...
+    def make_optimiser(self) -> torch.optim.Optimizer: ...
 
     @abstractmethod
-    def _rate(self, progress: float) -> float: ...
+    def mean_terms(self, batch: Examples) -> dict[str, Tensor]: ...
 
-    @abstractmethod
-    def _backward(self, batch: Examples) -> dict[str, Tensor]:
-        """Compute the gradients, and return what is logged."""
+    def batches(self, seed: int, epoch: int) -> list[np.ndarray]:
+        torch.manual_seed(seed + epoch)
+        batches = self.examples.batches(self.settings.batch_size)
+        if self.workers.rank:  # The workers agree on the order, but not on dropout and samples.
+            torch.manual_seed(seed + epoch + self.settings.epochs * self.workers.rank)
+        return batches
 
-    def validate(self) -> Results:
-        return Results.of(self.agent, self.held_out)
+    def terms(self, batch: np.ndarray) -> dict[str, Tensor]:
+        rows = batch[self.workers.share(len(batch))]
+        means = self.mean_terms(self.examples.select(rows, self.runtime.device)) if len(rows) else {}
+        return {name: mean * (len(rows) / len(batch)) for name, mean in means.items()}
 
     def run_epoch(self, seed: int, epoch: int) -> dict[str, float]:
-        """Train epoch `epoch`, counted from 1. Its random numbers depend on the two arguments alone."""
-        torch.manual_seed(seed + epoch)
-        [group] = self.optimiser.param_groups
-        sums: Counter[str] = Counter()
-        started = time.perf_counter()
-        with self._timed(self.name):
-            batches = self.examples.batches(self.settings.batch_size, self.agent.device)
-            for index, batch in enumerate(batches):
-                group["lr"] = self._rate((epoch - 1 + (index + 0.5) / len(batches)) / self.settings.epochs)
-                self.optimiser.zero_grad()
-                sums.update({name: value.item() for name, value in self._backward(batch).items()})
-                torch.nn.utils.clip_grad_norm_(group["params"], _GRADIENT_LIMIT, foreach=True)
-                self.optimiser.step()
-        pace = len(self.examples.cues) / (time.perf_counter() - started)
-        return {
-            **{name: total / len(batches) for name, total in sums.items()},
-            "turns_per_second": pace,
-            "cpu_seconds": self.agent.seconds[self.name],
-            "policy_cpu_seconds": self.agent.seconds[f"{self.name}_policy"],
+        with self.timed(self.name):
+            terms = super().run_epoch(seed, epoch)
+        seconds = self.model.seconds
+        return terms | {
+            "cpu_seconds": seconds[self.name],
+            "policy_cpu_seconds": seconds[f"{self.name}_policy"],
         }
 
-    def save_state(self, folder: Path) -> None:
-        save_optimiser(folder, self.optimiser)
+    def validate(self) -> Validation:
+        results = Results.of(self.model, self.held_out)
+        return Validation(results.metrics(), Breakdown(results.statistics(), results.metrics_of))
 
-    def load_state(self, folder: Path) -> None:
-        load_optimiser(folder, self.optimiser)
+    def save(self, folder: Path) -> None:
+        save_agent(self.model, folder)
+
+    def restore(self, checkpoint: Path, state: Path) -> None:
+        super().restore(checkpoint, state)
+        self.model.seconds = load_agent(checkpoint).seconds
 
     @contextmanager
-    def _timed(self, name: str) -> Iterator[None]:
+    def timed(self, name: str) -> Iterator[None]:
         started = time.process_time()
         yield
-        self.agent.seconds[name] += time.process_time() - started
+        self.model.seconds[name] += time.process_time() - started
 
 
-class Supervised(Training[SupervisedSettings]):
+class Supervised(AgentTrainer):
+    settings: SupervisedSettings
     name = "sl"
+    logged = ("loss", "state_loss", "action_loss")
 
-    def _optimiser(self) -> torch.optim.Optimizer:
-        by_token = ("embedding.weight", "generate.weight", "output.weight")
-        hidden: list[Tensor] = []
-        others: list[Tensor] = []
-        for name, weights in self.agent.named_parameters():
-            is_hidden = weights.dim() == 2 and not name.endswith(by_token)
-            (hidden if is_hidden and self.settings.optimiser == "muon" else others).append(weights)
-        return Muon(hidden, others, torch.float32, weight_decay=self.settings.weight_decay, fused=True)
+    def make_optimiser(self) -> torch.optim.Optimizer:
+        settings, named = self.settings, self.model.named_parameters()
+        return Muon.of(named, settings.optimiser, self.runtime.dtype, weight_decay=settings.weight_decay)
 
-    def _rate(self, progress: float) -> float:
+    def learning_rate(self, progress: float) -> float:
         return self.settings.learning_rate * min(progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP))
 
-    def _backward(self, batch: Examples) -> dict[str, Tensor]:
-        tracker = self.agent.train().tracker
+    def mean_terms(self, batch: Examples) -> dict[str, Tensor]:
+        tracker = self.model.train().tracker
         encoding = tracker.encode(batch.contexts)
         states = tracker.follow(encoding, batch.spans)
         state_loss = tracker.loss(encoding, states, batch.spans)
         reading = reading_of(encoding, states, batch.spans, batch.cues)
-        # The backward pass is cut in two at the policy's inputs only so that the policy can be timed alone.
-        cut = _detached(reading)
-        with self._timed("sl_policy"):
-            action_loss = self.agent.policy.loss(cut, batch.targets)
-            action_loss.backward()
-        joints = [(whole, part.grad) for whole, part in zip(_inputs(reading), _inputs(cut), strict=True)]
-        (state_loss + sum((whole * grad).sum() for whole, grad in joints if grad is not None)).backward()
-        return {"state_loss": state_loss, "action_loss": action_loss}
+        with self.timed("sl_policy"):
+            action_loss = self.model.policy.loss(reading, batch.targets)
+        reading.summary.register_hook(self._count_the_policys_backward_pass)
+        return {"loss": state_loss + action_loss, "state_loss": state_loss, "action_loss": action_loss}
+
+    def backward(self, loss: Tensor) -> None:
+        self._backward_started = time.process_time()
+        loss.backward()
+
+    def _count_the_policys_backward_pass(self, gradient: Tensor) -> None:
+        """Autograd works from the newest operation back, so the policy is done when it reaches its inputs."""
+        self.model.seconds["sl_policy"] += time.process_time() - self._backward_started
 
 
-class Reinforcement(Training[ReinforceSettings]):
+class Reinforcement(AgentTrainer):
+    settings: ReinforceSettings
     name = "rl"
+    logged = ("loss", "reward")
 
-    def _optimiser(self) -> torch.optim.Optimizer:
-        return torch.optim.Adam(self.agent.policy.parameters(), fused=True)
+    def make_optimiser(self) -> torch.optim.Optimizer:
+        return torch.optim.Adam(self.model.policy.parameters(), fused=True)
 
-    def _rate(self, progress: float) -> float:
+    def learning_rate(self, progress: float) -> float:
         return self.settings.learning_rate
 
-    def _backward(self, batch: Examples) -> dict[str, Tensor]:
+    def mean_terms(self, batch: Examples) -> dict[str, Tensor]:
         # Without dropout, so that the gradient belongs to the policy that drew the samples. cuDNN
         # differentiates a GRU only in training mode.
-        self.agent.eval()
-        for module in self.agent.policy.modules():
+        agent = self.model.eval()
+        for module in agent.policy.modules():
             module.training = isinstance(module, torch.nn.GRU)
         with torch.no_grad():
-            encoding = self.agent.tracker.encode(batch.contexts)
-            states = self.agent.tracker.follow(encoding, batch.spans)
+            encoding = agent.tracker.encode(batch.contexts)
+            states = agent.tracker.follow(encoding, batch.spans)
             reading = reading_of(encoding, states, batch.spans, batch.cues)
-        with self._timed("rl_policy"):
-            loss, reward = self.agent.policy.reinforce(reading, batch.targets, self.settings)
-            loss.backward()
+        with self.timed("rl_policy"):
+            loss, reward = agent.policy.reinforce(reading, batch.targets, self.settings)
         return {"loss": loss, "reward": reward}
 
-
-def _inputs(reading: Reading) -> Sequence[Tensor]:
-    return reading.context.states, reading.belief.states, reading.summary
-
-
-def _detached(reading: Reading) -> Reading:
-    context, belief, summary = (tensor.detach().requires_grad_() for tensor in _inputs(reading))
-    return Reading(
-        Memory(context, reading.context.bias), Memory(belief, reading.belief.bias), summary, reading.cues
-    )
+    def backward(self, loss: Tensor) -> None:
+        with self.timed("rl_policy"):
+            loss.backward()

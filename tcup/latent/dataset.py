@@ -90,11 +90,3 @@ class Dataset:
 
 def chunks(items: np.ndarray, size: int) -> list[np.ndarray]:
     return [items[start : start + size] for start in range(0, len(items), size)]
-
-
-def epoch_randomness(
-    seed: int, epoch: int, device: torch.device
-) -> tuple[np.random.Generator, torch.Generator]:
-    """An epoch's randomness depends on nothing before it, so resuming needs no saved generator."""
-    order = np.random.default_rng([seed, epoch])
-    return order, torch.Generator(device).manual_seed(int(order.integers(1 << 62)))

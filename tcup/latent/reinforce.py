@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from tcup.data.multiwoz import Corpus
-from tcup.latent.dataset import Dataset, chunks
+from tcup.latent.dataset import chunks
 from tcup.latent.details import Details
 from tcup.latent.greedy import GreedyDecoder
 from tcup.latent.inference import CHUNK
@@ -20,7 +20,7 @@ from tcup.latent.model import LatentActionModel
 from tcup.latent.replay import Replay
 from tcup.latent.rewards import Rewards
 from tcup.latent.settings import ReinforceSettings
-from tcup.latent.trainer import Trainer
+from tcup.latent.trainer import LatentTrainer
 from tcup.nets.checkpoint import load_tensors, save_tensors
 from tcup.nets.runtime import Runtime
 from tcup.nets.workers import Workers
@@ -52,19 +52,16 @@ class CreditedRollout:
     """[turns] whether the turn's dialogue succeeded."""
 
 
-class ReinforceTrainer(Trainer):
+class ReinforceTrainer(LatentTrainer):
+    settings: ReinforceSettings
+    logged = ("loss", "kl", "sampled_success")
+
     def __init__(
-        self,
-        model: LatentActionModel,
-        data: Dataset,
-        corpus: Corpus,
-        settings: ReinforceSettings,
-        runtime: Runtime,
-        workers: Workers,
+        self, settings: ReinforceSettings, parent: Path, corpus: Corpus, runtime: Runtime, workers: Workers
     ) -> None:
-        """`model` is the supervised one. To resume, load the later weights into it afterwards."""
-        super().__init__(model, data, runtime, workers)
-        self.settings = settings
+        super().__init__(LatentActionModel.load(parent), settings, corpus, runtime, workers)
+        model, data = self.model, self.data
+        self.frozen_encoder = settings.train == "heads"
         self.tables = success_tables(corpus, "train")
         self.details = Details(corpus.split("train").domains)
         self.decode = GreedyDecoder(model.decoder, runtime.dtype)
@@ -83,7 +80,7 @@ class ReinforceTrainer(Trainer):
         trained = [model.prior] if settings.train == "heads" else [model.prior, model.encoder]
         self.optimiser = torch.optim.Adam([p for module in trained for p in module.parameters()], fused=True)
 
-    def terms(self, batch: np.ndarray, noise: torch.Generator) -> dict[str, Tensor]:
+    def terms(self, batch: np.ndarray) -> dict[str, Tensor]:
         settings, family = self.settings, self.model.family
         everyone = self.data.turns_of(batch)
         # A dialogue always goes to the same worker, which holds its replay.
@@ -92,7 +89,7 @@ class ReinforceTrainer(Trainer):
         turns = everyone[own_turns]
 
         policy = self.policy(turns)
-        rollout = self.roll_out(batch[own], policy.detach(), np.tile(own_turns, settings.samples), noise)
+        rollout = self.roll_out(batch[own], policy.detach(), np.tile(own_turns, settings.samples), self.noise)
         credited = self.turn_credit(rollout) if settings.credit == "turn" else self.dialogue_credit(rollout)
 
         advantage = self.data.on_device(credited.advantage.astype(np.float32))
@@ -180,17 +177,15 @@ class ReinforceTrainer(Trainer):
         if self.settings.variety_weight:
             self.rewards.novelty.remember(tokens, self.workers)
 
-    def batches(self, random: np.random.Generator) -> list[np.ndarray]:
+    def batches(self, seed: int, epoch: int) -> list[np.ndarray]:
         """Shuffled, with the workers' dialogues taking turns so that the shares are even."""
-        order = np.arange(self.data.dialogues)
+        random, order = self.seed_epoch(seed, epoch), np.arange(self.data.dialogues)
         for rank in range(self.workers.size):
             order[rank :: self.workers.size] = random.permutation(order[rank :: self.workers.size])
         return chunks(order, self.settings.batch_size)
 
-    def learning_rate(self, epochs_done: float) -> float:
-        return self.settings.learning_rate * (
-            1 - epochs_done / self.settings.epochs if self.settings.decay else 1
-        )
+    def learning_rate(self, progress: float) -> float:
+        return self.settings.learning_rate * (1 - progress if self.settings.decay else 1)
 
     def save_state(self, folder: Path) -> None:
         super().save_state(folder)
@@ -199,8 +194,8 @@ class ReinforceTrainer(Trainer):
             {**self.replay.state(), "trigrams": torch.from_numpy(self.rewards.novelty.recent)},
         )
 
-    def load_state(self, folder: Path) -> None:
-        super().load_state(folder)
-        memory = load_tensors(folder / _MEMORY)
+    def restore(self, checkpoint: Path, state: Path) -> None:
+        super().restore(checkpoint, state)
+        memory = load_tensors(state / _MEMORY)
         self.replay.restore(memory)
         self.rewards.novelty.recent = memory["trigrams"].numpy().copy()

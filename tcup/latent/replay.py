@@ -14,7 +14,7 @@ class Replay:
         self.latents = np.zeros((turns, width), np.float16)
 
     def swap(self, turns: np.ndarray, latent: Tensor, replay_draw: np.ndarray) -> tuple[Tensor, np.ndarray]:
-        """Put the stored latent in place of each one whose uniform `replay_draw` is below λ. Also says which."""
+        """Put the stored latent in place of each one whose `replay_draw` is below λ. Also says which."""
         swapped = self.filled[turns] & (replay_draw < self.fraction)
         if not swapped.any():
             return latent, swapped

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+from tcup.nets.settings import TrainingSettings
 from tcup.protocol.settings import Settings
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
@@ -38,15 +39,7 @@ class Architecture(Settings):
     """Let the decoder attend to projections of the latent."""
 
 
-class StageSettings(Settings):
-    epochs: PositiveInt = 10
-    validate_every: PositiveInt = 1
-    """Epochs between checkpoints. The last epoch always makes one."""
-    precision: Literal["auto", "fp32", "bf16"] = "auto"
-    """Of the matrix products in training. `auto` is bf16 where the hardware has it."""
-
-
-class SupervisedSettings(Architecture, StageSettings):
+class SupervisedSettings(Architecture, TrainingSettings):
     batch_size: PositiveInt = 128
     """Turns per step, over all workers."""
     learning_rate: PositiveFloat = 4e-3
@@ -74,7 +67,7 @@ class SupervisedSettings(Architecture, StageSettings):
         return Architecture(**{name: getattr(self, name) for name in Architecture.model_fields})
 
 
-class ReinforceSettings(StageSettings):
+class ReinforceSettings(TrainingSettings):
     batch_size: PositiveInt = 32
     """Dialogues per step, over all workers."""
     samples: PositiveInt = 1

@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tcup.data.multiwoz import is_placeholder
-from tcup.latent.dataset import Dataset, chunks
+from tcup.data.multiwoz import Corpus, is_placeholder
+from tcup.latent.dataset import build_vocabulary, chunks
 from tcup.latent.model import LatentActionModel
 from tcup.latent.settings import SupervisedSettings
-from tcup.latent.trainer import Trainer
+from tcup.latent.trainer import LatentTrainer
 from tcup.nets.losses import weighted_cross_entropy
 from tcup.nets.muon import Muon
 from tcup.nets.runtime import Runtime
@@ -35,36 +35,27 @@ class Noise:
     keep_states: Tensor
 
 
-class SupervisedTrainer(Trainer):
+class SupervisedTrainer(LatentTrainer):
+    settings: SupervisedSettings
+    logged = ("loss", "reconstruction", "kl", "prior_kl")
+
     def __init__(
-        self,
-        model: LatentActionModel,
-        data: Dataset,
-        settings: SupervisedSettings,
-        runtime: Runtime,
-        workers: Workers,
+        self, settings: SupervisedSettings, corpus: Corpus, seed: int, runtime: Runtime, workers: Workers
     ) -> None:
-        super().__init__(model, data, runtime, workers)
-        self.settings = settings
-        weights = [
-            settings.placeholder_weight if is_placeholder(word) else 1.0 for word in model.vocabulary.words
-        ]
+        vocabulary = build_vocabulary(corpus.split("train"), settings.vocabulary)
+        torch.manual_seed(seed)
+        super().__init__(
+            LatentActionModel(settings.architecture(), vocabulary), settings, corpus, runtime, workers
+        )
+        weights = [settings.placeholder_weight if is_placeholder(word) else 1.0 for word in vocabulary.words]
         self.word_weights = torch.tensor(weights, device=runtime.device)
-        unused = set(model.posterior.parameters()) if settings.elbo == "lite" else set()
-        trained = [parameter for parameter in model.parameters() if parameter not in unused]
-        by_word = {
-            model.encoder.embedding.weight,
-            model.decoder.embedding.weight,
-            model.decoder.output.weight,
-        }
-        hidden = {p for p in trained if p.dim() == 2 and p not in by_word and settings.optimiser == "muon"}
-        self.optimiser = Muon(
-            [parameter for parameter in trained if parameter in hidden],
-            [parameter for parameter in trained if parameter not in hidden],
-            runtime.dtype,
-            betas=(0.9, 0.98),
-            weight_decay=settings.weight_decay,
-            fused=True,
+        trained = [
+            (name, weights)
+            for name, weights in self.model.named_parameters()
+            if settings.elbo == "full" or not name.startswith("posterior")
+        ]
+        self.optimiser = Muon.of(
+            trained, settings.optimiser, runtime.dtype, betas=(0.9, 0.98), weight_decay=settings.weight_decay
         )
 
     def full_elbo(self, turns: np.ndarray, noise: Noise) -> dict[str, Tensor]:
@@ -90,12 +81,7 @@ class SupervisedTrainer(Trainer):
         reconstruction = self.reconstruction(family.sample(prior, noise.latent), turns, noise)
         prior_kl = family.kl(prior, torch.zeros_like(prior)).sum()
         loss = reconstruction + self.settings.kl_weight * prior_kl
-        return {
-            "loss": loss,
-            "reconstruction": reconstruction,
-            "kl": torch.zeros_like(loss),
-            "prior_kl": prior_kl,
-        }
+        return {"loss": loss, "reconstruction": reconstruction, "prior_kl": prior_kl}
 
     def reconstruction(self, latent: Tensor, turns: np.ndarray, noise: Noise) -> Tensor:
         """The cross-entropy of the turns' responses, summed, with more weight on placeholders."""
@@ -104,16 +90,12 @@ class SupervisedTrainer(Trainer):
         weights = self.word_weights[responses.tokens] * responses.packing.real
         return weighted_cross_entropy(logits, responses.tokens, weights)
 
-    def terms(self, batch: np.ndarray, noise: torch.Generator) -> dict[str, Tensor]:
-        rank, size = self.workers.rank, self.workers.size
-        share = slice(rank * len(batch) // size, (rank + 1) * len(batch) // size)
-        drawn = self.draw(len(batch), share, noise)
-        if share.start == share.stop:
-            nothing = torch.zeros((), device=self.runtime.device)
-            return dict.fromkeys(("loss", "reconstruction", "kl", "prior_kl"), nothing)
+    def terms(self, batch: np.ndarray) -> dict[str, Tensor]:
+        share = self.workers.share(len(batch))
+        noise = self.draw(len(batch), share, self.noise)
         elbo = self.full_elbo if self.settings.elbo == "full" else self.lite_elbo
-        with self.runtime.autocast():
-            return {name: total / len(batch) for name, total in elbo(batch[share], drawn).items()}
+        totals = elbo(batch[share], noise) if len(batch[share]) else {}
+        return {name: total / len(batch) for name, total in totals.items()}
 
     def draw(self, turns: int, share: slice, generator: torch.Generator) -> Noise:
         """One share of the noise for a global batch."""
@@ -125,12 +107,12 @@ class SupervisedTrainer(Trainer):
         keep = [(mask >= settings.dropout) / (1 - settings.dropout) for mask in masks]
         return Noise(self.model.family.noise(turns, generator)[share], coin < 0.5, *keep)
 
-    def batches(self, random: np.random.Generator) -> list[np.ndarray]:
+    def batches(self, seed: int, epoch: int) -> list[np.ndarray]:
+        random = self.seed_epoch(seed, epoch)
         # A dialogue's turns stay together, so a response is encoded once: as itself and as history.
         return chunks(self.data.turns_of(random.permutation(self.data.dialogues)), self.settings.batch_size)
 
-    def learning_rate(self, epochs_done: float) -> float:
+    def learning_rate(self, progress: float) -> float:
         """A linear warm-up, then a cosine down to zero."""
-        done = epochs_done / self.settings.epochs
-        cooled = max(0.0, done - _WARM_UP) / (1 - _WARM_UP)
-        return self.settings.learning_rate * min(done / _WARM_UP, 0.5 + 0.5 * math.cos(math.pi * cooled))
+        cooled = max(0.0, progress - _WARM_UP) / (1 - _WARM_UP)
+        return self.settings.learning_rate * min(progress / _WARM_UP, 0.5 + 0.5 * math.cos(math.pi * cooled))

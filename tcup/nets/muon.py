@@ -4,12 +4,13 @@ Torch's own Muon needs a second optimiser beside it, and always multiplies in bf
 slow on a processor without it.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+_BY_WORD = ("embedding.weight", "generate.weight", "output.weight")
 _MOMENTUM = 0.95
 _ITERATIONS = 5
 _COEFFICIENTS = (3.4445, -4.7750, 2.0315)
@@ -36,6 +37,18 @@ class Muon(torch.optim.AdamW):
         """With no `matrices` this is AdamW. `dtype` is that of the products."""
         super().__init__([*matrices, *others], **adam)
         self.matrices, self.dtype = matrices, dtype
+
+    @classmethod
+    def of(
+        cls, named: Iterable[tuple[str, Tensor]], optimiser: str, dtype: torch.dtype, **adam: Any
+    ) -> "Muon":
+        """With the optimiser `muon`, every matrix is a hidden one, except those with a row for each word."""
+        matrices: list[Tensor] = []
+        others: list[Tensor] = []
+        for name, weights in named:
+            hidden = weights.dim() == 2 and not name.endswith(_BY_WORD)
+            (matrices if hidden and optimiser == "muon" else others).append(weights)
+        return cls(matrices, others, dtype, fused=True, **adam)
 
     @torch.no_grad()
     def step(self, closure: Callable[[], float] | None = None) -> Any:

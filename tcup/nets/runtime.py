@@ -5,11 +5,8 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Literal
 
 import torch
-
-Precision = Literal["auto", "fp32", "bf16"]
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -21,31 +18,26 @@ class Runtime:
     """The type of the matrix products. Weights, losses and recurrent states stay in fp32."""
 
     @classmethod
-    def start(cls, device: str = "cpu", threads: int = 1, precision: Precision = "auto") -> "Runtime":
+    def start(cls, device: str = "cpu", threads: int = 1, precision: str = "auto") -> "Runtime":
         """Set this process up for training. `auto` takes bf16 where the hardware has it."""
         torch.set_num_threads(threads)
         # Adam's second moments of rare words decay into denormals, which are many times slower.
         torch.set_flush_denormal(True)
         _keep_freed_memory()
         chosen = torch.device(device)
-        half = precision == "bf16" or (precision == "auto" and has_bf16(chosen))
+        half = precision == "bf16" or (precision == "auto" and has_bf16(device))
         return cls(chosen, torch.bfloat16 if half else torch.float32)
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
 
 
-def has_bf16(device: torch.device) -> bool:
+def has_bf16(device: str) -> bool:
     """Whether bf16 products run in hardware. Emulated, they are slower than fp32."""
-    if device.type == "cuda":
+    if device.startswith("cuda"):
         return torch.cuda.get_device_capability(device)[0] >= 8
     probe = getattr(torch.cpu, "_is_avx512_bf16_supported", None)
     return bool(probe and probe() and torch.backends.mkldnn.is_available())
-
-
-def product_dtype(device: torch.device) -> torch.dtype:
-    """The type that matrix products have here: bf16 inside an enabled autocast."""
-    return torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else torch.float32
 
 
 @contextmanager

@@ -18,6 +18,10 @@ class Workers:
     size: int = 1
     device: str = "cpu"
 
+    def share(self, rows: int) -> slice:
+        """This worker's part of a batch, which may be empty."""
+        return slice(self.rank * rows // self.size, (self.rank + 1) * rows // self.size)
+
     def total(self, values: np.ndarray) -> np.ndarray:
         """The sum of every worker's `values`."""
         if self.size == 1:

@@ -33,7 +33,7 @@ class Context(Protocol):
 
     @property
     def seed(self) -> int:
-        """Derived from the stage's key, below 2**31 and the same on every rank."""
+        """Below 2**31 and the same on every rank. It depends on the spec's seed and the stage's name."""
 
     @property
     def rank(self) -> int: ...
@@ -81,6 +81,8 @@ class Stage(Generic[S]):
     """The last step that it will report, for progress, early stopping and estimates."""
     distributed: bool = False
     """Whether it can run on several workers."""
+    precision: Callable[[S, str], str] | None = None
+    """The precision that it trains in with these settings on this device, for the record."""
 
 
 AnyStage = Stage[Any]

@@ -93,6 +93,20 @@ class Policy(Protocol):
         """Answer one turn. `context` holds JSON values, which each method documents."""
 
 
+class Chat(Protocol):
+    """A live dialogue, which remembers its earlier turns."""
+
+    greeting: str
+
+    def reply(self, user: str) -> Mapping[str, Any]:
+        """The system's turn as JSON values, with its words under `response`."""
+
+    def explain(self) -> Mapping[str, str]:
+        """What lies behind the last reply, such as the tracked state."""
+
+    def restart(self) -> None: ...
+
+
 class Trainable(ABC):
     """A staged method. A spec names one by entry point or as `module:name`."""
 
@@ -104,6 +118,8 @@ class Trainable(ABC):
     """The type of the spec's `data` section."""
     reports_on: str = "validation"
     """The data that its stages' metrics come from, as titles name it."""
+    throughput: str = "turns_per_second"
+    """The metric in which its stages report their speed, if they do."""
 
     @abstractmethod
     def prepare(self, source: Path | None, settings: Any) -> Data:
@@ -118,6 +134,10 @@ class Trainable(ABC):
     def load(self, checkpoint: Path) -> Policy:
         """Open a checkpoint to get responses from it."""
         raise InputError(f"{checkpoint}: the trainable {self.name!r} cannot give responses")
+
+    def converse(self, checkpoint: Path, data: Path | None) -> Chat:
+        """Start a live dialogue. `data` is a prepared corpus whose database replaces the checkpoint's."""
+        raise InputError(f"{checkpoint}: the trainable {self.name!r} cannot hold a conversation")
 
     def latents(self, checkpoint: Path, data: Path, split: Split) -> Latents | None:
         """None for a method without latent actions."""

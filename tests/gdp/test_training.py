@@ -2,6 +2,7 @@ from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -14,6 +15,8 @@ from tcup.gdp.settings import ReinforceSettings, SupervisedSettings
 from tcup.gdp.storage import load_agent
 from tcup.gdp.tracker import reading_of
 from tcup.gdp.training import Reinforcement, Supervised
+from tcup.nets.runtime import Runtime
+from tcup.nets.workers import Workers
 from tcup.protocol.stage import Resume
 from tcup_trainables.generative_policy import reinforce, supervise
 
@@ -28,9 +31,15 @@ def run(stage, settings, parent, data, folder, resume=None, seed=7):
     stage(
         settings,
         parent,
-        SimpleNamespace(data=data, seed=seed, device="cpu", threads=1, resume=resume, report=report),
+        SimpleNamespace(
+            data=data, seed=seed, rank=0, world_size=1, device="cpu", threads=1, resume=resume, report=report
+        ),
     )
     return folder / f"checkpoint-{settings.epochs}"
+
+
+def on_cpu(precision="fp32", workers=None):
+    return Runtime.start(precision=precision), workers or Workers()
 
 
 def changed(first, second):
@@ -60,40 +69,67 @@ def test_stages_repeat_and_resume_exactly_and_rl_moves_only_the_policy(
         parent = whole
 
 
-@pytest.mark.parametrize("policy", ["gdp", "e2ecm"])
-def test_the_backward_pass_in_two_parts_gives_the_gradient_of_the_sum(policy, restaurant_corpus):
-    settings = SupervisedSettings(policy=policy, hidden=8, dropout=0)
-    agent = Agent.untrained(restaurant_corpus, hold_out(restaurant_corpus)[0], settings.architecture())
-    training = Supervised(agent, restaurant_corpus, settings)
-    batch = training.examples.batches(8, agent.device)[0]
-    training._backward(batch)
+def supervised(corpus, machinery, **changes):
+    settings = SupervisedSettings(hidden=8, dropout=0, **changes)
+    torch.manual_seed(0)
+    agent = Agent.untrained(corpus, hold_out(corpus)[0], settings.architecture())
+    return Supervised(agent, corpus, settings, *machinery)
 
+
+@pytest.mark.parametrize("policy", ["gdp", "e2ecm"])
+@pytest.mark.parametrize("turns", [1, 7])
+def test_the_workers_gradients_add_up_to_that_of_the_whole_batch(policy, turns, restaurant_corpus):
+    def gradient(workers):
+        training = supervised(restaurant_corpus, on_cpu(workers=workers), policy=policy)
+        if terms := training.terms(np.arange(turns)):
+            training.backward(terms["loss"])
+        parameters = training.model.parameters()
+        return torch.cat([(torch.zeros_like(p) if p.grad is None else p.grad).flatten() for p in parameters])
+
+    training = supervised(restaurant_corpus, on_cpu(), policy=policy)
+    agent, batch = training.model, training.examples.select(np.arange(turns), "cpu")
     encoding = agent.tracker.encode(batch.contexts)
     states = agent.tracker.follow(encoding, batch.spans)
     loss = agent.tracker.loss(encoding, states, batch.spans)
     loss += agent.policy.loss(reading_of(encoding, states, batch.spans, batch.cues), batch.targets)
-    parameters = list(agent.parameters())
-    torch.testing.assert_close([p.grad for p in parameters], list(torch.autograd.grad(loss, parameters)))
+    whole = torch.cat([each.flatten() for each in torch.autograd.grad(loss, list(agent.parameters()))])
+    torch.testing.assert_close(gradient(Workers()), whole)
+    torch.testing.assert_close(gradient(Workers(0, 2)) + gradient(Workers(1, 2)), whole)
+
+
+@pytest.mark.parametrize("policy", ["gdp", "e2ecm", "cdm"])
+def test_both_stages_train_in_bf16(policy, restaurant_corpus):
+    exact, half = (supervised(restaurant_corpus, on_cpu(each), policy=policy) for each in ("fp32", "bf16"))
+    batch = np.arange(16)
+    losses = [training.step(batch)["loss"].item() for training in (exact, half)]
+    assert losses[0] != losses[1] == pytest.approx(losses[0], rel=0.02)
+    assert half.model.seconds["sl_policy"] > 0
+    terms = Reinforcement(half.model, restaurant_corpus, ReinforceSettings(), *on_cpu("bf16")).step(batch)
+    assert terms["loss"].isfinite()
 
 
 def test_training_needs_no_split_but_train(restaurant_corpus, trained_gdp):
     only_train = replace(restaurant_corpus, splits={"train": restaurant_corpus.splits["train"]})
-    training = Reinforcement(load_agent(Path(trained_gdp["checkpoint"])), only_train, ReinforceSettings())
+    training = Reinforcement(
+        load_agent(Path(trained_gdp["checkpoint"])), only_train, ReinforceSettings(), *on_cpu()
+    )
     reported = training.run_epoch(0, 1)
     held_out = sum(len(dialogue.turns) for dialogue in training.held_out)
     assert len(training.examples.cues) + held_out == sum(len(d.turns) for d in only_train.splits["train"])
-    assert training.validate().metrics()["apra"] == 100
+    assert training.validate().metrics["apra"] == 100
     assert 0 < reported["policy_cpu_seconds"] < reported["cpu_seconds"]
 
 
 @pytest.mark.cuda
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 @pytest.mark.parametrize("policy", ["gdp", "e2ecm", "cdm"])
-def test_both_stages_run_on_a_gpu(policy, restaurant_corpus, small_sizes):
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_both_stages_run_on_a_gpu(policy, precision, restaurant_corpus, small_sizes):
     settings = SupervisedSettings(**small_sizes, policy=policy)
-    agent = Agent.untrained(restaurant_corpus, hold_out(restaurant_corpus)[0], settings.architecture()).cuda()
-    supervised = Supervised(agent, restaurant_corpus, settings)
+    agent = Agent.untrained(restaurant_corpus, hold_out(restaurant_corpus)[0], settings.architecture())
+    on_gpu = Runtime.start("cuda", precision=precision), Workers()
+    supervised = Supervised(agent, restaurant_corpus, settings, *on_gpu)
     for epoch in range(1, settings.epochs + 1):
         supervised.run_epoch(0, epoch)
-    Reinforcement(agent, restaurant_corpus, ReinforceSettings()).run_epoch(0, 1)
-    assert supervised.validate().metrics()["act_accuracy"] > 90
+    Reinforcement(agent, restaurant_corpus, ReinforceSettings(), *on_gpu).run_epoch(0, 1)
+    assert supervised.validate().metrics["act_accuracy"] > 90

@@ -4,7 +4,7 @@ import torch
 
 from tcup.data.demo import demo_corpus
 from tcup.latent.settings import SupervisedSettings
-from tcup.latent.stages import supervised_training
+from tcup.latent.supervised import SupervisedTrainer
 from tcup.nets.runtime import Runtime
 from tcup.nets.workers import Workers
 
@@ -44,9 +44,9 @@ def cpu():
 def parent(request, small_corpus, small_settings, cpu, tmp_path_factory):
     """A briefly trained supervised checkpoint of each family. The categorical one has attention."""
     settings = small_settings(request.param, attention=request.param == "categorical")
-    training = supervised_training(settings, small_corpus, 0, cpu, Workers())
+    training = SupervisedTrainer(settings, small_corpus, 0, cpu, Workers())
     for epoch in range(1, settings.epochs + 1):
-        training.trainer.run_epoch(0, epoch)
+        training.run_epoch(0, epoch)
     folder = tmp_path_factory.mktemp(request.param)
     training.save(folder)
     return folder

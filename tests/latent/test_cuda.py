@@ -7,8 +7,9 @@ import torch
 from tcup.latent.dataset import MAX_LENGTH, Dataset
 from tcup.latent.greedy import GreedyDecoder
 from tcup.latent.model import LatentActionModel
+from tcup.latent.reinforce import ReinforceTrainer
 from tcup.latent.settings import ReinforceSettings
-from tcup.latent.stages import reinforce_training, supervised_training
+from tcup.latent.supervised import SupervisedTrainer
 from tcup.nets.runtime import Runtime
 from tcup.nets.vocabulary import END
 from tcup.nets.workers import Workers
@@ -38,9 +39,9 @@ def test_the_gpu_computes_the_cpus_logits(parent, small_corpus):
 @pytest.mark.parametrize("precision", ["fp32", "auto"])
 def test_the_supervised_stage_learns_on_the_gpu(small_corpus, small_settings, precision, tmp_path):
     runtime = Runtime.start("cuda", precision=precision)
-    training = supervised_training(small_settings(epochs=4), small_corpus, 0, runtime, Workers())
-    losses = [metrics["loss"] for _, metrics, _ in training.validations()]
-    assert training.trainer.data.tokens.is_cuda
+    training = SupervisedTrainer(small_settings(epochs=4), small_corpus, 0, runtime, Workers())
+    losses = [validation.metrics["loss"] for _, validation in training.validations(0)]
+    assert training.data.tokens.is_cuda
     assert losses[-1] < 0.7 * losses[0]
     training.save(tmp_path)
     assert not next(LatentActionModel.load(tmp_path).parameters()).is_cuda
@@ -50,14 +51,13 @@ def test_the_supervised_stage_learns_on_the_gpu(small_corpus, small_settings, pr
 def test_the_rl_stage_runs_and_resumes_on_the_gpu(parent, small_corpus, rule, tmp_path):
     settings = ReinforceSettings(epochs=2, replay_fraction=0.3, kl_to="supervised", **rule)
     first, second = (
-        reinforce_training(settings, parent, small_corpus, 0, Runtime.start("cuda"), Workers())
-        for _ in range(2)
+        ReinforceTrainer(settings, parent, small_corpus, Runtime.start("cuda"), Workers()) for _ in range(2)
     )
-    next(first.validations())
+    next(first.validations(0))
     first.save(tmp_path)
-    first.trainer.save_state(tmp_path)
-    second.resume(1, tmp_path, tmp_path)
-    [(epoch, metrics, _)] = second.validations()
+    first.save_state(tmp_path)
+    second.restore(tmp_path, tmp_path)
+    [(epoch, (metrics, _))] = second.validations(0, 1)
     assert epoch == 2
     assert metrics["kl"] > 0
 

@@ -13,8 +13,9 @@ from torch import distributed
 
 from tcup.data.multiwoz import load_corpus
 from tcup.latent import inference
+from tcup.latent.reinforce import ReinforceTrainer
 from tcup.latent.settings import ReinforceSettings, SupervisedSettings
-from tcup.latent.stages import reinforce_training, supervised_training
+from tcup.latent.supervised import SupervisedTrainer
 from tcup.nets.runtime import Runtime
 from tcup.nets.workers import Workers
 
@@ -38,20 +39,20 @@ def outcomes(corpus, parent, workers):
     }
     results = {}
     for shares in TURNS:
-        trainers = {"sl": supervised_training(supervised, corpus, 0, runtime, workers).trainer}
+        trainers = {"sl": SupervisedTrainer(supervised, corpus, 0, runtime, workers)}
         for name, rule in rules.items():
-            trainers[name] = reinforce_training(rule, parent, corpus, 0, runtime, workers).trainer
+            trainers[name] = ReinforceTrainer(rule, parent, corpus, runtime, workers)
         for name, trainer in trainers.items():
             # Adam would blow rounding errors up to full size wherever a gradient is near zero.
             trainer.optimiser = torch.optim.SGD(trainer.optimiser.param_groups[0]["params"], lr=0.02)
             before = torch.nn.utils.parameters_to_vector(trainer.model.parameters()).detach()
-            noise = torch.Generator().manual_seed(1)
+            trainer.noise.manual_seed(1)
             for batch in (TURNS if name == "sl" else DIALOGUES)[shares]:
-                trainer.step(batch, noise)
+                trainer.step(batch)
             results[name, shares] = (
                 torch.nn.utils.parameters_to_vector(trainer.model.parameters()).detach() - before
             )
-    trainer = reinforce_training(ReinforceSettings(), parent, corpus, 0, runtime, workers).trainer
+    trainer = ReinforceTrainer(ReinforceSettings(), parent, corpus, runtime, workers)
     assert len(trainer.data) > inference.CHUNK
     results["responses"] = inference.Responder(trainer.model, trainer.data).responses(workers)
     return results

@@ -3,10 +3,10 @@ import pytest
 import torch
 
 from tcup.latent.details import Details
+from tcup.latent.reinforce import ReinforceTrainer
 from tcup.latent.replay import Replay
 from tcup.latent.rewards import Novelty
 from tcup.latent.settings import ReinforceSettings
-from tcup.latent.stages import reinforce_training
 from tcup.nets.vocabulary import PAD
 from tcup.nets.workers import Workers
 from tcup.scoring.multiwoz import ADDRESS, NAME, PHONE, POST
@@ -15,9 +15,7 @@ from tcup.scoring.multiwoz import ADDRESS, NAME, PHONE, POST
 @pytest.fixture
 def trainer_with(parent, small_corpus, cpu):
     def trainer(**changes):
-        return reinforce_training(
-            ReinforceSettings(**changes), parent, small_corpus, 0, cpu, Workers()
-        ).trainer
+        return ReinforceTrainer(ReinforceSettings(**changes), parent, small_corpus, cpu, Workers())
 
     return trainer
 
@@ -34,7 +32,7 @@ def roll_out(trainer, dialogues, seed=0):
 def test_the_decoder_stays_frozen(trainer_with, train, changed):
     trainer = trainer_with(train=train)
     before = {name: value.clone() for name, value in trainer.model.state_dict().items()}
-    trainer.step(np.arange(16), torch.Generator().manual_seed(0))
+    trainer.step(np.arange(16))
     after = trainer.model.state_dict()
     assert {name.split(".")[0] for name in before if not torch.equal(before[name], after[name])} == changed
 
@@ -48,7 +46,7 @@ def test_contexts_encoded_once_give_the_policy_of_the_live_encoder(trainer_with)
 
 def test_the_kl_to_the_supervised_policy_starts_at_zero(trainer_with):
     kl = {
-        anchor: trainer_with(kl_to=anchor).terms(np.arange(8), torch.Generator())["kl"].item()
+        anchor: trainer_with(kl_to=anchor).terms(np.arange(8))["kl"].item()
         for anchor in ("supervised", "standard")
     }
     assert kl["supervised"] == pytest.approx(0, abs=1e-4)

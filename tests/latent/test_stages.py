@@ -9,8 +9,9 @@ from tcup.latent.dataset import Dataset
 from tcup.latent.inference import Responder
 from tcup.latent.model import LatentActionModel
 from tcup.latent.policy import LatentPolicy
+from tcup.latent.reinforce import ReinforceTrainer
 from tcup.latent.settings import ReinforceSettings
-from tcup.latent.stages import reinforce_training, supervised_training
+from tcup.latent.supervised import SupervisedTrainer
 from tcup.nets.runtime import Runtime
 from tcup.nets.workers import Workers
 from tcup.scoring.multiwoz import Scorer
@@ -19,18 +20,18 @@ EVERYTHING = {"replay_fraction": 0.3, "variety_weight": 0.1, "overlap_weight": 0
 
 
 def weights(training):
-    return training.trainer.model.state_dict()
+    return training.model.state_dict()
 
 
 def assert_resumes_exactly(start, folder):
     whole = start()
-    for epoch, *_ in whole.validations():
+    for epoch, *_ in whole.validations(5):
         if epoch == 1:
             whole.save(folder)
-            whole.trainer.save_state(folder)
+            whole.save_state(folder)
     resumed = start()
-    resumed.resume(1, folder, folder)
-    assert [epoch for epoch, *_ in resumed.validations()] == [2]
+    resumed.restore(folder, folder)
+    assert [epoch for epoch, *_ in resumed.validations(5, 1)] == [2]
     torch.testing.assert_close(weights(resumed), weights(whole), atol=0, rtol=0)
 
 
@@ -39,23 +40,19 @@ def test_a_resumed_supervised_stage_ends_with_the_same_weights(
     small_corpus, small_settings, precision, tmp_path
 ):
     runtime, settings = Runtime.start(precision=precision), small_settings(epochs=2)
-    assert_resumes_exactly(
-        lambda: supervised_training(settings, small_corpus, 5, runtime, Workers()), tmp_path
-    )
+    assert_resumes_exactly(lambda: SupervisedTrainer(settings, small_corpus, 5, runtime, Workers()), tmp_path)
 
 
 @pytest.mark.parametrize("rule", [{"credit": "turn"}, {"credit": "dialogue", "train": "encoder"}], ids=str)
 def test_a_resumed_rl_stage_ends_with_the_same_weights(parent, small_corpus, cpu, rule, tmp_path):
     settings = ReinforceSettings(epochs=2, **EVERYTHING, **rule)
-    assert_resumes_exactly(
-        lambda: reinforce_training(settings, parent, small_corpus, 5, cpu, Workers()), tmp_path
-    )
+    assert_resumes_exactly(lambda: ReinforceTrainer(settings, parent, small_corpus, cpu, Workers()), tmp_path)
 
 
 def test_the_seed_decides_the_result(small_corpus, small_settings, cpu):
     def loss(seed):
-        training = supervised_training(small_settings(), small_corpus, seed, cpu, Workers())
-        return training.trainer.run_epoch(seed, 1)["loss"]
+        training = SupervisedTrainer(small_settings(), small_corpus, seed, cpu, Workers())
+        return training.run_epoch(seed, 1)["loss"]
 
     assert loss(1) == loss(1) != loss(2)
 
@@ -64,11 +61,11 @@ def test_rl_raises_success_over_its_parent(parent, small_corpus, cpu):
     settings = ReinforceSettings(
         epochs=25, validate_every=25, samples=2, learning_rate=3e-3, credit="turn", kl_to="supervised"
     )
-    training = reinforce_training(settings, parent, small_corpus, 0, cpu, Workers())
-    responder = Responder(training.trainer.model, training.trainer.data)
+    training = ReinforceTrainer(settings, parent, small_corpus, cpu, Workers())
+    responder = Responder(training.model, training.data)
     scorer = Scorer(small_corpus, "train")
     before = scorer.score(responder.responses())["success"]
-    list(training.validations())
+    list(training.validations(0))
     assert scorer.score(responder.responses())["success"] > before + 10
 
 

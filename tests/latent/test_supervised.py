@@ -2,20 +2,19 @@ import pytest
 import torch
 from torch import distributions
 
-from tcup.latent.stages import supervised_training
+from tcup.latent.supervised import SupervisedTrainer
 from tcup.nets.workers import Workers
 
 
 @pytest.fixture
 def trainer_with(small_corpus, small_settings, cpu):
-    return lambda **changes: (
-        supervised_training(small_settings(**changes), small_corpus, 0, cpu, Workers()).trainer
-    )
+    return lambda **changes: SupervisedTrainer(small_settings(**changes), small_corpus, 0, cpu, Workers())
 
 
 def terms_of(trainer, turns=24):
     batch = trainer.data.turns_of(torch.arange(10).numpy())[:turns]
-    return trainer.terms(batch, torch.Generator().manual_seed(3))
+    trainer.noise.manual_seed(3)
+    return trainer.terms(batch)
 
 
 def outputs_of(*modules):

@@ -13,7 +13,7 @@ from tcup.cli.options import Json
 from tcup.cli.output import note, print_json, printable
 
 if TYPE_CHECKING:
-    from tcup.gdp.conversation import Conversation
+    from tcup.protocol.trainable import Chat
 
 _COMMANDS = "/state shows the state and the last acts, /restart starts again, /quit leaves."
 
@@ -23,14 +23,14 @@ def register(app: typer.Typer) -> None:
 
 
 def chat(
-    checkpoint: Annotated[str, typer.Argument(help="A checkpoint of gdp-dstc2.")],
-    data: Annotated[Path | None, typer.Option(help="Take the restaurants from this DSTC2 corpus.")] = None,
+    checkpoint: Annotated[str, typer.Argument(help="A checkpoint's folder or URI.")],
+    data: Annotated[Path | None, typer.Option(help="Take the database from this corpus.")] = None,
     show: Annotated[
         bool, typer.Option("--show", help="Show the state and the acts after each turn.")
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Talk to a DSTC2 policy, in the terminal or through a pipe: one line for each turn."""
+    """Talk to a checkpoint, in the terminal or through a pipe: one line for each turn."""
     from tcup.api.chat import start_conversation
 
     conversation = start_conversation(checkpoint, data)
@@ -52,24 +52,19 @@ def chat(
             conversation.restart()
             note(printable(conversation.greeting))
         elif line.lower() in ("/state", "/acts"):
-            say(_insides(conversation))
+            say(_explanation(conversation))
         elif line.startswith("/"):
             note(_COMMANDS)
         else:
-            answer = conversation.say(line)
-            turns.append({"user": line, **answer.as_json()})
-            say(f"{answer.response}\n{_insides(conversation)}" if show else answer.response)
+            answer = conversation.reply(line)
+            turns.append({"user": line, **answer})
+            say(f"{answer['response']}\n{_explanation(conversation)}" if show else answer["response"])
     if as_json:
         print_json({"turns": turns})
 
 
-def _insides(conversation: "Conversation") -> str:
-    from tcup.data.acts.corpus import action_text
-
-    state, action, _ = conversation.last
-    return (
-        f"  state: {state}\n  matches: {len(conversation.matches)}\n  acts: {action_text(action) or 'none'}"
-    )
+def _explanation(conversation: "Chat") -> str:
+    return "\n".join(f"  {name}: {text}" for name, text in conversation.explain().items())
 
 
 def _typed() -> Iterator[str]:

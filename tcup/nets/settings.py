@@ -1,0 +1,44 @@
+"""The settings that the training loop reads. Importing them does not import torch."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Literal, TypeVar
+
+from pydantic import PositiveInt
+
+from tcup.protocol.settings import Settings
+from tcup.protocol.stage import Context, Stage
+
+Precision = Literal["auto", "fp32", "bf16"]
+
+
+class TrainingSettings(Settings):
+    epochs: PositiveInt = 10
+    validate_every: PositiveInt = 1
+    """Epochs between checkpoints. The last epoch always makes one."""
+    precision: Precision = "auto"
+    """Of the matrix products in training. `auto` is bf16 where the hardware has it."""
+
+    def precision_on(self, device: str) -> str:
+        """`fp32` or `bf16`."""
+        from tcup.nets.runtime import has_bf16  # Here, because it imports torch.
+
+        return self.precision if self.precision != "auto" else "bf16" if has_bf16(device) else "fp32"
+
+
+S = TypeVar("S", bound=TrainingSettings)
+
+
+def training_stage(
+    name: str, settings: type[S], run: Callable[[S, Path | None, Context], None], select: str
+) -> Stage[S]:
+    """A stage that uses the training loop. Its steps are epochs, and it can have several workers."""
+    return Stage(
+        name,
+        settings,
+        run,
+        select,
+        steps=lambda s: s.epochs,
+        distributed=True,
+        precision=settings.precision_on,
+    )
