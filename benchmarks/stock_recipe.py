@@ -16,6 +16,8 @@ from typing import Any
 from tcup.cluster.session import ray_session
 from tcup.execution.driver import Setup
 from tcup.protocol.stage import Metrics, Writer
+from tcup.record.identity import StageIndex
+from tcup.record.snapshot import Snapshot
 from tcup.search.sampling import make_sampler, suggest
 from tcup.spec import space
 from tcup.spec.spec import Spec
@@ -53,14 +55,17 @@ class PlainContext:
 def run_chain(setup: Setup, folder: Path, skip_repeats: bool, params: dict[str, Any]) -> None:
     spec, parent, found = setup.spec, None, []
     configuration = spec.configure(*space.at(spec.space, params))
-    keys = configuration.stage_keys(spec.method, setup.header)
+    trial = StageIndex(spec.method, Snapshot(setup.header, {}, {})).trial(0, configuration)
+    keys = trial.stages
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         for stage, key in zip(spec.method.stages, keys, strict=True):
             place, earlier = Path(scratch, key), folder / "stages" / key
             if skipped := skip_repeats and key != keys[-1] and earlier.exists():
                 place, reports = earlier, json.loads((earlier / "reports.json").read_text())
             else:
-                context = PlainContext(setup.data.folder, int(key, 16) % 2**31, place, key == keys[-1])
+                context = PlainContext(
+                    setup.data.folder, trial.stage_seed(keys.index(key)), place, key == keys[-1]
+                )
                 stage.run(configuration.settings[stage.name], parent, context)
                 reports = context.reports
                 if skip_repeats and key != keys[-1]:

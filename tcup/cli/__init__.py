@@ -4,6 +4,7 @@ import importlib
 import os
 import pkgutil
 import sys
+import warnings
 
 import typer
 
@@ -31,6 +32,7 @@ def main() -> None:
     # starves the one thread that has work, and training slows by orders of magnitude.
     if "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
         build_app()(prog_name="tcup")
     except TcupError as error:

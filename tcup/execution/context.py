@@ -10,7 +10,7 @@ from tcup.execution.job import Job, StageFailure, Worker
 from tcup.protocol.stage import Metrics, Resume, Writer
 from tcup.record import pareto
 from tcup.record.checkpoint import PROVENANCE
-from tcup.record.entries import Provenance, Report, StageRun, StageStatus
+from tcup.record.entries import Environment, Provenance, Report, StageRun, StageStatus
 from tcup.record.record import Record, state_name
 from tcup.record.snapshot import checkpoint_name
 from tcup.search.halving import passes, rung_points
@@ -25,7 +25,7 @@ class StageContext:
         self.device = worker.device
         self.threads = worker.threads
         self.data = job.data or record.fetch_data()
-        self.seed = int(job.key, 16) % 2**31
+        self.seed = job.stage_seed
         self.resume: Resume | None = None
         self._gather = worker.gather or (lambda value: [value])
         self._job = job
@@ -42,12 +42,14 @@ class StageContext:
         """How long the stage has run, with its earlier attempts."""
         return time.monotonic() - self._origin
 
-    def begin(self, last_step: int | None, scratch: Path) -> None:
+    def begin(self, last_step: int | None, environment: Environment, scratch: Path) -> None:
         resume = self._fetch_resume(scratch)
         if all(self._gather(resume is not None)):
             self.resume = resume
         self._forget_from(self.resume.step + 1 if self.resume else -math.inf)
+        earlier = [each for each in self._run.made_by if each != environment] if self.resume else []
         self._save(
+            made_by=[*earlier, environment],
             state="running",
             attempt=uuid.uuid4().hex,
             error=None,
@@ -160,6 +162,7 @@ class StageContext:
             data_settings=header.spec["data"],
             data=header.data,
             validation=report.metrics,
+            made_by=self._run.made_by,
         )
 
     def _verdict(self, step: int) -> StageStatus:

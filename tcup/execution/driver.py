@@ -1,11 +1,13 @@
 """One run of a driver, from checking the folder to the last stage."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from tcup.errors import TcupError
+from tcup.execution.environment import source_digest
 from tcup.execution.in_process import run_in_process
 from tcup.execution.interrupts import catch_interrupts
 from tcup.execution.planner import Planner, Work
@@ -35,6 +37,8 @@ class Setup:
     header: Header
     earlier: Record | None
     reuse: Sequence[Record]
+    source: str | None
+    """The hash of the plug-in's code."""
 
     @classmethod
     def check(cls, spec: Spec, source: Location | None, out: Location, reuse: Sequence[Location]) -> "Setup":
@@ -46,7 +50,10 @@ class Setup:
         header = describe(spec, data, path)
         if earlier:
             refuse_changes(earlier, header)
-        return cls(spec, data, store, header, earlier, others)
+        code = source_digest(spec.method)
+        for record in filter(None, (earlier, *others)) if code else ():
+            _warn_of_changed_code(record, spec, code)
+        return cls(spec, data, store, header, earlier, others, code)
 
     def work(self, snapshot: Snapshot, retry_failed: bool = False) -> Work:
         spec = self.spec
@@ -58,7 +65,18 @@ class Setup:
             proposer, trials = Search(spec, snapshot), spec.trials or (None if open_ended else DEFAULT_TRIALS)
         else:
             proposer, trials = FixedTrials(spec.variant_trials()), None
-        return Work(spec, proposer, trials, spec.searches, self.reuse, retry_failed)
+        return Work(spec, proposer, trials, spec.searches, self.reuse, retry_failed, self.source)
+
+
+def _warn_of_changed_code(record: Record, spec: Spec, source: str | None) -> None:
+    stages = record.snapshot().stages.values() if record.header.spec["trainable"] == spec.trainable else ()
+    if stale := sum(any(each.source != source for each in run.made_by) for run in stages):
+        warnings.warn(
+            f"the code of {spec.trainable} has changed since it trained {stale} of the stages in "
+            f"{record.store.location}, and their results are used as they are. If the change affects "
+            "them, raise the stage's `version` and choose another --out.",
+            stacklevel=1,
+        )
 
 
 @contextmanager
@@ -79,14 +97,21 @@ def drive_here(
 ) -> tuple[Record, Snapshot, Trial]:
     """Run one configuration in this process."""
     with catch_interrupts(at_once=True), driving(setup) as (record, _):
-        work = Work(setup.spec, FixedTrials([configuration]), None, reuse=setup.reuse, retry_failed=True)
+        work = Work(
+            setup.spec,
+            FixedTrials([configuration]),
+            None,
+            reuse=setup.reuse,
+            retry_failed=True,
+            source=setup.source,
+        )
         planner = Planner(record, work, listeners)
         planner.data = setup.data.folder
         try:
             run_in_process(planner)
         finally:
             snapshot = planner.close()
-    keys = configuration.stage_keys(setup.spec.method, record.header)
+    keys = planner.index.trial(0, configuration).stages
     trial = next(trial for trial in snapshot.trials.values() if trial.stages == keys)
     raise_if_failed(planner, snapshot, [trial])
     return record, snapshot, trial

@@ -10,8 +10,8 @@ from tcup.execution.capacity import check_machine, machine_slots
 from tcup.execution.driver import DEFAULT_TRIALS, Setup
 from tcup.execution.probe import probe
 from tcup.record.entries import FINISHED, Trial
+from tcup.record.identity import StageIndex
 from tcup.record.snapshot import Snapshot
-from tcup.spec.configuration import Configuration
 
 _CHECKPOINTS_KEPT = 3
 """A guess at the size of a stage's own front."""
@@ -68,16 +68,16 @@ def _expected_trials(setup: Setup, snapshot: Snapshot) -> list[Trial]:
     trials = list(snapshot.trials.values())
     taken = {(trial.stages[-1], trial.variant) for trial in trials}
 
-    def keys(configuration: Configuration) -> list[str]:
-        return configuration.stage_keys(setup.spec.method, setup.header)
-
+    index = StageIndex(setup.spec.method, snapshot, [other.snapshot() for other in setup.reuse])
     endless = work.searching and setup.spec.sampler != "grid"
     total = work.trials or (len(trials) + DEFAULT_TRIALS if endless else None)
     for number in itertools.islice(itertools.count(), len(trials), total):
-        found = work.proposer.propose(number, lambda each: (keys(each)[-1], each.variant) not in taken)
+        found = work.proposer.propose(
+            number, lambda each: (index.trial(0, each).stages[-1], each.variant) not in taken
+        )
         if found is None:
             break
-        trials.append(found.as_trial(number, keys(found)))
+        trials.append(index.trial(number, found))
         taken.add((trials[-1].stages[-1], found.variant))
     return trials
 

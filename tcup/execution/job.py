@@ -18,7 +18,7 @@ class Job:
     settings: dict[str, dict[str, Any]]
     """Of this stage and those before it."""
     seed: int
-    """The spec's; the stage's own comes from its key."""
+    """The spec's."""
     parent: str | None
     """The name in the store of the checkpoint to start from."""
     resources: Resources
@@ -30,6 +30,9 @@ class Job:
     """Metrics that every checkpoint must have."""
     halving: Halving | None = None
     time_limit: float | None = None
+    stage_seed: int = 0
+    source: str | None = None
+    """The hash of the plug-in's code."""
 
 
 @dataclass(frozen=True)

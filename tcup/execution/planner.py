@@ -9,6 +9,7 @@ from pathlib import Path
 from tcup.credentials import without_credentials
 from tcup.execution.job import Job, StageFailure
 from tcup.record.entries import FINISHED, StageRun, Trial
+from tcup.record.identity import StageIndex
 from tcup.record.listener import Listener
 from tcup.record.pareto import Point
 from tcup.record.record import Record
@@ -35,6 +36,8 @@ class Work:
     searching: bool = False
     reuse: Sequence[Record] = ()
     retry_failed: bool = False
+    source: str | None = None
+    """The hash of the plug-in's code."""
 
 
 class Planner:
@@ -53,6 +56,7 @@ class Planner:
         self._listeners = listeners
         self._halving = work.spec.early_stopping if work.searching else None
         found = record.snapshot()
+        self.index = StageIndex(work.spec.method, found, [other.snapshot() for other in work.reuse])
         self._trials = dict(found.trials)
         self._stages = dict(found.stages)
         self._view = Snapshot(record.header, self._trials, self._stages)
@@ -116,7 +120,7 @@ class Planner:
         if configuration is None:
             self.exhausted = True
             return False
-        trial = configuration.as_trial(number, self._keys(configuration))
+        trial = self.index.trial(number, configuration)
         self.record.write_trial(trial)
         self._trials[number] = trial
         for name, key in zip(trial.settings, trial.stages, strict=True):
@@ -129,11 +133,8 @@ class Planner:
         self._settle()
         return True
 
-    def _keys(self, configuration: Configuration) -> list[str]:
-        return configuration.stage_keys(self.work.spec.method, self.record.header)
-
     def _is_new(self, configuration: Configuration) -> bool:
-        return (self._keys(configuration)[-1], configuration.variant) not in self._taken
+        return (self.index.trial(0, configuration).stages[-1], configuration.variant) not in self._taken
 
     def _admit(self, trial: Trial) -> None:
         self._taken.add((trial.stages[-1], trial.variant))
@@ -176,6 +177,8 @@ class Planner:
             # Pruning a stage that others start from would make their results depend on timing.
             halving=self._halving if is_last else None,
             time_limit=spec.time_limit,
+            stage_seed=trial.stage_seed(position),
+            source=self.work.source,
         )
 
     def finished(self, key: str, failure: StageFailure | None = None) -> None:

@@ -18,8 +18,9 @@ from tcup.execution.job import Job, StageFailure, Worker
 from tcup.execution.runner import run_job
 from tcup.record.entries import StageRun
 from tcup.record.folder_store import FolderStore
+from tcup.record.identity import StageIndex
 from tcup.record.record import Record
-from tcup.record.snapshot import checkpoint_name
+from tcup.record.snapshot import Snapshot, checkpoint_name
 
 if TYPE_CHECKING:
     from tcup.execution.driver import Setup
@@ -42,8 +43,7 @@ class Cost:
 def probe(setup: "Setup", say: Callable[[str], None]) -> dict[str, Cost]:
     """By stage. One that makes no step within the limit is left out, with those after it."""
     spec, costs, parent = setup.spec, {}, None
-    configuration = spec.point({})
-    trial = configuration.as_trial(0, configuration.stage_keys(spec.method, setup.header))
+    trial = StageIndex(spec.method, Snapshot(setup.header, {}, {})).trial(0, spec.point({}))
     with tempfile.TemporaryDirectory(prefix="tcup-probe-") as scratch:
         record = Record(FolderStore(Path(scratch)), setup.header)
         record.write_header()

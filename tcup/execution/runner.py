@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tcup.execution.context import StageContext
+from tcup.execution.environment import environment
 from tcup.execution.job import Job, StageFailure, Worker
 from tcup.record.record import Record
 from tcup.spec.plugins import find_trainable
@@ -30,7 +31,9 @@ def run_job(job: Job, worker: Worker) -> None:
             settings = stage.settings.model_validate(job.settings[job.stage])
             parent = record.store.fetch(job.parent, Path(scratch, "parent")) if job.parent else None
             context = StageContext(job, record, worker)
-            context.begin(stage.steps(settings) if stage.steps else None, Path(scratch))
+            precision = stage.precision(settings, worker.device) if stage.precision else None
+            made_by = environment(worker.device, precision, job.source)
+            context.begin(stage.steps(settings) if stage.steps else None, made_by, Path(scratch))
             with _deadline(None if job.time_limit is None else job.time_limit - context.seconds()):
                 stage.run(settings, parent, context)
             context.end()

@@ -1,6 +1,5 @@
 """Opens a checkpoint: a folder that stands alone."""
 
-import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +12,7 @@ from pydantic import ValidationError
 from tcup.errors import InputError
 from tcup.protocol.trainable import Data, Trainable
 from tcup.record.entries import Provenance
-from tcup.record.locations import open_store
+from tcup.record.locations import Location, open_store
 from tcup.record.record import HEADER, parse_versioned
 from tcup.spec.messages import explain
 from tcup.spec.plugins import stored_trainable
@@ -27,7 +26,7 @@ class OpenCheckpoint:
     provenance: Provenance
     trainable: Trainable
 
-    def data(self, source: str | os.PathLike[str] | None = None) -> Data:
+    def data(self, source: Location | None = None) -> Data:
         """The corpus at `source`, or else the one that the checkpoint was trained on."""
         trained_on = self.provenance.data
         if source is not None:
@@ -51,9 +50,7 @@ class OpenCheckpoint:
 
 
 @contextmanager
-def open_checkpoint(
-    location: str | os.PathLike[str], trainable: str | None = None
-) -> Iterator[OpenCheckpoint]:
+def open_checkpoint(location: Location, trainable: str | None = None) -> Iterator[OpenCheckpoint]:
     """`location` is a path or a URI. `trainable` is needed for one that is not an entry point."""
     store = open_store(location)
     try:

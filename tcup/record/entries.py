@@ -67,9 +67,26 @@ class Trial(Entry):
     """Each stage's full settings, in the chain's order."""
     stages: list[Key]
     """Each stage's key."""
+    stage_seeds: list[int] | None = None
     seed: int
     variant: str | None = None
     created: float = Field(default_factory=time.time)
+
+    def stage_seed(self, position: int) -> int:
+        """A trial that lists no seeds was stored when a stage's seed came from its key."""
+        return self.stage_seeds[position] if self.stage_seeds else int(self.stages[position], 16) % 2**31
+
+
+class Environment(Entry):
+    """What ran a stage. Only the same device and precision repeat a result exactly."""
+
+    tcup: str
+    commit: str | None = None
+    torch: str | None = None
+    device: str
+    precision: str | None = None
+    source: str | None = None
+    """A hash of the code of a plug-in."""
 
 
 class Report(Entry):
@@ -102,6 +119,8 @@ class StageRun(Entry):
     """Names the one run of the stage that may write here."""
     reused: bool = False
     """Copied from another sweep."""
+    made_by: list[Environment] = []
+    """More than one if it was resumed somewhere else."""
 
     def kept_reports(self) -> list[Report]:
         return [report for report in self.reports if report.step in self.kept]
@@ -128,3 +147,4 @@ class Provenance(Entry):
     data_settings: dict[str, Any]
     data: DataInfo
     validation: Mapping[str, float]
+    made_by: list[Environment] = []

@@ -6,12 +6,17 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
 from tcup.errors import InputError
-from tcup.protocol.trainable import Data
+from tcup.protocol.trainable import Data, Trainable
 from tcup.record.entries import DataInfo, Header, StageInfo
 from tcup.record.lease import DRIVER, Lease, hold_lease
 from tcup.record.record import Record
 from tcup.record.store import Store
+from tcup.spec.options import Options
+from tcup.spec.plugins import find_trainable
 from tcup.spec.space import flatten
 from tcup.spec.spec import Spec
 
@@ -71,7 +76,8 @@ def find_record(store: Store) -> Record | None:
 
 
 def refuse_changes(record: Record, wanted: Header) -> None:
-    before, after = _identity(record.header), _identity(wanted)
+    trainable = find_trainable(wanted.spec["trainable"])
+    before, after = _identity(record.header, trainable), _identity(wanted, trainable)
     lines = [
         f"  {key}: {_shown(before, key)} -> {_shown(after, key)}"
         for key in before | after
@@ -89,13 +95,35 @@ def refuse_changes(record: Record, wanted: Header) -> None:
         )
 
 
-def _identity(header: Header) -> dict[str, Any]:
-    identity = flatten({key: value for key, value in header.spec.items() if key not in MAY_CHANGE})
+def _identity(header: Header, trainable: Trainable) -> dict[str, Any]:
+    """What must stay the same. Whatever a stored spec does not mention has today's default."""
+    spec = _with_defaults(header.spec, Options)
+    for name, settings in (
+        ("data", trainable.data_settings),
+        *((s.name, s.settings) for s in trainable.stages),
+    ):
+        spec[name] = _with_defaults(spec.get(name, {}), settings)
+    identity = flatten({key: value for key, value in spec.items() if key not in MAY_CHANGE})
     identity["corpus fingerprint"] = header.data.fingerprint
     for stage in header.stages:
         identity[f"resources.{stage.name}.workers"] = stage.workers
         identity[f"version of the code of {stage.name}"] = stage.version
     return identity
+
+
+def _with_defaults(given: dict[str, Any], settings: type[BaseModel]) -> dict[str, Any]:
+    filled = dict(given)
+    for name, field in settings.model_fields.items():
+        default = None if field.is_required() else field.get_default(call_default_factory=True)
+        if name not in given:
+            filled[name] = to_jsonable_python(default)
+        elif (
+            isinstance(default, BaseModel)
+            and field.annotation is type(default)
+            and isinstance(given[name], dict)
+        ):
+            filled[name] = _with_defaults(given[name], type(default))
+    return filled
 
 
 def _shown(identity: dict[str, Any], key: str) -> str:

@@ -1,7 +1,6 @@
 """A sweep's folder: the one account of what ran, which Tune, Optuna and MLflow follow."""
 
 import json
-import os
 import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -16,7 +15,7 @@ from tcup.cache import cache_folder
 from tcup.errors import InputError
 from tcup.record.entries import FORMAT, Entry, Header, StageRun, Trial
 from tcup.record.lease import driver_is_alive
-from tcup.record.locations import open_store
+from tcup.record.locations import Location, open_store
 from tcup.record.pareto import Point
 from tcup.record.snapshot import Snapshot, checkpoint_name
 from tcup.record.store import Store, copy_of
@@ -63,7 +62,7 @@ class Record:
         self.header = header
 
     @classmethod
-    def open(cls, location: str | os.PathLike[str]) -> "Record":
+    def open(cls, location: Location) -> "Record":
         store = open_store(location)
         record = cls.find(store)
         if record is None:
