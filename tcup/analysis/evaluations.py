@@ -4,24 +4,31 @@ import dataclasses
 import hashlib
 import json
 import math
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, get_args
 
 from pydantic import ValidationError
 
 from tcup.documents import read_text
+from tcup.errors import InputError
 from tcup.protocol.resamples import RESAMPLES, Resamples, resample
 from tcup.protocol.trainable import Audit, Data, Evaluation, Split, Transcript
 from tcup.record.checkpoint import OpenCheckpoint, open_checkpoint
 from tcup.record.entries import FORMAT, Entry
+from tcup.record.locations import Location
 from tcup.record.record import Record
 from tcup.record.snapshot import Checkpoint
+from tcup.spec.messages import suggestion
 
 _SAMPLES = 3
+
+
+def check_split(split: str) -> None:
+    if split not in get_args(Split):
+        raise InputError(f"no split {split!r}{suggestion(split, get_args(Split))}")
 
 
 class Scored(Entry):
@@ -43,7 +50,7 @@ class Scored(Entry):
 @dataclasses.dataclass
 class Evaluations:
     record: Record
-    source: str | os.PathLike[str] | None = None
+    source: Location | None = None
     """The corpus, if it is not where the sweep found it."""
     trainable: str | None = None
     references: Path | None = None

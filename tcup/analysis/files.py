@@ -8,10 +8,11 @@ from pathlib import Path
 from tcup.analysis.figures.figure import Figure
 from tcup.errors import InputError
 from tcup.record.folder_store import FolderStore
+from tcup.record.locations import Location
 from tcup.record.record import HEADER
 
 
-def checked_file(location: str | os.PathLike[str], suffixes: Sequence[str]) -> Path:
+def checked_file(location: Location, suffixes: Sequence[str]) -> Path:
     """Refuses a wrong name before any work is done."""
     path = Path(location).expanduser()
     if path.is_dir():
@@ -24,7 +25,7 @@ def checked_file(location: str | os.PathLike[str], suffixes: Sequence[str]) -> P
     return path
 
 
-def checked_folder(location: str | os.PathLike[str], option: str = "--to") -> Path:
+def checked_folder(location: Location, option: str = "--to") -> Path:
     path = Path(location).expanduser().absolute()
     nearest = next(each for each in (path, *path.parents) if os.path.exists(each))
     if not nearest.is_dir():

@@ -3,19 +3,18 @@
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
-from tcup.analysis.comparison import COMPARISON, compare
-from tcup.analysis.evaluations import Evaluations
-from tcup.analysis.figures.comparison import comparison_figures
-from tcup.analysis.sheets import comparison_rows, comparison_tables, to_csv, to_markdown
-from tcup.api.results import heading
-from tcup.api.sweeps import Location, SpecSource, loaded_spec, run_sweep, silent
+from tcup.analysis.comparison import compare
+from tcup.analysis.comparison_files import store_comparison
+from tcup.analysis.evaluations import Evaluations, check_split
+from tcup.analysis.summary import heading
+from tcup.api.sweeps import SpecSource, loaded_spec, run_sweep, silent
 from tcup.documents import read_text
 from tcup.errors import InputError, TcupError
 from tcup.protocol.trainable import Split
-from tcup.record.entries import FORMAT
 from tcup.record.listener import Listener
+from tcup.record.locations import Location
 from tcup.record.record import Record
 from tcup.spec.messages import suggestion
 from tcup.spec.spec import Overrides, Spec
@@ -52,8 +51,7 @@ def ablate(
     baseline = baseline or loaded.baseline or names[0]
     if baseline not in names:
         raise InputError(f"--baseline: no variant {baseline!r}{suggestion(baseline, names)}")
-    if split not in get_args(Split):
-        raise InputError(f"no split {split!r}{suggestion(split, get_args(Split))}")
+    check_split(split)
     references = None if references is None else Path(references).expanduser()
     if references:
         read_text(references)  # A wrong path should not wait for the training to end.
@@ -90,21 +88,7 @@ def ablate(
 
 def _publish(record: Record, result: Mapping[str, Any], spec: Spec, say: Callable[[str], None]) -> None:
     """Put the tables and plots in the sweep's folder, and on its parent run."""
-    from tcup.analysis.figures.pictures import picture
-
-    tables = (f"{title}\n\n{to_markdown(rows)}" for title, rows in comparison_tables(result).items())
-    files = {
-        "ablation.md": "\n".join(tables).encode(),
-        "ablation.csv": to_csv(comparison_rows(result["variants"])).encode(),
-        **{f"{figure.name}.png": picture(figure, "png") for figure in comparison_figures(result)},
-    }
-    try:
-        # Without the folder's path, so that it can move.
-        record.store.write_json(COMPARISON, {"format": FORMAT, **result, "folder": None})
-        for name, content in files.items():
-            record.store.write(name, content)
-    except OSError as error:
-        raise TcupError(f"cannot write to {record.store.location}: {error}") from None
+    files = store_comparison(record, result)
     if spec.tracking.enabled:
         with tempfile.TemporaryDirectory(prefix="tcup-") as scratch:
             for name, content in files.items():

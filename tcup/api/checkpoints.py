@@ -2,29 +2,29 @@
 
 import dataclasses
 import json
-import os
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
+from tcup.analysis.evaluations import check_split
 from tcup.errors import InputError
 from tcup.protocol.trainable import Policy, Split
 from tcup.record.checkpoint import open_checkpoint
-from tcup.spec.messages import suggestion
+from tcup.record.locations import Location
 
 
-def load(checkpoint: str | os.PathLike[str], *, trainable: str | None = None) -> Policy:
+def load(checkpoint: Location, *, trainable: str | None = None) -> Policy:
     """A policy whose `respond(user, **context)` answers one turn. No code in the checkpoint is run."""
     with open_checkpoint(checkpoint, trainable) as opened:
         return opened.trainable.load(opened.folder)
 
 
 def evaluate(
-    checkpoint: str | os.PathLike[str],
+    checkpoint: Location,
     *,
-    data: str | os.PathLike[str] | None = None,
+    data: Location | None = None,
     split: Split = "test",
-    references: str | os.PathLike[str] | None = None,
-    predictions: str | os.PathLike[str] | None = None,
+    references: Location | None = None,
+    predictions: Location | None = None,
     failures: bool = False,
     trainable: str | None = None,
 ) -> dict[str, Any]:
@@ -32,8 +32,7 @@ def evaluate(
 
     `predictions` is a file to write its responses to, and `failures` lists the dialogues that it failed.
     """
-    if split not in get_args(Split):
-        raise InputError(f"no split {split!r}{suggestion(split, get_args(Split))}")
+    check_split(split)
     if predictions is not None and Path(predictions).is_dir():
         raise InputError(f"--predictions {predictions}: is a folder; name a file")
     with open_checkpoint(checkpoint, trainable) as opened:

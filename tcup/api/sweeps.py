@@ -1,11 +1,11 @@
 """Runs a spec: as a sweep on Ray, or as one configuration in this process."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tcup.api.results import heading, status
+from tcup.analysis.summary import heading, stage_cost
+from tcup.api.results import status
 from tcup.cluster.driver import drive_on_ray
 from tcup.cluster.session import cluster_address
 from tcup.execution.capacity import check_machine
@@ -14,11 +14,11 @@ from tcup.execution.dry_run import forecast
 from tcup.execution.in_process import local_worker
 from tcup.record.checkpoint import open_checkpoint
 from tcup.record.listener import Listener
+from tcup.record.locations import Location
 from tcup.record.record import Record
 from tcup.spec.spec import Overrides, Spec, load_spec
 from tcup.tracking.mirror import Mirror
 
-Location = str | os.PathLike[str]
 SpecSource = Location | Mapping[str, Any] | Spec
 
 
@@ -100,23 +100,9 @@ def train(
     location = record.store.uri(chosen.path)
     with open_checkpoint(location, loaded.trainable) as checkpoint:
         validation = checkpoint.trainable.evaluate(checkpoint.folder, setup.data.folder, "validation")
-    stages = []
-    for run in snapshot.chain(trial):
-        speeds = [r.metrics["turns_per_second"] for r in run.reports if r.metrics.get("turns_per_second")]
-        stages.append(
-            {
-                "name": run.name,
-                "key": run.key,
-                "seconds": run.seconds,
-                "cpu_seconds": run.cpu_seconds,
-                # Steps hold equal work, so the rate of the whole is the harmonic mean of theirs.
-                "turns_per_second": len(speeds) / sum(1 / speed for speed in speeds) if speeds else None,
-                "reused": run.reused,
-            }
-        )
     return {
         **heading(record),
         "checkpoint": location,
         "validation": dict(validation.metrics),
-        "stages": stages,
+        "stages": [stage_cost(run, loaded.method.throughput) for run in snapshot.chain(trial)],
     }
