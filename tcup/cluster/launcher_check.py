@@ -3,21 +3,59 @@
 Ray's own validation lets through an unknown provider, an unknown instance type and a lower-case `gpu`.
 """
 
-import copy
-import json
+import os
 import re
 from collections.abc import Iterator, Mapping
-from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 import jsonschema
+import yaml
 
-from tcup.cluster import aws_rules
+from tcup.cluster import aws_rules, ray_internals
+from tcup.cluster.launcher_config import largest_cluster, most_workers
+from tcup.documents import read_text
 from tcup.errors import InputError
+from tcup.execution import capacity
+from tcup.execution.capacity import Node, Requests
 from tcup.spec.messages import dotted, suggestion
+from tcup.spec.yaml_text import MAX_BYTES, parse_yaml
 
 _PROVIDERS = ("aws", "gcp", "azure", "aliyun", "vsphere", "local", "external")
 _RESOURCES = ("CPU", "GPU")
+
+
+def check_launcher(file: str | os.PathLike[str], requests: Requests) -> dict[str, Any]:
+    """The config's node types, where each stage fits, and warnings, as JSON."""
+    text = read_text(Path(file), MAX_BYTES)
+    parse_yaml(text, str(file))  # for its limits and its messages; the values are those that Ray will read
+    try:
+        config, warnings = checked_config(yaml.safe_load(text), str(file))
+    except yaml.YAMLError as error:
+        raise InputError(f"{file}: Ray cannot read it: {error}") from None
+    nodes = {name: Node.from_ray(kind["resources"]) for name, kind in config["available_node_types"].items()}
+    counts = {name: most_workers(config, name) + (name == config["head_node_type"]) for name in nodes}
+    largest = largest_cluster(config)
+    capacity.refuse_misfits(requests, largest, f"{file} provides at most {capacity.describe_nodes(largest)}")
+    if requests and any(node.gpus for node in largest) and not any(each.gpus for each in requests.values()):
+        warnings.append("the spec asks for no GPU, so the GPUs would stand idle: set resources.gpus")
+    return {
+        "provider": config["provider"]["type"],
+        "node_types": [
+            {"name": name, "cpus": node.cpus, "gpus": node.gpus, "max_nodes": counts[name]}
+            for name, node in nodes.items()
+        ],
+        "stages": [
+            {
+                "name": stage,
+                "request": capacity.describe(request),
+                "fits": [name for name, node in nodes.items() if counts[name] and node.workers(request)],
+                "at_once": capacity.stages_at_once(request, largest),
+            }
+            for stage, request in requests.items()
+        ],
+        "warnings": warnings,
+    }
 
 
 def checked_config(written: Any, origin: str) -> tuple[dict[str, Any], list[str]]:
@@ -46,7 +84,7 @@ def _schema_problems(written: Any) -> Iterator[str]:
     if not isinstance(written, dict):
         yield "expected a launcher config, with keys such as cluster_name and provider"
         return
-    schema = json.loads((files("ray.autoscaler") / "ray-schema.json").read_text())
+    schema = ray_internals.launcher_schema()
     for error in jsonschema.validators.validator_for(schema)(schema).iter_errors(written):
         if error.validator == "additionalProperties" and (known := error.schema.get("properties")):
             for key in error.instance.keys() - known:
@@ -62,8 +100,6 @@ def _provider_problems(provider: str) -> Iterator[str]:
 
 
 def _with_defaults(written: dict[str, Any], origin: str) -> dict[str, Any]:
-    from ray.autoscaler._private.util import prepare_config, validate_config
-
     if written["provider"]["type"] == "aws" and "region" not in written["provider"]:
         raise InputError(f"{origin}: provider.region is missing")
     head, node_types = written.get("head_node_type"), written.get("available_node_types")
@@ -71,11 +107,9 @@ def _with_defaults(written: dict[str, Any], origin: str) -> dict[str, Any]:
         hint = suggestion(str(head), node_types)
         raise InputError(f"{origin}: head_node_type: {head!r} is not among available_node_types{hint}")
     try:
-        config = prepare_config(copy.deepcopy(written))
-        validate_config(config)
+        return ray_internals.validated_launcher_config(written)
     except Exception as error:  # Ray asserts, aborts and raises in half a dozen ways
         raise InputError(f"{origin}: {getattr(error, 'message', error)}") from None
-    return config
 
 
 def _problems(config: Mapping[str, Any], written: Mapping[str, Any]) -> Iterator[str]:

@@ -10,22 +10,20 @@ import tempfile
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-from unittest.mock import patch
+from typing import TYPE_CHECKING
 
+from tcup.cluster import ray_internals
 from tcup.errors import InputError, TcupError
 from tcup.execution.capacity import Requests, this_machine
+from tcup.patching import environment, patched
 
 if TYPE_CHECKING:
     from tcup.cluster.admission import Cluster
 
 # Ray adds about 67 characters for its sockets, whose paths may have 103.
 _LONGEST_TEMP_FOLDER = 22
-
-PATIENCE = {"agent_register_timeout_ms": 300_000, "worker_register_timeout_seconds": 300}
-"""Ray's own limits are too short for a machine that is busy with other work."""
 
 
 def cluster_address(address: str | None) -> str | None:
@@ -66,10 +64,11 @@ def ray_session(
             prefix="tcup-", dir=None if roomy else "/tmp", ignore_cleanup_errors=True
         )
         scratch = Path(stack.enter_context(folder))
-        stack.enter_context(_chatter_to(log))
+        stack.enter_context(_ray_output_to(log))
         embedded = address is None and not ray.is_initialized()
         if embedded:
-            stack.enter_context(_private_environment())
+            stack.enter_context(environment(_local_variables()))
+            stack.enter_context(ray_internals.fresh_auth_token())
         if not ray.is_initialized():
             stack.callback(ray.shutdown)
             try:
@@ -77,7 +76,7 @@ def ray_session(
                     if address:
                         ray.init(address=address)
                     else:
-                        _start(requests, scratch)
+                        ray_internals.start_local(this_machine(requests), scratch)
             except Exception as error:  # Ray raises a plain Exception when a node does not come up
                 if address and isinstance(error, ConnectionError):
                     raise InputError(f"--address {address}: {error}") from None
@@ -86,93 +85,21 @@ def ray_session(
         yield Cluster(requests, scratch, say, embedded)
 
 
-def _start(requests: Requests, scratch: Path) -> None:
-    import ray
-    from ray._private.node import Node
-
-    machine = this_machine(requests)
-    # Even without a dashboard Ray starts its API server, whose one remaining job is to ask the cloud
-    # metadata addresses where it runs, and Ray has no switch for that. One machine needs no autoscaler
-    # and no metrics agent either, and each of the three costs seconds of CPU.
-    with (
-        patch.object(Node, "start_api_server"),
-        patch.object(Node, "start_monitor"),
-        without_waiting_for_agents(),
-        _with_a_gcs_that_outlives_sigterm(),
-        patch("ray._private.utils.get_dashboard_dependency_error", return_value=ImportError("not wanted")),
-        patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
-    ):
-        ray.init(
-            address="local",
-            num_cpus=int(machine.cpus),
-            num_gpus=int(machine.gpus),
-            include_dashboard=False,
-            object_store_memory=100 << 20,  # data and checkpoints travel through the sweep's folder
-            _temp_dir=str(scratch),
-            _system_config={"enable_metrics_collection": False, **PATIENCE},
-        )
-
-
-def without_waiting_for_agents() -> AbstractContextManager[Any]:
-    """Have a starting node know its agents' ports. It aborts if they take 15 seconds to report them."""
-    from ray import _raylet
-    from ray._private.node import Node
-
-    start_raylet = Node.start_raylet
-
-    def start(node: Any, *arguments: Any, **options: Any) -> None:
-        ports = {"metrics_agent_port": -1, "metrics_export_port": -1}  # not in use
-        with ExitStack() as probes:
-            for name in ("runtime_env_agent_port", "dashboard_agent_listen_port"):
-                ports[name] = probes.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
-                setattr(node._ray_params, name, ports[name])
-        for name, port in ports.items():
-            _raylet.persist_port(node.get_session_dir_path(), node.node_id, name, port)  # type: ignore[attr-defined]
-        start_raylet(node, *arguments, **options)
-
-    return patch.object(Node, "start_raylet", start)
-
-
-def _with_a_gcs_that_outlives_sigterm() -> AbstractContextManager[Any]:
-    """`timeout`, Slurm and systemd signal every process. Without its GCS, a driver hangs and then aborts."""
-    from ray._private.node import Node
-
-    start_gcs_server = Node.start_gcs_server
-
-    def start(node: Any) -> None:
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})  # the child inherits it
-        try:
-            start_gcs_server(node)
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-
-    return patch.object(Node, "start_gcs_server", start) if os.name == "posix" else nullcontext()
-
-
-@contextmanager
-def _private_environment() -> Iterator[None]:
+def _local_variables() -> dict[str, str]:
     """What Ray's processes inherit, so that they stay on loopback and out of the home folder."""
-    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
-
     loopback = "lo0" if sys.platform == "darwin" else "lo"
-    variables = {
+    return {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),  # or Ray writes one to ~/.ray
         # At Ray's own niceness of 15, training all but stops beside any other busy process.
         "RAY_worker_niceness": os.environ.get("RAY_worker_niceness", "0"),  # noqa: SIM112
+        "PYTHONBREAKPOINT": os.environ.get("PYTHONBREAKPOINT", ""),  # to be restored: Ray overwrites it
         "GLOO_SOCKET_IFNAME": loopback,
         "NCCL_SOCKET_IFNAME": loopback,
         # Workers find a user's trainable wherever the driver does.
         "PYTHONPATH": os.pathsep.join(os.path.abspath(folder) for folder in sys.path),
     }
-    tokens = AuthenticationTokenLoader.instance()
-    with patch.dict(os.environ, variables):
-        tokens.reset_cache()
-        try:
-            yield
-        finally:
-            tokens.reset_cache()
 
 
 @contextmanager
@@ -187,7 +114,7 @@ def _signal_handlers_kept() -> Iterator[None]:
 
 
 @contextmanager
-def _chatter_to(log: Path) -> Iterator[None]:
+def _ray_output_to(log: Path) -> Iterator[None]:
     """Divert Ray's loggers, its warnings and what workers print, and leave stdout and stderr alone."""
     import ray.tune  # noqa: F401  It sets up its loggers when first imported.
 
@@ -198,19 +125,12 @@ def _chatter_to(log: Path) -> Iterator[None]:
     def write(source: str, text: str) -> None:
         handler.handle(logging.makeLogRecord({"name": source, "msg": text}))
 
-    def relay(data: dict[str, Any], *_: Any, **__: Any) -> None:
-        for line in data.get("lines", ()):
-            write(f"({data.get('ip', 'head')} {data.get('pid')})", line)
-
     with ExitStack() as stack:
         stack.callback(handler.close)
-        for name in ("ray", "ray.tune", "ray.train", "ray.data"):
-            stack.enter_context(patch.multiple(logging.getLogger(name), handlers=[handler], propagate=False))
-        stack.enter_context(patch("ray._private.worker.print_to_stdstream", relay))
-        stack.enter_context(patch("ray._private.worker.setup_logger"))
-        stack.enter_context(
-            patch.object(warnings, "showwarning", lambda message, *_, **__: write("warning", str(message)))
-        )
+        for logger in map(logging.getLogger, ("ray", "ray.tune", "ray.train", "ray.data")):
+            stack.enter_context(patched(logger, handlers=[handler], propagate=False))
+        stack.enter_context(ray_internals.worker_output_to(write))
+        stack.enter_context(patched(warnings, showwarning=lambda text, *_, **__: write("warning", str(text))))
         yield
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import ray
 import torch
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
-from ray.train.torch.config import _TorchBackend
 
+from tcup.cluster.ray_internals import WithoutGroupCleaner
 from tcup.execution.job import StageFailure
 
 
@@ -35,7 +35,7 @@ def backend_for(cuda: bool, gpus_per_worker: float) -> str:
     return "cpu:gloo,cuda:nccl" if cuda and gpus_per_worker >= 1 else "gloo"
 
 
-class _Backend(_TorchBackend):
+class _Backend(TorchConfig().backend_cls):  # type: ignore[misc]
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
         cuda = all(worker_group.execute(torch.cuda.is_available))
         backend = backend_for(cuda, worker_group.get_resources_per_worker().get("GPU", 0))
@@ -48,9 +48,5 @@ class BackendChoice(TorchConfig):
         return _Backend
 
 
-class Trainer(TorchTrainer):
-    def _create_default_callbacks(self) -> list[Any]:
-        # The cleaner is one more process, which asks a dashboard every second whether the run is alive:
-        # that of whichever Ray it finds on the machine. The launcher frees reservations itself.
-        callbacks = super()._create_default_callbacks()  # type: ignore[misc]
-        return [each for each in callbacks if type(each).__name__ != "PlacementGroupCleanerCallback"]
+class Trainer(WithoutGroupCleaner, TorchTrainer):
+    pass

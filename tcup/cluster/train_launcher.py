@@ -7,10 +7,9 @@ from functools import partial
 from typing import Any
 
 import ray
-from ray.experimental import internal_kv
 from ray.tune import PlacementGroupFactory
-from ray.util.placement_group import PlacementGroup
 
+from tcup.cluster.ray_internals import HEAD_RESOURCE, release_reservation, remember_reservation
 from tcup.execution.job import Job, StageFailure, Worker
 from tcup.execution.runner import run_job
 from tcup.spec.resources import Resources
@@ -23,10 +22,10 @@ def worker_bundle(resources: Resources) -> dict[str, float]:
 def driver_request(resources: Resources) -> PlacementGroupFactory:
     """What the Tune trial itself holds.
 
-    One that only drives Ray Train holds no CPU, or the drivers would starve their own workers. It sits
-    on the head, so that a lost node costs nothing but the workers there.
+    A trial that only supervises a Ray Train run requests no CPU. Otherwise such trials could take every CPU,
+    and their workers would never start. It runs on the head, so that losing a node loses only workers.
     """
-    bundle = {"node:__internal_head__": 0.001} if resources.on_train else worker_bundle(resources)
+    bundle = {HEAD_RESOURCE: 0.001} if resources.on_train else worker_bundle(resources)
     return PlacementGroupFactory([bundle])
 
 
@@ -36,7 +35,7 @@ def run_on_train(job: Job) -> None:
 
     from tcup.cluster.torch_backend import BackendChoice, Trainer
 
-    _release_workers(job.key)
+    release_reservation(job.key)
     os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.5")
     # The runner keeps checkpoints in the record, so Ray Train's own folder need not be shared.
     with tempfile.TemporaryDirectory(prefix="tcup-train-") as storage:
@@ -55,18 +54,7 @@ def run_on_train(job: Job) -> None:
         except (TrainingFailedError, ray.exceptions.RayActorError) as error:
             raise _root_cause(getattr(error, "worker_failures", {}), str(error)) from None
         finally:
-            _release_workers(job.key)
-
-
-def _release_workers(key: str) -> None:
-    """Free a stage's reservation, which outlives a trial that died."""
-    if group := internal_kv._internal_kv_get(_group_entry(key)):
-        ray.util.remove_placement_group(PlacementGroup(ray.PlacementGroupID(group)))
-        internal_kv._internal_kv_del(_group_entry(key))
-
-
-def _group_entry(key: str) -> str:
-    return f"tcup/{ray.get_runtime_context().get_job_id()}/{key}"
+            release_reservation(job.key)
 
 
 def _run_rank(job: Job) -> None:
@@ -76,7 +64,7 @@ def _run_rank(job: Job) -> None:
 
     rank, world_size = get_context().get_world_rank(), get_context().get_world_size()
     if rank == 0 and (group := ray.util.get_current_placement_group()):
-        internal_kv._internal_kv_put(_group_entry(job.key), group.id.binary())
+        remember_reservation(job.key, group)
     threads = max(1, int(job.resources.cpus_each))
     run_job(job, Worker(rank, world_size, worker_device(), threads, gather if world_size > 1 else None))
 

@@ -1,14 +1,12 @@
 """Runs a planner's stages on Ray Tune, one stage to a Tune trial."""
 
 import logging
-import os
 import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 from ray import tune
 from ray.tune.search import Searcher
@@ -18,6 +16,7 @@ from tcup.execution.interrupts import Interrupted, catch_interrupts
 from tcup.execution.job import Job, StageFailure, Worker
 from tcup.execution.planner import Planner
 from tcup.execution.runner import run_job
+from tcup.patching import environment, patched
 
 _TUNE_SETTINGS = {
     # The record replaces Tune's logs and snapshots, whose cost grows with every trial.
@@ -57,14 +56,14 @@ class StageTrial(tune.Trainable):
         return True
 
 
-class _Unsaved:
+class _NotPickled:
     """Tune pickles its searcher and callbacks for `Tuner.restore`, which the record replaces."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {}
 
 
-class _PlannedSearcher(_Unsaved, Searcher):
+class _PlannedSearcher(_NotPickled, Searcher):
     def __init__(self, planner: Planner, slots: Callable[[], int]) -> None:
         super().__init__()
         self._planner = planner
@@ -89,8 +88,8 @@ class _PlannedSearcher(_Unsaved, Searcher):
             failure = StageFailure("lost", "the worker's process ended")
         self._ended.append((self._keys.pop(trial_id), failure))
 
-    def hand_over(self) -> None:
-        """Apart from `on_trial_complete`, where Tune would take an error in the planner for the trial's."""
+    def report_finished(self) -> None:
+        """Not done in `on_trial_complete`, where Tune would blame the trial for an error in the planner."""
         while self._ended:
             self._planner.finished(*self._ended.pop(0))
 
@@ -99,10 +98,10 @@ class _PlannedSearcher(_Unsaved, Searcher):
 
 
 class _AbandonError(Exception):
-    """Tune's own way of stopping waits for every actor to answer."""
+    """Leaves Tune's loop at once. Tune's own way of stopping waits for every actor to answer."""
 
 
-class _Ticker(_Unsaved, tune.Callback):
+class _Ticker(_NotPickled, tune.Callback):
     def __init__(self, tick: Callable[[], None]) -> None:
         self._tick = tick
 
@@ -122,14 +121,14 @@ def run_on_tune(
         nonlocal polled
         if abandon():
             raise _AbandonError
-        searcher.hand_over()
+        searcher.report_finished()
         if time.monotonic() - polled > poll_seconds:
             polled = time.monotonic()
             planner.poll()
 
     # Tune looks for its own logs at the end, and would complain of each trial.
-    unheard = patch.object(logging.getLogger("ray.tune.analysis.experiment_analysis"), "disabled", True)
-    with patch.dict(os.environ, _TUNE_SETTINGS), unheard, suppress(_AbandonError):
+    muted = patched(logging.getLogger("ray.tune.analysis.experiment_analysis"), disabled=True)
+    with environment(_TUNE_SETTINGS), muted, suppress(_AbandonError):
         tune.Tuner(
             StageTrial,
             tune_config=tune.TuneConfig(

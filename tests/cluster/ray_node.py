@@ -11,7 +11,7 @@ from ray._private import services, utils
 from ray._private.node import Node
 from ray._private.parameter import RayParams
 
-from tcup.cluster.session import PATIENCE, without_waiting_for_agents
+from tcup.cluster.ray_internals import PATIENCE, without_waiting_for_agents
 
 start_process = services.start_ray_process
 
