@@ -5,9 +5,9 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
-from unittest.mock import patch
 
-from tcup.errors import InputError, TcupError
+from tcup.errors import InputError
+from tcup.patching import environment, patched
 from tcup.tracking.database import prepare_database
 from tcup.tracking.location import Destination
 
@@ -18,6 +18,7 @@ OFFLINE = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
 
 # By default one call to a dead server blocks for four minutes. Its retries can also make a run twice.
 _IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "30"}
+_QUIET = {"MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true"}
 
 _SCHEMES = ("http", "https", "sqlite", "postgresql", "mysql", "mssql", "databricks", "arn")
 
@@ -35,42 +36,29 @@ def check_uri(destination: Destination) -> None:
 
 @contextmanager
 def quiet_mlflow() -> Iterator[None]:
-    """Import MLflow, and hold its settings and its loggers, which quote credentials, while it is in use."""
-    added = {name: value for name, value in (OFFLINE | _IMPATIENT).items() if name not in os.environ}
-    os.environ.update(added)
-    with ExitStack() as stack:
-        for name in added:
-            stack.callback(os.environ.pop, name, None)
+    """Import MLflow. While it is in use, apply our settings and mute its loggers, which quote credentials."""
+    defaults = {name: value for name, value in (OFFLINE | _IMPATIENT).items() if name not in os.environ}
+    with environment(defaults | _QUIET), ExitStack() as stack:
         import mlflow  # noqa: F401  It sets up its loggers when first imported.
 
-        for name in ("mlflow", "alembic"):
-            silent = patch.multiple(
-                logging.getLogger(name), handlers=[logging.NullHandler()], propagate=False
-            )
-            stack.enter_context(silent)
+        for logger in map(logging.getLogger, ("mlflow", "alembic")):
+            stack.enter_context(patched(logger, handlers=[logging.NullHandler()], propagate=False))
         yield
 
 
 def connect(destination: Destination) -> "MlflowClient":
     from mlflow import MlflowClient
 
-    if destination.database:
-        prepare_database(destination.database)
-    client = MlflowClient(destination.uri, registry_uri=destination.uri)
-    if destination.database:
-        # MLflow keeps its connections for good, also to a file that has since been replaced.
-        client._tracking_client.store.engine.dispose()
-    return client
+    # A pooled connection would go on writing to an SQLite file that has since been replaced.
+    with environment({"MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool"} if destination.database else {}):
+        if destination.database:
+            prepare_database(destination.database)
+        return MlflowClient(destination.uri, registry_uri=destination.uri)
 
 
 @contextmanager
 def mlflow_errors(destination: Destination) -> Iterator[None]:
     """For one piece of work that a user waits for: any failure becomes a message without credentials."""
     check_uri(destination)
-    with quiet_mlflow():
-        try:
-            yield
-        except TcupError:
-            raise
-        except Exception as error:
-            raise TcupError(f"MLflow at {destination}: {destination.explain(error)}") from None
+    with quiet_mlflow(), destination.explaining("MLflow at"):
+        yield

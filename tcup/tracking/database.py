@@ -51,9 +51,9 @@ def sqlite_uri(database: Path) -> str:
 
 
 def _migrate(database: Path) -> None:
-    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+    from mlflow import MlflowClient
 
-    SqlAlchemyStore(sqlite_uri(database), artifact_root(database)).engine.dispose()
+    MlflowClient(sqlite_uri(database)).search_experiments()  # the first use makes the tables
 
 
 def _relocate(database: Path) -> None:

@@ -3,7 +3,8 @@
 import json
 import os
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from urllib.parse import unquote
 
 from tcup.cache import cache_folder
 from tcup.credentials import without_credentials
+from tcup.errors import TcupError
 from tcup.record.record import Record
 from tcup.tracking.database import sqlite_uri
 
@@ -37,6 +39,16 @@ class Destination:
                 secret = re.split("[:=]", part, maxsplit=1)[-1]
                 text = text.replace(secret, "***").replace(unquote(secret), "***") if secret else text
         return text if len(text) <= 300 else f"{text[:150]} ... {text[-150:]}"
+
+    @contextmanager
+    def explaining(self, prefix: str) -> Iterator[None]:
+        """Turn any failure into a TcupError without credentials."""
+        try:
+            yield
+        except TcupError:
+            raise
+        except Exception as error:
+            raise TcupError(f"{prefix} {self}: {self.explain(error)}") from None
 
 
 def own_database(record: Record) -> Destination:

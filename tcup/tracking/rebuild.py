@@ -1,14 +1,17 @@
 """Writes a sweep to MLflow in one go, with the files that belong on its parent run."""
 
+import os
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from tcup.errors import InputError
 from tcup.record.lease import driver_is_alive
 from tcup.record.record import Record
 from tcup.tracking.client import mlflow_errors
 from tcup.tracking.content import front_trials, sweep_content, trial_content
+from tcup.tracking.database import sqlite_uri
 from tcup.tracking.location import Destination, destination, tracking_uri, write_links
 
 if TYPE_CHECKING:
@@ -43,3 +46,24 @@ def attach(record: Record, files: Sequence[Path], uri: str | None = None) -> Non
     for file in files:
         record.store.write(f"{_ATTACHMENTS}/{file.name}", file.read_bytes())
     rebuild(record, destination(record, uri))
+
+
+def sync(
+    folder: str | os.PathLike[str], to: str | None, optuna: str | os.PathLike[str] | None
+) -> dict[str, Any]:
+    record = Record.open(folder)
+    if driver_is_alive(record.store):
+        raise InputError(f"{folder}: the sweep is running, and its driver keeps the mirror up to date")
+    result = {} if optuna is None else {"optuna_storage": _export_study(record, os.fspath(optuna))}
+    target = destination(record, to)
+    ids = rebuild(record, target).ids()
+    return {"tracking_uri": str(target), "parent_run": ids["parent"], "runs": len(ids["trials"]), **result}
+
+
+def _export_study(record: Record, target: str) -> str:
+    from tcup.search.study import export_study
+
+    storage = Destination(target if "://" in target else sqlite_uri(Path(target).expanduser().absolute()))
+    with storage.explaining("cannot export the study to"):
+        export_study(record.snapshot(), storage.uri)
+    return str(storage)

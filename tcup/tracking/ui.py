@@ -3,14 +3,35 @@
 import os
 import socket
 import sys
+from collections.abc import Callable
 from typing import NoReturn
 
 from tcup.errors import InputError
+from tcup.record.record import Record
 from tcup.tracking.client import OFFLINE
 from tcup.tracking.database import artifact_root
-from tcup.tracking.location import Destination
+from tcup.tracking.location import Destination, destination, links
+from tcup.tracking.rebuild import rebuild
 
 _USUAL_PORT = 5000
+
+
+def show(
+    folder: str, host: str, port: int | None, tell: Callable[[str], None], note: Callable[[str], None]
+) -> None:
+    """`tell` the address of a sweep's pages, and serve them unless a tracking server already does."""
+    record = Record.open(folder)
+    target = destination(record)
+    if target.uri.startswith(("http:", "https:")):
+        page = f"/#/experiments/{found}" if (found := links(record).get("experiment")) else ""
+        tell(f"This sweep is mirrored to a server: open {str(target).rstrip('/')}{page}")
+        return
+    port = free_port(host, port)
+    experiment = rebuild(record, target).experiment
+    shown = f"[{host}]" if ":" in host else host
+    note("Starting MLflow, which takes some seconds. Ctrl-C ends it.")
+    tell(f"http://{shown}:{port}/#/experiments/{experiment}/runs?workflowType=machine_learning")
+    serve(target, host, port)
 
 
 def free_port(host: str, wanted: int | None) -> int:
@@ -33,19 +54,8 @@ def serve(target: Destination, host: str, port: int) -> NoReturn:
         **os.environ,
         "MLFLOW_BACKEND_STORE_URI": target.uri,  # not an argument, which other users could read
     }
-    command = [
-        sys.executable,
-        "-m",
-        "mlflow",
-        "server",
-        "--host",
-        host,
-        "--port",
-        str(port),
-        "--workers",
-        "1",
-    ]
-    command += ["--uvicorn-opts", "--no-access-log"]
+    command = [sys.executable, "-m", "mlflow", "server", "--host", host, "--port", str(port)]
+    command += ["--workers", "1", "--uvicorn-opts", "--no-access-log"]
     if target.database:
         command += ["--no-serve-artifacts", "--default-artifact-root", artifact_root(target.database)]
     sys.stdout.flush()

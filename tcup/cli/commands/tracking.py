@@ -1,5 +1,6 @@
 """`tcup ui` and `tcup sync`."""
 
+import shlex
 from typing import Annotated
 
 import typer
@@ -23,23 +24,9 @@ def ui(
     ] = "127.0.0.1",
 ) -> None:
     """Serve MLflow's UI on a sweep."""
-    from tcup.record.record import Record
-    from tcup.tracking.location import destination, links
-    from tcup.tracking.rebuild import rebuild
-    from tcup.tracking.ui import free_port, serve
+    from tcup.tracking.ui import show
 
-    record = Record.open(folder)
-    target = destination(record)
-    if target.uri.startswith(("http:", "https:")):
-        page = f"/#/experiments/{found}" if (found := links(record).get("experiment")) else ""
-        print(f"This sweep is mirrored to a server: open {str(target).rstrip('/')}{page}")
-        return
-    port = free_port(host, port)
-    experiment = rebuild(record, target).experiment
-    shown = f"[{host}]" if ":" in host else host
-    note("Starting MLflow, which takes some seconds. Ctrl-C ends it.")
-    print(f"http://{shown}:{port}/#/experiments/{experiment}/runs?workflowType=machine_learning")
-    serve(target, host, port)
+    show(folder, host, port, print, note)
 
 
 def sync(
@@ -62,6 +49,4 @@ def sync(
         return
     print(f"MLflow at {result['tracking_uri']} is up to date. Trials: {result['runs']}.")
     if optuna:
-        import shlex
-
         print(f"Open the study with: optuna-dashboard {shlex.quote(result['optuna_storage'])}")
