@@ -1,6 +1,5 @@
 """Reads the text and JSON files that people hand in, however their editor saved them."""
 
-import codecs
 import json
 from collections import Counter
 from pathlib import Path
@@ -10,14 +9,6 @@ from tcup.errors import InputError
 
 MAX_BYTES = 64 * 2**20
 MAX_DEPTH = 64
-
-# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-_MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
 
 
 def read_text(path: Path, limit: int = MAX_BYTES) -> str:
@@ -33,22 +24,13 @@ def read_text(path: Path, limit: int = MAX_BYTES) -> str:
 
 
 def decode_text(content: bytes, origin: str) -> str:
-    """Decode UTF-8 or UTF-16, with or without a byte order mark. `origin` names the file in messages."""
+    """Decode UTF-8, -16 or -32, with or without a byte order mark. `origin` names the file in messages."""
     try:
-        text = content.decode(encoding_of(content))
+        text = content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise InputError(f"{origin}: line {line} is neither UTF-8 nor UTF-16; save it as UTF-8") from None
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
-
-
-def encoding_of(content: bytes) -> str:
-    """The codec for a document that starts with these bytes."""
-    for mark, encoding in _MARKS:
-        if content.startswith(mark):
-            return encoding
-    # These documents start with an ASCII character, half of which is zero in UTF-16.
-    return {0: "utf-16-be", 1: "utf-16-le"}.get(content.find(0, 0, 2), "utf-8-sig")
 
 
 def read_json(path: Path, limit: int = MAX_BYTES) -> Any:

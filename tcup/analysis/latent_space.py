@@ -76,8 +76,11 @@ def _project(spaces: Mapping[str, np.ndarray], projection: Projection) -> dict[s
 
 
 def _principal_plane(points: np.ndarray) -> np.ndarray:
-    padded = np.pad(points - points.mean(axis=0), [(0, 0), (0, 1)])
-    return padded @ np.linalg.eigh(padded.T @ padded)[1][:, :-3:-1]
+    from sklearn.decomposition import PCA
+
+    axes = min(2, *points.shape)
+    with np.errstate(invalid="ignore"):  # a collapsed latent has no variance to explain
+        return np.pad(PCA(axes, svd_solver="full").fit_transform(points), [(0, 0), (0, 2 - axes)])
 
 
 def _by_label(plane: np.ndarray, labels: Sequence[str], turns: np.ndarray) -> list[Series]:

@@ -17,21 +17,6 @@ def score(
     Without `references`, BLEU is against the corpus's own responses. With `allow_short`, a dialogue may lack
     its last turns.
     """
-    from tcup.data.multiwoz import prepare_corpus
-    from tcup.scoring.multiwoz.assessment import Assessment
-    from tcup.scoring.multiwoz.predictions import align, read_dialogues
-    from tcup.scoring.multiwoz.scorer import Scorer
+    from tcup.scoring.multiwoz.assessment import assess_file
 
-    dialogues = read_dialogues(Path(predictions).expanduser())
-    corpus = prepare_corpus(Path(data))
-    system = align(dialogues, str(predictions), corpus, split, allow_short)
-    scorer = Scorer(corpus, split, Path(references).expanduser() if references else None, only=system.lengths)
-    assessment = Assessment(scorer, system.responses, system.states, system.active_domains)
-    return {
-        **assessment.metrics,
-        "split": split,
-        **assessment.details(),
-        "missing_dialogues": corpus.sizes[split]["dialogues"] - len(system.lengths),
-        "audit": assessment.audit(),
-        "warnings": system.warnings,
-    }
+    return assess_file(predictions, data, split, references, allow_short)

@@ -2,10 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from difflib import get_close_matches
+from fnmatch import fnmatch
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from tcup.cache import cache_folder
 from tcup.data.acts import prepared
 from tcup.data.acts.corpus import Kind
 from tcup.data.acts.dstc2 import is_dstc2
@@ -15,6 +18,7 @@ from tcup.data.demo import write_demo_archive
 from tcup.data.download import Generated, Remote
 from tcup.data.multiwoz import prepare_corpus
 from tcup.data.multiwoz.layout import is_multiwoz
+from tcup.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -73,3 +77,31 @@ CORPORA = {
     ),
     "demo": Entry(is_multiwoz, _describe_multiwoz, (Generated("tcup-demo.zip", write_demo_archive),)),
 }
+
+
+def describe(source: Path) -> dict[str, Any]:
+    entries = [entry for entry in CORPORA.values() if fnmatch(source.name.lower(), entry.plain_file)]
+    if not entries or source.is_dir():
+        with Archive(source) as archive:
+            entries = [entry for entry in CORPORA.values() if entry.recognises(archive)]
+    if not entries:
+        raise InputError(
+            f"{source}: none of the corpora that tcup reads ({', '.join(CORPORA)}); "
+            "give the archive itself, or its unpacked folder"
+        )
+    return {"path": str(source), **entries[0].describe(source)}
+
+
+def download(name: str, to: Path | str | None, mirror: str | None, progress: bool) -> Path:
+    name = name.strip().lower()
+    if name not in CORPORA:
+        hint = "".join(f"did you mean {near}? " for near in get_close_matches(name, CORPORA, n=1))
+        raise InputError(f"unknown corpus {name!r}; {hint}tcup knows {', '.join(CORPORA)}")
+    entry = CORPORA[name]
+    if not entry.files:
+        raise InputError(entry.by_hand)
+    folder = Path(to).expanduser().absolute() if to else cache_folder() / "downloads" / name
+    if folder.is_file():
+        raise InputError(f"{folder}: this is a file, and --to takes a folder")
+    paths = [file.fetch(folder, mirror, progress) for file in entry.files]
+    return paths[0] if len(paths) == 1 else folder

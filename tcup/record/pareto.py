@@ -25,31 +25,18 @@ def shortfalls(
 
 def non_dominated(points: Sequence[Point]) -> list[int]:
     """The indices of the front, best first coordinate first. Of equal points, the first stands for all."""
-    front: list[int] = []
-    # In this order, no point is dominated by a later one. The newest member is the likeliest to do it.
-    for index in sorted(range(len(points)), key=lambda i: [-value for value in points[i]]):
-        if not any(all(map(operator.ge, points[member], points[index])) for member in reversed(front)):
-            front.append(index)
-    return front
+    import moocore
+
+    kept = moocore.is_nondominated(points, maximise=True, keep_weakly=True) if points else []
+    first = {tuple(points[index]): index for index in reversed(range(len(points))) if kept[index]}
+    return [first[point] for point in sorted(first, reverse=True)]
 
 
 def hypervolume(points: Sequence[Point], reference: Point) -> float:
     """The volume that the points dominate above `reference`."""
-    above = [tuple(map(operator.sub, point, reference)) for point in points]
-    return _volume([point for point in above if min(point) > 0])
+    import moocore
 
-
-def _volume(points: Sequence[Point]) -> float:
-    """Adds up slices along the first coordinate."""
-    front = [points[index] for index in non_dominated(points)]
-    if not front:
-        return 0.0
-    if len(front[0]) == 1:
-        return front[0][0]
-    depths = [point[0] - below for point, below in zip(front, [p[0] for p in front[1:]] + [0], strict=True)]
-    if len(front[0]) == 2:
-        return sum(depth * point[1] for depth, point in zip(depths, front, strict=True))
-    return sum(depth * _volume([p[1:] for p in front[: n + 1]]) for n, depth in enumerate(depths) if depth)
+    return float(moocore.hypervolume(points, reference, maximise=True)) if points else 0.0
 
 
 def best_of(points: Sequence[Point], count: int) -> list[int]:
@@ -59,13 +46,13 @@ def best_of(points: Sequence[Point], count: int) -> list[int]:
     while rest and len(chosen) < count:
         rank = [rest[index] for index in non_dominated([points[i] for i in rest])]
         if len(chosen) + len(rank) > count:
-            rank = [rank[i] for i in _spread_out([points[i] for i in rank], count - len(chosen))]
+            rank = [rank[i] for i in _farthest_first([points[i] for i in rank], count - len(chosen))]
         chosen += rank
         rest = sorted(set(rest) - set(rank))
     return chosen
 
 
-def _spread_out(points: Sequence[Point], count: int) -> list[int]:
+def _farthest_first(points: Sequence[Point], count: int) -> list[int]:
     spans = [max(column) - min(column) or 1.0 for column in zip(*points, strict=True)]
     scaled = [tuple(map(operator.truediv, point, spans)) for point in points]
     chosen = [0]

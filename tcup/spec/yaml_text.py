@@ -1,9 +1,8 @@
-"""YAML as people write it: `1e-3` is a number, `no` and `010` are not surprises, and keys are unique."""
+"""Reads YAML 1.2 into values that JSON can hold, within limits on their size."""
 
 import re
-from typing import Any, ClassVar
-
-import yaml
+from itertools import pairwise, takewhile
+from typing import Any
 
 from tcup.errors import InputError
 
@@ -15,81 +14,82 @@ MAX_VALUES = 50_000
 _TAG = "tag:yaml.org,2002:"
 
 
-class _Loader(yaml.SafeLoader):
-    """PyYAML follows YAML 1.1. These are the plain scalars of YAML 1.2."""
-
-    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
-
-    def __init__(self, text: str) -> None:
-        super().__init__(text)
-        self._depth = 0
-        self._extent: dict[yaml.Node, tuple[int, int]] = {}
-
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        mark = self.peek_event().start_mark
-        self._depth += 1
-        if self._depth > MAX_DEPTH:
-            raise _problem(f"nested deeper than the limit of {MAX_DEPTH} levels", mark)
-        is_alias = self.check_event(yaml.AliasEvent)
-        node: Any = super().compose_node(parent, index)
-        self._depth -= 1
-        if not is_alias:
-            self._measure(node)
-        elif node not in self._extent:
-            raise _problem("an alias may not refer to a value that contains it", mark)
-        return node
-
-    def _measure(self, node: yaml.Node) -> None:
-        children = [] if isinstance(node, yaml.ScalarNode) else node.value
-        if isinstance(node, yaml.MappingNode):
-            _check_keys(node)
-            children = [value for _, value in node.value]
-        values = 1 + sum(self._extent[child][0] for child in children)
-        depth = 1 + max((self._extent[child][1] for child in children), default=0)
-        if values > MAX_VALUES or depth > MAX_DEPTH:
-            limits = f"{MAX_VALUES:,} values and {MAX_DEPTH} levels"
-            raise _problem(f"with its aliases written out, it is past the limit of {limits}", node.start_mark)
-        self._extent[node] = values, depth
-
-
-def _check_keys(node: yaml.MappingNode) -> None:
-    seen = set()
-    for key, _ in node.value:
-        if not isinstance(key, yaml.ScalarNode):
-            raise _problem("a key must be plain text", key.start_mark)
-        if key.tag != f"{_TAG}merge":
-            key.tag = f"{_TAG}str"
-        if key.value in seen:
-            raise _problem(f"duplicate key {key.value!r}", key.start_mark)
-        seen.add(key.value)
-
-
-def _problem(cause: str, mark: Any) -> yaml.MarkedYAMLError:
-    return yaml.MarkedYAMLError(problem=cause, problem_mark=mark)
-
-
-for _kind, _pattern in {
-    "null": r"~|null|Null|NULL|",
-    "bool": r"true|True|TRUE|false|False|FALSE",
-    "int": r"[-+]?[0-9]+(_[0-9]+)*",
-    "float": r"[-+]?([0-9]+(_[0-9]+)*(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?",
-    "merge": r"<<",
-}.items():
-    _Loader.add_implicit_resolver(_TAG + _kind, re.compile(rf"(?:{_pattern})\Z"), None)
-_Loader.add_constructor(f"{_TAG}int", lambda _, node: int(node.value))
-for _kind in ("binary", "timestamp", "set", "omap", "pairs"):  # A spec has to be stored as JSON.
-    del _Loader.yaml_constructors[_TAG + _kind]
-
-
 def parse_yaml(text: str, origin: str) -> Any:
     """`origin` names the text in messages."""
+    from ruamel.yaml import YAML, YAMLError, composer, error
+
+    yaml = YAML(typ="safe", pure=True)
+    yaml.max_depth = MAX_DEPTH
+    yaml.composer.warn_double_anchors = False
+    # ruamel.yaml takes `.5e3` for text.
+    yaml.resolver.versioned_resolver["."].append((f"{_TAG}float", re.compile(r"\.\d+[eE]\d+$")))
+    safe = yaml.constructor.yaml_constructors
+    kept = {
+        tag: safe[tag] for tag in (None, *(_TAG + kind for kind in ("null", "bool", "str", "seq", "map")))
+    }
+    yaml.constructor.yaml_constructors = kept | {
+        _TAG + kind: _number_or_text for kind in ("int", "float", "timestamp", "value")
+    }
     try:
-        return yaml.load(text.replace("\N{NO-BREAK SPACE}", " "), _Loader)
-    except yaml.MarkedYAMLError as error:
-        line = f" line {error.problem_mark.line + 1}:" if error.problem_mark and "\n" in text else ""
-        cause = ", ".join(filter(None, [error.context, error.problem]))
-        if "'\\t'" in cause:
+        if (root := yaml.compose(_with_plain_spaces(text))) is None:
+            return None
+        _check(root)
+        return yaml.constructor.construct_document(root)
+    except error.MarkedYAMLError as fault:
+        line = f" line {fault.problem_mark.line + 1}:" if fault.problem_mark and "\n" in text else ""
+        cause = ", ".join(filter(None, [fault.context, fault.problem]))
+        if isinstance(fault, composer.MaxDepthExceededError):
+            cause = f"nested deeper than the limit of {MAX_DEPTH} levels"
+        elif "'\\t'" in cause:
             cause = "YAML is laid out with spaces, and this line has a tab"
         raise InputError(f"{origin}:{line} {cause}") from None
-    except (yaml.YAMLError, ValueError, KeyError) as error:
-        raise InputError(f"{origin}: not valid YAML: {str(error).splitlines()[0]}") from None
+    except (YAMLError, ValueError, KeyError, AssertionError) as fault:
+        raise InputError(f"{origin}: not valid YAML: {str(fault).splitlines()[0]}") from None
+
+
+def _with_plain_spaces(text: str) -> str:
+    """Replace no-break spaces, and add the space that ruamel.yaml needs in `{choice:[1, 2]}`."""
+    from ruamel.yaml import YAML
+
+    text, yaml, gaps = text.replace("\N{NO-BREAK SPACE}", " "), YAML(typ="safe", pure=True), [0]
+    for token in takewhile(lambda _: yaml.scanner.flow_level <= MAX_DEPTH, yaml.scan(text)):
+        end = token.end_mark.index
+        if getattr(token, "plain", False) and re.match(r":[]\[{},]", text[end - 1 : end + 1]):
+            gaps.append(end)
+    return " ".join(text[start:end] for start, end in pairwise([*gaps, len(text)]))
+
+
+def _number_or_text(constructor: Any, node: Any) -> int | float | str:
+    """Only decimal numbers are numbers. A date, `0x1f` and `.inf` stay text."""
+    text = constructor.construct_scalar(node)
+    try:
+        return int(text) if node.tag == f"{_TAG}int" else float(text)
+    except ValueError:
+        return text
+
+
+def _check(root: Any) -> None:
+    """Walk the document with its aliases written out, to apply the limits and make every key text."""
+    from ruamel.yaml.error import MarkedYAMLError
+
+    queue: list[tuple[Any, tuple[Any, ...]]] = [(root, ())]
+    for node, parents in queue:
+        if node in parents:
+            raise MarkedYAMLError(None, None, "an alias refers to a value that contains it", node.start_mark)
+        if len(queue) > MAX_VALUES or len(parents) >= MAX_DEPTH:
+            cause = f"its aliases take it past the limit of {MAX_VALUES:,} values and {MAX_DEPTH} levels"
+            raise MarkedYAMLError(None, None, cause, node.start_mark)
+        children = node.value if node.id == "sequence" else []
+        if node.id == "mapping":
+            values = {}
+            for key, value in node.value:
+                # ruamel.yaml's own check for duplicates skips a mapping that has a `<<`.
+                if key.id != "scalar" or key.value in values:
+                    cause = (
+                        f"duplicate key {key.value!r}" if key.id == "scalar" else "a key must be plain text"
+                    )
+                    raise MarkedYAMLError(None, None, cause, key.start_mark)
+                key.tag = key.tag if key.tag == f"{_TAG}merge" else f"{_TAG}str"
+                values[key.value] = value
+            children = values.values()
+        queue += [(child, (*parents, node)) for child in children]

@@ -38,6 +38,7 @@ def url(served, monkeypatch):
 def test_a_download_shows_progress_and_is_fetched_once(url, served, tmp_path, capsys):
     path = download("MultiWOZ", tmp_path / "to", progress=True)
     assert path.read_bytes() == served.read_bytes()
+    assert path.stat().st_mode == served.stat().st_mode
     assert "100%" in capsys.readouterr().err
     assert data_info(path)["splits"]["train"]["dialogues"] == 14
     served.unlink()

@@ -18,7 +18,7 @@ def covers(a, b):
 def test_the_front_is_what_comparing_every_pair_leaves(points):
     expected = {p for p in points if not any(covers(q, p) and q != p for q in points)}
     front = pareto.non_dominated(points)
-    assert sorted(front) == sorted(points.index(point) for point in expected)
+    assert front == [points.index(point) for point in sorted(expected, reverse=True)]
 
 
 @given(clouds.filter(bool))

@@ -64,6 +64,10 @@ def test_an_override_leaves_an_aliased_twin_alone():
         ("1e-3", 0.001),
         ("1E3", 1000.0),
         ("-.5", -0.5),
+        (".5e3", 500.0),
+        ("0x1f", "0x1f"),
+        (".inf", ".inf"),
+        ("{a:{b:[1, 'c:[']}}", {"a": {"b": [1, "c:["]}}),
         ("010", 10),
         ("10_000", 10000),
         ("no", "no"),
@@ -84,6 +88,7 @@ BOMB = "a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for
     ("text", "cause"),
     [
         ("a: 1\nb: 2\na: 3", "line 3: duplicate key 'a'"),
+        ("a: &x {b: 1}\nc: {<<: *x, d: 1, d: 2}", "line 2: duplicate key 'd'"),
         ("a:\n\tb: 1", "line 2: .* a tab"),
         (BOMB, "limit of 50,000 values"),
         ("a: &a [*a]", "contains it"),

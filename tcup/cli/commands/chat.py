@@ -79,8 +79,8 @@ def _typed() -> Iterator[str]:
 
 def _piped() -> Iterator[str]:
     """Lines as they arrive, so that another program can wait for each answer."""
-    from tcup.documents import encoding_of
+    from json import detect_encoding
 
     assert isinstance(sys.stdin.buffer, io.BufferedReader)
-    encoding = encoding_of(sys.stdin.buffer.peek(4))
+    encoding = detect_encoding(sys.stdin.buffer.peek(4))
     return io.TextIOWrapper(sys.stdin.buffer, encoding=encoding, errors="replace")

@@ -1,13 +1,14 @@
 """Finds the dialogues and databases in the layouts in which MultiWOZ is published."""
 
-import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 from tcup.data.archive import Archive
 from tcup.data.multiwoz.database import DATABASE_DOMAINS
+from tcup.documents import MAX_DEPTH
 from tcup.errors import InputError
 
 DEMO_MARK = "tcup-demo.json"
@@ -15,8 +16,6 @@ DEMO_MARK = "tcup-demo.json"
 
 _SPLIT_LISTS = {"validation": "valListFile", "test": "testListFile"}
 _CONVLAB_FILES = {"train": "train.json", "validation": "val.json", "test": "test.json"}
-_SPACE = r"[ \t\n\r]*"
-_OPEN, _COLON, _NEXT = (re.compile(f"{_SPACE}({mark}){_SPACE}") for mark in ("{", ":", "[,}]"))
 
 
 def dialogue_id(name: str) -> str:
@@ -75,7 +74,7 @@ class Layout:
         seen = set()
         for member, split in self.dialogue_files.items():
             origin = self.archive.origin(member)
-            for key, content in _entries(self._text(member), origin):
+            for key, content in _entries(self._text(member).encode(), origin):
                 name = dialogue_id(key)
                 if name in seen:
                     raise InputError(f"{origin}: duplicate dialogue {key!r}")
@@ -101,23 +100,22 @@ class Layout:
         raise InputError(f"{self.archive.origin(member)}: holds no {wanted}")
 
 
-def _entries(text: str, origin: str) -> Iterator[tuple[str, Any]]:
+def _entries(content: bytes, origin: str) -> Iterator[tuple[str, Any]]:
     """The entries of a JSON object, one at a time: all the dialogues at once take a gigabyte."""
-    decode = json.JSONDecoder().raw_decode
+    import ijson
 
-    def expect(pattern: re.Pattern[str], position: int) -> re.Match[str]:
-        if found := pattern.match(text, position):
-            return found
-        raise json.JSONDecodeError("Expecting an object of dialogues by id", text, position)
-
+    if not re.match(rb"\s*{", content):
+        raise InputError(f"{origin}: expected a JSON object of dialogues by id")
+    if _depth(content) > MAX_DEPTH:  # ijson has no limit, and its memory grows with the depth squared
+        raise InputError(f"{origin}: nested too deeply")
     try:
-        mark = expect(_OPEN, 0)
-        while mark[1] != "}" and not text.startswith("}", mark.end()):
-            key, position = decode(text, mark.end())
-            content, position = decode(text, expect(_COLON, position).end())
-            mark = expect(_NEXT, position)
-            yield str(key), content
-    except ValueError as error:
-        raise InputError(f"{origin}: cut off or not valid JSON: {error}") from None
-    except RecursionError:
-        raise InputError(f"{origin}: nested too deeply") from None
+        yield from ijson.kvitems(content, "", use_float=True)
+    except (ijson.JSONError, ValueError) as error:
+        raise InputError(f"{origin}: cut off or not valid JSON: {' '.join(str(error).split())}") from None
+
+
+def _depth(content: bytes) -> int:
+    """How deep the brackets outside JSON's strings go."""
+    marks = re.sub(rb"\\.", b"", content).translate(None, bytes(set(range(256)) - set(b'"[]{}')))
+    brackets = re.sub(rb'"[^"]*"', b"", marks.replace(b'""', b""))
+    return max(accumulate(1 if mark in b"[{" else -1 for mark in brackets))

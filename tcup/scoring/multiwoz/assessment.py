@@ -4,10 +4,13 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
+from tcup.data.multiwoz import prepare_corpus
 from tcup.data.multiwoz.state import BeliefState
 from tcup.scoring.multiwoz.audit import audit_measures, gaming_flags, reference_rows
+from tcup.scoring.multiwoz.predictions import align, read_dialogues
 from tcup.scoring.multiwoz.scorer import Scorer
 from tcup.scoring.multiwoz.success import DialogueResult
 
@@ -57,3 +60,22 @@ class Assessment:
             domain: {"inform": 100 * matched[domain] / n, "success": 100 * served[domain] / n, "dialogues": n}
             for domain, n in sorted(goals.items())
         }
+
+
+def assess_file(
+    predictions: Path | str, data: Path | str, split: str, references: Path | str | None, allow_short: bool
+) -> dict[str, Any]:
+    """The scores, details and audit of a predictions file, as JSON."""
+    dialogues = read_dialogues(Path(predictions).expanduser())
+    corpus = prepare_corpus(Path(data))
+    system = align(dialogues, str(predictions), corpus, split, allow_short)
+    scorer = Scorer(corpus, split, Path(references).expanduser() if references else None, only=system.lengths)
+    assessment = Assessment(scorer, system.responses, system.states, system.active_domains)
+    return {
+        **assessment.metrics,
+        "split": split,
+        **assessment.details(),
+        "missing_dialogues": corpus.sizes[split]["dialogues"] - len(system.lengths),
+        "audit": assessment.audit(),
+        "warnings": system.warnings,
+    }

@@ -112,6 +112,7 @@ def test_a_dialogue_without_labels_is_still_delexicalised(folder, dialogues):
     [
         ("data.json", lambda text: text[:-100], "data.json: cut off"),
         ("data.json", lambda text: f"[{text}]", "object of dialogues"),
+        ("data.json", lambda text: '{"a": ' + r'["\"]", ' * 5000, "nested too deeply"),
         ("data.json", lambda text: "{}", "holds no dialogue"),
         ("data.json", lambda text: text.replace("DEMO0001.json", "demo0000"), "duplicate dialogue"),
         (
