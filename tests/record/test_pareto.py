@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from tcup.record import pareto
 from tcup.record.entries import Report
+from tcup.search.halving import passes, rung_points
 from tcup.spec.options import Halving
 
 clouds = st.integers(1, 4).flatmap(lambda k: st.lists(st.tuples(*[st.integers(-1, 4)] * k), max_size=12))
@@ -43,13 +44,13 @@ def test_the_best_go_by_rank_and_then_farthest_first():
 
 def test_halving_passes_the_better_half_once_there_are_peers():
     halving, peers = Halving(), [(1, 1), (3, 3), (5, 5)]
-    assert halving.passes((4, 4), peers)
-    assert halving.passes((0, 9), peers)
-    assert not halving.passes((2, 2), peers)
-    assert halving.passes((0, 0), peers[:2])
+    assert passes(halving, (4, 4), peers)
+    assert passes(halving, (0, 9), peers)
+    assert not passes(halving, (2, 2), peers)
+    assert passes(halving, (0, 0), peers[:2])
 
 
 def test_a_rung_is_the_first_report_at_or_past_its_share_of_the_steps():
     reports = [Report(step=step, metrics={"x": step}, time=0, seconds=0) for step in (2, 4, 6, 8)]
-    assert Halving().points(reports, 12, {"x": "max"}) == [(4, (4,)), (6, (6,))]
-    assert Halving().points(reports[:2], 12, {"x": "max"}) == [(4, (4,))]
+    assert rung_points(Halving(), reports, 12, {"x": "max"}) == [(4, (4,)), (6, (6,))]
+    assert rung_points(Halving(), reports[:2], 12, {"x": "max"}) == [(4, (4,))]
