@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from typer.testing import CliRunner
 
+from tcup.cli import build_app
 from tcup.execution.driver import Setup
 from tcup.execution.in_process import run_in_process
 from tcup.execution.planner import Planner
@@ -30,14 +32,45 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+TESTS = Path(__file__).parent
+
+SLOW_NEEDS = {
+    "ray": {"nodes"},
+    "server": {"postgres", "s3"},
+    "browser": {"browser_page"},
+    "corpora": {"real_data"},
+}
+"""The markers that keep a test out of `-m quick`, each with the fixtures that imply it."""
+
+
+def pytest_configure(config):
+    config.option.loadscopereorder = False  # or xdist starts with the group that has the most tests
+
+
+def place(item):
+    """When a test starts, and the group of tests that share its xdist worker, if any."""
+    folder = item.path.relative_to(TESTS).parts[0]
+    if not (item.get_closest_marker("ray") or item.get_closest_marker("server")):
+        return 1, folder  # so that a folder's fixtures are built once
+    if folder == "cluster":
+        # The longest group. Its tests share servers, and some have time limits that a second Ray could spoil.
+        return 0, "servers"
+    return 2, None  # for whichever worker is free
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    """With `--dist loadgroup`, one Ray runs at a time, and the other tests run beside it."""
-    if config.pluginmanager.hasplugin("xdist"):
+    for item in items:
+        for marker, fixtures in SLOW_NEEDS.items():
+            if fixtures.intersection(item.fixturenames):
+                item.add_marker(marker)
+        if not any(map(item.get_closest_marker, SLOW_NEEDS)):
+            item.add_marker("quick")
+    if hasattr(config, "workerinput"):
+        items.sort(key=lambda item: place(item)[0])
         for item in items:
-            if item.get_closest_marker("ray"):
-                item.add_marker(pytest.mark.xdist_group("ray"))
+            if group := place(item)[1]:
+                item.add_marker(pytest.mark.xdist_group(group))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -67,8 +100,18 @@ def tcup_cli():
 
 
 @pytest.fixture(scope="session")
+def invoke():
+    """Runs the command in this process, which spares its imports. A `TcupError` is raised, not printed."""
+
+    def run(*arguments):
+        return CliRunner().invoke(build_app(), list(map(str, arguments)), catch_exceptions=False)
+
+    return run
+
+
+@pytest.fixture(scope="session")
 def toy():
-    return Path(__file__).parent / "plugins/toy.yaml"
+    return TESTS / "plugins/toy.yaml"
 
 
 @pytest.fixture

@@ -88,12 +88,12 @@ def test_bad_input_is_refused_before_training(tmp_path, options, message):
     assert not (tmp_path / "out").exists()
 
 
-def test_the_command_puts_tables_and_plots_on_the_parent_run(folder, tcup_cli, tmp_path):
+def test_the_command_puts_tables_and_plots_on_the_parent_run(folder, invoke, tmp_path):
     import mlflow
 
     (tmp_path / "spec.yaml").write_text(json.dumps(SPEC | {"tracking": True}))
-    done = tcup_cli("ablate", tmp_path / "spec.yaml", "--out", folder)
-    assert done.returncode == 0, done.stderr
+    done = invoke("ablate", tmp_path / "spec.yaml", "--out", folder)
+    assert done.exit_code == 0, done.stderr
     assert "=gamed | [b]" in done.stdout and "15.00 ± 0.00" in done.stdout and "…" not in done.stdout
     with (folder / "ablation.csv").open(newline="") as file:
         rows = [(row["variant"], row["bleu_difference"]) for row in csv.DictReader(file)]

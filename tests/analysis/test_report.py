@@ -89,9 +89,9 @@ def test_the_report_draws_offline_and_saves_its_figures(trained, quiz, browser_p
     assert (problems, requests) == ([], [address])
 
 
-def test_without_the_trainable_it_says_what_is_left_out(front, quiz, tcup_cli, tmp_path):
-    done = tcup_cli("report", front(), "--to", tmp_path / "report.html", "--figures", tmp_path / "figures")
-    assert done.returncode == 0, done.stderr
+def test_without_the_trainable_it_says_what_is_left_out(front, quiz, invoke, tmp_path):
+    done = invoke("report", front(), "--to", tmp_path / "report.html", "--figures", tmp_path / "figures")
+    assert done.exit_code == 0, done.stderr
     assert "--trainable quiz:QUIZ" in done.stderr
     assert "--trainable quiz:QUIZ" in (tmp_path / "report.html").read_text()
     assert sorted(os.listdir(tmp_path / "figures")) == ["curves.png", "curves.svg", "front.png", "front.svg"]

@@ -1,0 +1,59 @@
+"""Which trials a sweep tries, with the stages run in this process."""
+
+import json
+
+import pytest
+
+SMALL_GRID = ("rl.kl_weight={choice: [0.001, 0.01]}", "rl.replay_fraction=0.3")
+
+
+QUICK = ("sl.epochs=1", "rl.epochs=1")
+
+
+def configurations(snapshot):
+    return [json.dumps(trial.settings) for trial in snapshot.trials.values()]
+
+
+def states(snapshot):
+    return [snapshot.state(trial) for trial in snapshot.trials.values()]
+
+
+def test_the_defaults_go_first_then_the_starting_points_then_the_other_branch(sweep_here):
+    trials = sweep_here("trials=3", "start=[{rl: {kl_weight: 5}}]").trials.values()
+    assert [(t.settings["sl"]["latent"]["kind"], t.settings["rl"]["kl_weight"]) for t in trials] == [
+        ("gaussian", 0.003),
+        ("gaussian", 5),
+        ("categorical", 0.003),
+    ]
+
+
+@pytest.mark.parametrize("sampler", ["tpe", "gp", "nsga2", "random"])
+def test_more_trials_extend_a_finished_sweep_and_repeat_nothing(sweep_here, sampler):
+    settings = (f"sampler={sampler}", "start=[{rl.kl_weight: 0.05}]", "floors={bleu: 4}", *QUICK)
+    first, total = (17, 20) if sampler == "nsga2" else (6, 10)
+    before = sweep_here(f"trials={first}", *settings)
+    after = sweep_here(f"trials={total}", *settings)
+    assert states(after) == ["complete"] * total
+    assert len(set(configurations(after))) == total
+    assert all(after.trials[number] == trial for number, trial in before.trials.items())
+    assert all(after.stages[key] == run for key, run in before.stages.items())
+
+
+@pytest.mark.parametrize("sampler", ["grid", "tpe"])
+def test_a_finite_space_is_covered_once_and_then_the_sweep_ends(sweep_here, sampler):
+    found = configurations(sweep_here(f"sampler={sampler}", "trials=20", *SMALL_GRID, *QUICK))
+    assert len(found) == len(set(found)) == 6
+
+
+def test_the_same_seed_gives_the_same_sweep(sweep_here):
+    runs = [sweep_here("trials=10", f"seed={seed}", *QUICK, out=str(n)) for n, seed in enumerate((0, 0, 1))]
+    assert configurations(runs[0]) == configurations(runs[1]) != configurations(runs[2])
+
+
+def test_a_floor_steers_the_search(sweep_here):
+    def late_shortfall(*overrides):
+        settings = ("trials=40", "rl.epochs=1", "sl.latent={kind: gaussian}", *overrides)
+        snapshot = sweep_here(*settings, out=str(overrides))
+        return sum(max(0, 13.1 - snapshot.chosen(snapshot.trials[n]).metrics["bleu"]) for n in range(20, 40))
+
+    assert late_shortfall("floors={bleu: 13.1}") < late_shortfall() / 2
