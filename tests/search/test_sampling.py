@@ -56,4 +56,7 @@ def test_a_floor_steers_the_search(sweep_here):
         snapshot = sweep_here(*settings, out=str(overrides))
         return sum(max(0, 13.1 - snapshot.chosen(snapshot.trials[n]).metrics["bleu"]) for n in range(20, 40))
 
-    assert late_shortfall("floors={bleu: 13.1}") < late_shortfall() / 2
+    # One seed's ratio is noisy, so three are pooled.
+    seeds = [f"seed={seed}" for seed in range(3)]
+    steered = sum(late_shortfall(seed, "floors={bleu: 13.1}") for seed in seeds)
+    assert steered < sum(map(late_shortfall, seeds)) / 2
