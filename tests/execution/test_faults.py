@@ -182,7 +182,7 @@ def test_a_changed_spec_or_corpus_is_refused_with_the_difference(sweep_here, tmp
     sweep_here("trials=1")
     (tmp_path / "corpus").write_text("other")
     before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
-    with pytest.raises(tcup.InputError, match=r"rl.epochs: 4 -> 5\n  rl.fault: .not set. -> .nan"):
+    with pytest.raises(tcup.InputError, match=r'rl.epochs: 4 -> 5\n  rl.fault: "none" -> "nan"'):
         sweep_here("rl.epochs=5", "rl.fault=nan")
     with pytest.raises(tcup.InputError, match='corpus fingerprint: "generated-10" -> "other"'):
         sweep_here(data=tmp_path / "corpus")
