@@ -6,7 +6,7 @@ import tcup
 
 def test_type_checkers_see_the_objects_that_the_package_exports():
     stub = Path(tcup.__file__).with_suffix(".pyi").read_text()
-    declared = {}
+    declared = {"__package__": "tcup"}
     exec(stub, declared)
     # A stub exports only what it imports with `as`.
     names = [node.asname for node in ast.walk(ast.parse(stub)) if isinstance(node, ast.alias)]

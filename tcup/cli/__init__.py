@@ -1,30 +1,50 @@
 """The `tcup` command."""
 
-import importlib
 import os
-import pkgutil
 import sys
 import warnings
+from collections.abc import Callable
 
 import typer
 
-from tcup.cli import commands
+from tcup.cli.commands import (
+    ablate,
+    chat,
+    cluster,
+    data,
+    evaluate,
+    front,
+    latents,
+    report,
+    score,
+    sweep,
+    tracking,
+)
 from tcup.errors import TcupError
 
 
 def build_app() -> typer.Typer:
-    app = typer.Typer(
-        help="Train latent-action dialogue policies and trade task success against language quality.",
+    app = _group(
+        "Train latent-action dialogue policies and trade task success against language quality.",
+        *(sweep.sweep, sweep.status, sweep.train, front.pareto, front.pick, ablate.ablate, report.report),
+        *(evaluate.evaluate, score.score, latents.latents, chat.chat, tracking.ui, tracking.sync),
+    )
+    app.add_typer(_group("Get a corpus, or describe one.", data.download, data.info), name="data")
+    app.add_typer(_group("Prepare a Ray cluster.", cluster.check), name="cluster")
+    return app
+
+
+def _group(purpose: str, *commands: Callable[..., None]) -> typer.Typer:
+    group = typer.Typer(
+        help=purpose,
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
-    for module in pkgutil.iter_modules(commands.__path__):
-        importlib.import_module(f"{commands.__name__}.{module.name}").register(app)
-    # Without a callback Typer would treat a lone command as the whole program.
-    app.callback()(lambda: None)
-    return app
+    for command in commands:
+        group.command()(command)
+    return group
 
 
 def main() -> None:

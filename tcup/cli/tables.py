@@ -4,10 +4,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from rich import box
+from rich.cells import cell_len
 from rich.table import Table
 from rich.text import Text
 
-from tcup.cli.output import printable
+from tcup.analysis.sheets import columns_of
+from tcup.cli.output import console, printable
 
 _STATE_STYLES = {
     "running": "cyan",
@@ -16,6 +18,9 @@ _STATE_STYLES = {
     "failed": "red",
     "pending": "dim",
 }
+_GAP = 3
+_LAST_COLUMN = 34
+"""The room that the one column that wraps is sure of."""
 
 
 def shown(value: Any) -> str:
@@ -80,3 +85,15 @@ def scores_table(title: str, columns: Mapping[str, Mapping[str, Any]]) -> Table:
     )
     result.min_width = len(title)
     return result
+
+
+def print_rows(title: str, rows: list[dict[str, Any]]) -> None:
+    """Prints rows of figures without ever cutting one short."""
+    columns = columns_of(rows)
+    lines = [[shown(row.get(name)) for name in columns] for row in rows]
+    *fixed, last = [max(map(cell_len, cells)) for cells in zip(columns, *lines, strict=True)] or [0]
+    drawn = table(title, columns, lines)
+    drawn.min_width = len(title)
+    screen = console()
+    screen.width = max(screen.width, sum(fixed) + min(last, _LAST_COLUMN) + _GAP * len(columns))
+    screen.print(drawn, "")

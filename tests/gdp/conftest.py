@@ -1,7 +1,7 @@
 import pytest
+from act_corpora import write_dstc2
 
 import tcup
-from tcup.data.acts.generated import write_dstc2
 from tcup.data.acts.prepared import load_corpus, prepare_corpus
 
 

@@ -5,11 +5,11 @@ import subprocess
 import sys
 
 import pytest
+from act_corpora import write_dstc2
 
 import tcup
 from tcup.api.chat import start_conversation
 from tcup.data.acts.corpus import Item
-from tcup.data.acts.generated import write_dstc2
 from tcup.errors import InputError
 
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from act_corpora import write_frames
 
 import tcup
 from tcup.api.chat import start_conversation
 from tcup.data.acts.corpus import state_of
-from tcup.data.acts.generated import write_frames
 from tcup.data.acts.prepared import prepare_corpus
 from tcup.errors import InputError
 from tcup.gdp.results import Results

@@ -5,10 +5,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from act_corpora import write_dstc2
 from safetensors.torch import load_file
 
 from tcup.data.acts.corpus import hold_out
-from tcup.data.acts.generated import write_dstc2
 from tcup.data.acts.prepared import prepare_corpus
 from tcup.gdp.agent import Agent
 from tcup.gdp.settings import ReinforceSettings, SupervisedSettings

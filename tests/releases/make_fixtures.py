@@ -1,6 +1,6 @@
 """Stores what the installed release makes, for the tests of every later one.
 
-    python tests/releases/make_fixtures.py NAME
+    PYTHONPATH=tests/support python tests/releases/make_fixtures.py NAME
 
 It writes NAME.tar.xz (sweeps, checkpoints and a registered model, all from generated corpora) and
 NAME.json (the public surface, seeded loss curves, and what the stored folders held).
@@ -19,9 +19,9 @@ from pathlib import Path
 
 import probes
 import psutil
+from act_corpora import write_dstc2
 
 import tcup
-from tcup.data.acts.generated import write_dstc2
 
 KILLED = {
     "killed": ("sweep", probes.TCUP | {"trials": 2, "rl": probes.TCUP["rl"] | {"epochs": 4}}, "rl", 1),

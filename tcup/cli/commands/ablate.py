@@ -8,10 +8,6 @@ from tcup.cli.options import DataPath, Json, Overrides, References, Reuse, Spec,
 from tcup.cli.output import note, print_json, printable, stdout_reserved
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(ablate)
-
-
 def ablate(
     out: Annotated[str, typer.Option(metavar="DIR", help="A folder or an s3:// URI.")],
     spec: Spec = "ablation",
@@ -34,7 +30,7 @@ def ablate(
     from tcup.analysis.sheets import comparison_tables
     from tcup.api import ablation
     from tcup.cli.progress import progress_listener
-    from tcup.cli.sheets import print_rows
+    from tcup.cli.tables import print_rows
 
     with stdout_reserved():
         result = ablation.ablate(

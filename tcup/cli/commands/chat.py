@@ -18,10 +18,6 @@ if TYPE_CHECKING:
 _COMMANDS = "/state shows the state and the last acts, /restart starts again, /quit leaves."
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(chat)
-
-
 def chat(
     checkpoint: Annotated[str, typer.Argument(help="A checkpoint's folder or URI.")],
     data: Annotated[Path | None, typer.Option(help="Take the database from this corpus.")] = None,

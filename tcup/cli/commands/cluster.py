@@ -9,12 +9,6 @@ from tcup.cli.options import Json, Overrides
 from tcup.cli.output import note, print_json
 
 
-def register(app: typer.Typer) -> None:
-    group = typer.Typer(help="Prepare a Ray cluster.", no_args_is_help=True, rich_markup_mode=None)
-    group.command()(check)
-    app.add_typer(group, name="cluster")
-
-
 def check(
     file: Annotated[Path, typer.Argument(help="A config for Ray's cluster launcher.")],
     spec: Annotated[str | None, typer.Argument(help="A YAML file, or the name of a built-in space.")] = None,

@@ -9,13 +9,6 @@ from tcup.cli.options import Json
 from tcup.cli.output import console, note, print_json
 
 
-def register(app: typer.Typer) -> None:
-    group = typer.Typer(help="Get a corpus, or describe one.", no_args_is_help=True, rich_markup_mode=None)
-    group.command()(download)
-    group.command()(info)
-    app.add_typer(group, name="data")
-
-
 def download(
     name: Annotated[str, typer.Argument(help="multiwoz, dstc2, frames or demo.")],
     to: Annotated[Path | None, typer.Option(metavar="FOLDER", help="Default: a folder in the cache.")] = None,

@@ -10,10 +10,6 @@ from tcup.cli.options import DataPath, Json, References, SplitName, SplitOption,
 from tcup.cli.output import console, print_json, printable, stdout_reserved
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(evaluate)
-
-
 def evaluate(
     checkpoint: Annotated[str, typer.Argument(help="A checkpoint's folder or URI.")],
     data: DataPath = None,

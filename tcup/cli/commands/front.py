@@ -14,11 +14,6 @@ from tcup.errors import InputError
 _ROWS = 200
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(pareto)
-    app.command()(pick)
-
-
 def pareto(
     folder: SweepFolder,
     to: Annotated[
@@ -34,8 +29,7 @@ def pareto(
     """Show a sweep's Pareto front, with intervals and ties."""
     from tcup.analysis.sheets import front_table
     from tcup.api import front
-    from tcup.cli.sheets import print_rows
-    from tcup.cli.tables import scores_title
+    from tcup.cli.tables import print_rows, scores_title
 
     with stdout_reserved():
         result = front.pareto(
@@ -157,8 +151,7 @@ def _bounds(option: str, texts: list[str] | None) -> dict[str, float]:
 
 def _show_pick(result: Mapping[str, Any]) -> None:
     from tcup.analysis.sheets import audit_table, number, plus_minus
-    from tcup.cli.sheets import print_rows
-    from tcup.cli.tables import scores_title
+    from tcup.cli.tables import print_rows, scores_title
 
     def named(entry: Mapping[str, Any]) -> str:
         return f"trial {entry['trial']}, {entry['stage']} step {entry['step']}"

@@ -9,10 +9,6 @@ from tcup.cli.options import DataPath, Json, SplitName, SplitOption, TrainableOp
 from tcup.cli.output import note, print_json, printable, stdout_reserved
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(latents)
-
-
 def latents(
     checkpoint: Annotated[str, typer.Argument(help="A checkpoint's folder or URI.")],
     data: DataPath = None,
@@ -26,8 +22,7 @@ def latents(
 ) -> None:
     """Score how a checkpoint's latent actions cluster, and plot them."""
     from tcup.api import latents as api
-    from tcup.cli.sheets import print_rows
-    from tcup.cli.tables import scores_title
+    from tcup.cli.tables import print_rows, scores_title
 
     with stdout_reserved():
         result = api.latents(

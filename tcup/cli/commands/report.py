@@ -9,10 +9,6 @@ from tcup.cli.options import DataPath, Json, TrainableOption
 from tcup.cli.output import note, print_json, printable, stdout_reserved
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(report)
-
-
 def report(
     folders: Annotated[list[str], typer.Argument(metavar="DIR...", help="Sweeps and ablations.")],
     to: Annotated[Path, typer.Option(metavar="FILE.html", help="The page to write.")],

@@ -15,10 +15,6 @@ _SHOWN = (
 )
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(score)
-
-
 def score(
     predictions: Annotated[Path, typer.Argument(help="JSON: a list of responses for each dialogue.")],
     data: DataPath = None,

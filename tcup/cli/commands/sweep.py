@@ -9,11 +9,6 @@ from tcup.cli.options import DataPath, Json, Overrides, Reuse, Spec, SweepFolder
 from tcup.cli.output import console, note, print_json, printable, stdout_reserved
 
 
-def register(app: typer.Typer) -> None:
-    for command in (sweep, status, train):
-        app.command()(command)
-
-
 def sweep(
     spec: Spec = "demo",
     data: DataPath = None,

@@ -9,11 +9,6 @@ from tcup.cli.options import Json, SweepFolder
 from tcup.cli.output import note, print_json
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(ui)
-    app.command()(sync)
-
-
 def ui(
     folder: SweepFolder,
     port: Annotated[

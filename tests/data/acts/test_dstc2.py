@@ -6,10 +6,10 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from act_corpora import write_dstc2, write_frames
 
 from tcup.api.data import data_info, download
 from tcup.data.acts.corpus import DialogueState, Item, Turn, hold_out, state_of
-from tcup.data.acts.generated import write_dstc2, write_frames
 from tcup.data.acts.prepared import load_corpus, prepare_corpus
 from tcup.data.acts.venues import Venues
 from tcup.errors import InputError

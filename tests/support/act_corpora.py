@@ -1,4 +1,4 @@
-"""Small made-up corpora in the layouts of DSTC2 and Frames, for tests and for trying the commands.
+"""Small made-up corpora in the layouts of DSTC2 and Frames.
 
 Their systems follow fixed rules, so a model can learn them in seconds. Scores on them say nothing else.
 """
