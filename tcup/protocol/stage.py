@@ -1,6 +1,6 @@
 """What a stage is, and what it is given to run with."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
@@ -83,6 +83,19 @@ class Stage(Generic[S]):
     """Whether it can run on several workers."""
     precision: Callable[[S, str], str] | None = None
     """The precision that it trains in with these settings on this device, for the record."""
+    run_many: Callable[[Sequence[S], Path | None, Sequence[Context]], None] | None = None
+    """Runs a pack: several trials as one batch, each with its own settings and context.
+
+    The contexts have the same parent, seed, data, device, workers and resume step. `report` answers
+    False for a trial that has failed, is pruned or must stop; that trial reports no more, and the others
+    go on. With one worker, different contexts may report from different threads at once.
+    """
+    pack_key: Callable[[S], Hashable | None] | None = None
+    """Trials whose keys are equal may share a pack. One whose key is None runs alone, through `run`."""
+    pack_bytes: Callable[[S, Path | None, Path], int] | None = None
+    """The device memory that each trial adds to a pack, from its settings, parent and prepared data."""
+    gpu_share: float = 1.0
+    """How much of a card it takes under `resources.gpus: auto`. With 0.25, four stages share one."""
 
 
 AnyStage = Stage[Any]
