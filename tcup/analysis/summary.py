@@ -37,6 +37,8 @@ def describe_sweep(record: Record) -> dict[str, Any]:
                 "cpu_seconds": run.cpu_seconds,
                 "step": run.reports[-1].step if run.reports else None,
                 "last_step": run.last_step,
+                "pack": run.pack,
+                "dropped": run.dropped,
                 "reused": run.reused,
                 "error": run.error,
                 "trace": run.trace,

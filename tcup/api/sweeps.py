@@ -1,15 +1,17 @@
-"""Runs a spec: as a sweep on Ray, or as one configuration in this process."""
+"""Runs a spec: as a sweep, or as one configuration in this process."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tcup.analysis.summary import heading, stage_cost
 from tcup.api.results import status
-from tcup.cluster.driver import drive_on_ray
+from tcup.cluster.driver import launch_on_ray
 from tcup.cluster.session import cluster_address
-from tcup.execution.capacity import check_machine
-from tcup.execution.driver import Setup, drive_here
+from tcup.errors import InputError
+from tcup.execution.capacity import check_machine, has_gpu
+from tcup.execution.driver import Setup, drive_here, drive_sweep, launch_here
 from tcup.execution.dry_run import forecast
 from tcup.execution.in_process import local_worker
 from tcup.record.checkpoint import open_checkpoint
@@ -50,7 +52,12 @@ def run_sweep(
     to take finished stages from. `say` gets the messages that the command prints.
     """
     loaded = loaded_spec(spec, overrides, trials)
-    if cluster_address(address) is None:
+    if loaded.runs_locally:
+        if address not in (None, "local"):
+            raise InputError("--address: names a cluster, but resources.launcher is 'local'")
+        loaded = _for_this_process(loaded)
+    elif cluster_address(address) is None:
+        loaded = loaded.placed(has_gpu)
         check_machine(loaded.stage_resources())
     setup = Setup.check(loaded, data, out or Path("sweeps", loaded.name), reuse)
 
@@ -59,8 +66,18 @@ def run_sweep(
         mirror = [Mirror(record, tracking.uri, tracking.experiment, say)] if tracking.enabled else []
         return [*listeners, *mirror]
 
-    drive_on_ray(setup, address, retry_failed, followers, say)
+    launch = (
+        partial(launch_here, setup) if loaded.runs_locally else partial(launch_on_ray, setup, address, say)
+    )
+    drive_sweep(setup, launch, retry_failed, followers, say)
     return status(setup.store.location)
+
+
+def _for_this_process(spec: Spec) -> Spec:
+    placed = spec.placed(has_gpu)
+    for resources in placed.stage_resources().values():
+        local_worker(resources)
+    return placed
 
 
 def plan_sweep(
@@ -74,7 +91,7 @@ def plan_sweep(
     say: Callable[[str], None] = silent,
 ) -> dict[str, Any]:
     """The stages that `run_sweep` would run, with time and disk estimated from a short probe."""
-    loaded = loaded_spec(spec, overrides, trials)
+    loaded = loaded_spec(spec, overrides, trials).placed(has_gpu)
     return forecast(Setup.check(loaded, data, out or Path("sweeps", loaded.name), reuse), say)
 
 
@@ -89,10 +106,8 @@ def train(
     listeners: Sequence[Listener] = (),
 ) -> dict[str, Any]:
     """Train the space's defaults in this process, up to the stage `until`. It resumes as a sweep does."""
-    loaded = loaded_spec(spec, overrides).on_one_worker()
+    loaded = _for_this_process(loaded_spec(spec, overrides).on_one_worker())
     configuration = loaded.point({"until": until})
-    for resources in loaded.stage_resources().values():
-        local_worker(resources)
     setup = Setup.check(loaded, data, out, reuse)
     record, snapshot, trial = drive_here(setup, configuration, listeners)
     chosen = snapshot.chosen(trial)

@@ -29,25 +29,36 @@ class Cluster:
         """Whether it is the sweep's own Ray, on this machine."""
         self.scratch = scratch
         """A temporary folder on the driver's machine."""
-        self._requests = requests
+        self.requests = requests
         self._say = say
         self._limits = None if embedded else autoscaler_limits()
-        self._slots = 1
+        self._room: dict[str, int] = {}
         self._recount_at = 0.0
 
     def slots(self) -> int:
-        """How many stages it can hold: with the nodes that it has now, or all that its autoscaler may add."""
+        """How many jobs it can hold, of the stage that asks for least."""
+        return max(self.room().values())
+
+    def room(self) -> dict[str, int]:
+        """How many jobs of each stage it can hold."""
         if time.monotonic() >= self._recount_at:
             self._recount_at = time.monotonic() + _RECOUNT_SECONDS
-            self._slots = capacity.slots(self._requests, _sizes(_live_nodes()) | (self._limits or Counter()))
-        return self._slots
+            self._room = capacity.room(self.requests, self._largest())
+        return self._room
+
+    def has_gpu(self) -> bool:
+        return any(node.gpus for node in self._largest())
+
+    def _largest(self) -> Nodes:
+        """The nodes that it has now, or all that its autoscaler may add."""
+        return _sizes(_live_nodes()) | (self._limits or Counter())
 
     def admit(self, store: Store, stopping: Callable[[], bool] = lambda: False) -> None:
         """Return once every stage fits and every node can use the store, or `stopping()` says so."""
         if self.embedded:
             return
         self._refuse_impossible()
-        for stage, request in self._requests.items():
+        for stage, request in self.requests.items():
             self._wait_for_room(stage, request, stopping)
         if not stopping():
             self._check_storage(store)
@@ -57,13 +68,13 @@ class Cluster:
         if self._limits is not None:
             most = _sizes(nodes) | self._limits
             offer = f"the autoscaler can provide at most {capacity.describe_nodes(most)}"
-            capacity.refuse_misfits(self._requests, most, offer)
+            capacity.refuse_misfits(self.requests, most, offer)
         elif len(nodes) > 1 and not any("ray.io/node-group" in node.get("Labels", {}) for node in nodes):
             # Started by hand: more nodes like these may join, but none of another kind.
             # KubeRay's groups are labelled, and may hold kinds that have no pod yet.
             sizes = _sizes(nodes)
             offer = f"no worker of that size fits the cluster's {capacity.describe_nodes(sizes)}"
-            capacity.refuse_misfits(self._requests, Counter(dict.fromkeys(sizes, 1 << 20)), offer)
+            capacity.refuse_misfits(self.requests, Counter(dict.fromkeys(sizes, 1 << 20)), offer)
 
     def _wait_for_room(self, stage: str, request: Resources, stopping: Callable[[], bool]) -> None:
         def has_room() -> bool:
@@ -95,7 +106,7 @@ class Cluster:
             node
             for node in _live_nodes()
             if node["NodeID"] != here
-            and any(Node.from_ray(node["Resources"]).workers(request) for request in self._requests.values())
+            and any(Node.from_ray(node["Resources"]).workers(request) for request in self.requests.values())
         ]
         if not nodes:
             return

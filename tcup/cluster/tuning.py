@@ -1,4 +1,4 @@
-"""Runs a planner's stages on Ray Tune, one stage to a Tune trial."""
+"""Runs a planner's jobs on Ray Tune. A stage, or a pack of them, is one Tune trial."""
 
 import logging
 import sys
@@ -64,10 +64,10 @@ class _NotPickled:
 
 
 class _PlannedSearcher(_NotPickled, Searcher):
-    def __init__(self, planner: Planner, slots: Callable[[], int]) -> None:
+    def __init__(self, planner: Planner, next_job: Callable[[], Job | None]) -> None:
         super().__init__()
         self._planner = planner
-        self._slots = slots
+        self._next_job = next_job
         self._keys: dict[str, str] = {}
         self._ended: list[tuple[str, StageFailure | None]] = []
 
@@ -75,7 +75,7 @@ class _PlannedSearcher(_NotPickled, Searcher):
         return True
 
     def suggest(self, trial_id: str) -> Any:
-        if job := self._planner.next_job(self._slots()):
+        if job := self._next_job():
             self._keys[trial_id] = job.key
             return {"job": job}
         return Searcher.FINISHED if self._planner.idle else None
@@ -110,10 +110,10 @@ class _Ticker(_NotPickled, tune.Callback):
 
 
 def run_on_tune(
-    planner: Planner, slots: Callable[[], int], scratch: Path, abandon: Callable[[], bool]
+    planner: Planner, next_job: Callable[[], Job | None], scratch: Path, abandon: Callable[[], bool]
 ) -> None:
     """`abandon` is asked several times a second whether to leave at once."""
-    searcher = _PlannedSearcher(planner, slots)
+    searcher = _PlannedSearcher(planner, next_job)
     poll_seconds = 0.25 if planner.record.store.folder else 2.0
     polled = 0.0
 

@@ -2,9 +2,11 @@
 
 import math
 import os
+import shutil
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
 from tcup.errors import InputError
@@ -64,9 +66,14 @@ def stages_at_once(request: Resources, nodes: Nodes) -> int:
     return sum(node.workers(request) * count for node, count in nodes.items()) // request.workers
 
 
+def room(requests: Requests, nodes: Nodes) -> dict[str, int]:
+    """For each stage, how many of its jobs fit at once."""
+    return {stage: max(1, stages_at_once(request, nodes)) for stage, request in requests.items()}
+
+
 def slots(requests: Requests, nodes: Nodes) -> int:
     """The default concurrency: enough for the smallest stage to fill the nodes. Larger ones queue."""
-    return max(1, *(stages_at_once(request, nodes) for request in requests.values()))
+    return max(room(requests, nodes).values())
 
 
 def refuse_misfits(requests: Requests, nodes: Nodes, offer: str) -> None:
@@ -83,6 +90,15 @@ def this_machine(requests: Requests) -> Node:
     import torch
 
     return Node(_usable_cpus(), torch.cuda.device_count())
+
+
+def has_gpu() -> bool:
+    """Whether torch can use a card here. Without NVIDIA's driver the answer costs no import of torch."""
+    if not (os.path.exists("/dev/nvidiactl") or shutil.which("nvidia-smi")) or not find_spec("torch"):
+        return False
+    import torch
+
+    return torch.cuda.device_count() > 0
 
 
 def machine_slots(requests: Requests) -> int:

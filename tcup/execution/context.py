@@ -3,12 +3,15 @@
 import math
 import time
 import uuid
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tcup.execution.job import Job, StageFailure, Worker
+from tcup.credentials import without_credentials
+from tcup.execution.batch import Batch
+from tcup.execution.job import Job, StageFailure, Worker, timed_out
+from tcup.execution.retention import thinned, without_dominated
 from tcup.protocol.stage import Metrics, Resume, Writer
-from tcup.record import pareto
 from tcup.record.checkpoint import PROVENANCE
 from tcup.record.entries import Environment, Provenance, Report, StageRun, StageStatus
 from tcup.record.record import Record, state_name
@@ -16,63 +19,137 @@ from tcup.record.snapshot import checkpoint_name
 from tcup.search.halving import passes, rung_points
 
 
-class StageContext:
-    """A step's folders are written first and stage.json last, so a crash costs that step at most."""
+@dataclass(frozen=True)
+class Start:
+    """Where one member of a job stands."""
 
-    def __init__(self, job: Job, record: Record, worker: Worker) -> None:
+    run: StageRun
+    resume: Resume | None
+
+    @classmethod
+    def fetch(cls, job: Job, key: str, record: Record, worker: Worker, scratch: Path) -> "Start":
+        run = record.read_stage(key) or StageRun(key=key, name=job.stage)
+        resume, step = None, run.resume_step
+        if step is not None:
+            try:
+                checkpoint = record.store.fetch(checkpoint_name(key, step), scratch / "checkpoint")
+                state = record.store.fetch(state_name(key, step, worker.rank), scratch / "state")
+                resume = Resume(step, checkpoint, state)
+            except FileNotFoundError:
+                pass
+        return cls(run, resume if all(worker.everyones(resume is not None)) else None)
+
+
+class StageContext:
+    """A step's folders are written first and stage.json last, so a crash costs that step at most.
+
+    Alone, a fault raises. In a pack it is recorded, and `report` answers False.
+    """
+
+    def __init__(
+        self, job: Job, start: Start, record: Record, worker: Worker, batch: Batch, data: Path
+    ) -> None:
         self.rank = worker.rank
         self.world_size = worker.world_size
         self.device = worker.device
         self.threads = worker.threads
-        self.data = job.data or record.fetch_data()
+        self.data = data
         self.seed = job.stage_seed
-        self.resume: Resume | None = None
-        self._gather = worker.gather or (lambda value: [value])
+        self.resume = start.resume
+        self.taken_away = False
         self._job = job
         self._record = record
+        self._worker = worker
+        self._batch = batch
         self._select = record.header.select(job.stage)
-        self._run = record.read_stage(job.key) or StageRun(key=job.key, name=job.stage)
-        self._origin = time.monotonic() - self._run.seconds
-        self._cpu_origin = time.process_time() * self.world_size - self._run.cpu_seconds
+        self._run = start.run
+        self._spent_before = start.run.seconds, start.run.cpu_seconds
         self._step: int | None = None
         self._has_state = False
         self._ending: StageStatus = "complete"
+        self._left = False
 
     def seconds(self) -> float:
-        """How long the stage has run, with its earlier attempts."""
-        return time.monotonic() - self._origin
+        """How long the stage has run, with its earlier attempts. In a pack, that is its share."""
+        return self._spent_before[0] + self._batch.share()[0]
 
-    def begin(self, last_step: int | None, environment: Environment, scratch: Path) -> None:
-        resume = self._fetch_resume(scratch)
-        if all(self._gather(resume is not None)):
-            self.resume = resume
+    def begin(self, last_step: int | None, environment: Environment) -> None:
         self._forget_from(self.resume.step + 1 if self.resume else -math.inf)
         earlier = [each for each in self._run.made_by if each != environment] if self.resume else []
         self._save(
             made_by=[*earlier, environment],
             state="running",
             attempt=uuid.uuid4().hex,
+            pack=self._batch.id,
             error=None,
             trace=None,
             last_step=last_step,
             started=self._run.started or time.time(),
         )
-        self._gather(None)  # No rank writes while rank 0 tidies.
-
-    def _fetch_resume(self, scratch: Path) -> Resume | None:
-        key, step, store = self._job.key, self._run.resume_step, self._record.store
-        if step is None:
-            return None
-        try:
-            checkpoint = store.fetch(checkpoint_name(key, step), scratch / "checkpoint")
-            return Resume(step, checkpoint, store.fetch(state_name(key, step, self.rank), scratch / "state"))
-        except FileNotFoundError:
-            return None
 
     def report(
         self, step: int, metrics: Metrics, checkpoint: Writer | None = None, state: Writer | None = None
     ) -> bool:
+        if self._left:
+            return False
         step = int(step)
+        self._has_state |= state is not None
+        can_resume = state is not None or not self._has_state
+        outcome: tuple[StageRun, StageStatus] | StageFailure | None
+        try:
+            outcome = self._assess(step, metrics, checkpoint, can_resume) if self.rank == 0 else None
+        except StageFailure as failure:
+            if not self._batch.is_pack:
+                raise
+            outcome = failure
+        outcome = self._worker.everyones(outcome)[0]
+        if isinstance(outcome, StageFailure):
+            self._fail(outcome)
+            return False
+        assert outcome
+        run, self._ending = outcome
+        if run.resume_step == step:
+            self._record.store.put_folder(state_name(run.key, step, self.rank), state or _nothing)
+        self._worker.everyones(None)
+        if self.rank == 0 and checkpoint and step in run.stored:
+            self._write_checkpoint(run.reports[-1], checkpoint)
+        self._run = run
+        self._save()
+        self._worker.everyones(None)  # No rank writes while rank 0 tidies.
+        if self._ending != "complete" and self._batch.is_pack:
+            self.end()
+        return self._ending == "complete"
+
+    def end(self) -> None:
+        if self._left:
+            return
+        try:
+            self._check_still_wanted()
+            if self.rank == 0 and self._ending != "pending" and not self._run.kept:
+                raise StageFailure("error", "it ended without reporting a checkpoint")
+        except StageFailure as failure:
+            if not self._batch.is_pack:
+                raise
+            self._fail(failure)
+            return
+        resume_step = self._run.resume_step if self._ending == "pending" else None
+        self._save(state=self._ending, resume_step=resume_step)
+        self._leave()
+
+    def _fail(self, failure: StageFailure) -> None:
+        self.taken_away = failure.kind == "lost"
+        if not self.taken_away:
+            self._save(state="failed", error=without_credentials(failure.message))
+        self._leave()
+
+    def _leave(self) -> None:
+        self._left = True
+        self._batch.leave()
+
+    def _assess(
+        self, step: int, metrics: Metrics, checkpoint: Writer | None, can_resume: bool
+    ) -> tuple[StageRun, StageStatus]:
+        """The stage with this report, and the state that it ends in if it returns now."""
         if self._step is not None and step <= self._step:
             raise StageFailure("error", f"steps must rise, but step {step} came after step {self._step}")
         self._step = step
@@ -80,34 +157,28 @@ class StageContext:
         if self._run.reports and step <= self._run.reports[-1].step:
             # The stage has started over, and not from `resume`.
             self._forget_from(step)
-        values = self._checked(step, metrics, checkpoint is not None) if self.rank == 0 else {}
-        saves = self._gather(checkpoint is not None)[0]
-        self._has_state |= state is not None
-        resumable = saves and (state is not None or not self._has_state)
-        if resumable:
-            self._record.store.put_folder(state_name(self._job.key, step, self.rank), state or _nothing)
-        self._gather(None)
-        if self.rank == 0:
-            self._commit(
-                Report(step=step, metrics=values, time=time.time(), seconds=self.seconds()),
-                checkpoint,
-                resumable,
-            )
-            self._ending = self._verdict(step)
-        self._ending = self._gather(self._ending)[0]
-        return self._ending == "complete"
-
-    def end(self) -> None:
-        self._check_still_wanted()
-        if self.rank == 0 and self._ending != "pending" and not self._run.kept:
-            raise StageFailure("error", "it ended without reporting a checkpoint")
-        resume_step = self._run.resume_step if self._ending == "pending" else None
-        self._save(state=self._ending, resume_step=resume_step)
+        values = self._checked(step, metrics, checkpoint is not None)
+        report = Report(step=step, metrics=values, time=time.time(), seconds=self.seconds())
+        if self._job.time_limit is not None and report.seconds > self._job.time_limit:
+            raise StageFailure("error", timed_out(self._job.time_limit))
+        run = self._run.changed(reports=[*self._run.reports, report])
+        if checkpoint is None:
+            return run, self._verdict(run, step)
+        run = run.changed(kept=[*run.kept, step])
+        ending = self._verdict(run, step)
+        if step == run.last_step or ending == "pruned":
+            run = run.changed(resume_step=None)
+        elif can_resume:
+            run = run.changed(resume_step=step)
+        run = thinned(run, self._record.header)
+        if self._job.drops_dominated:
+            run = without_dominated(run, self._record.header, self._batch.front(step))
+        return run, ending
 
     def _check_still_wanted(self) -> None:
         """A worker that was given up for dead may live on, and must leave its successor's files alone."""
         if self.rank == 0:
-            stored = self._record.read_stage(self._job.key)
+            stored = self._record.read_stage(self._run.key)
             if stored is None or stored.attempt != self._run.attempt:
                 raise StageFailure("lost", "the stage was taken from this worker")
 
@@ -125,67 +196,48 @@ class StageContext:
                 )
         return {name: value for name, value in values.items() if math.isfinite(value)}
 
-    def _commit(self, report: Report, checkpoint: Writer | None, resumable: bool) -> None:
-        run = self._run.changed(reports=[*self._run.reports, report])
-        if checkpoint is not None:
+    def _write_checkpoint(self, report: Report, checkpoint: Writer) -> None:
+        def write(folder: Path) -> None:
+            checkpoint(folder)
+            # If the writer has linked its parent's, writing through the link would change that one too.
+            (folder / PROVENANCE).unlink(missing_ok=True)
+            (folder / PROVENANCE).write_text(self._provenance(report).model_dump_json(indent=1), "utf-8")
 
-            def write(folder: Path) -> None:
-                checkpoint(folder)
-                (folder / PROVENANCE).write_text(self._provenance(report).model_dump_json(indent=1), "utf-8")
-
-            self._record.store.put_folder(checkpoint_name(run.key, report.step), write)
-            run = run.changed(
-                kept=[*run.kept, report.step], resume_step=report.step if resumable else run.resume_step
-            )
-            run = run.changed(kept=self._worth_keeping(run))
-        self._run = run
-        self._save()
-
-    def _worth_keeping(self, run: StageRun) -> list[int]:
-        """The stage's own front, its best, its latest, and the one to resume from."""
-        objectives = self._record.header.objectives
-        scored = [report for report in run.kept_reports() if objectives.keys() <= report.metrics.keys()]
-        front = pareto.non_dominated([pareto.to_point(report.metrics, objectives) for report in scored])
-        best = run.best(self._select)
-        steps = {scored[index].step for index in front} | {best and best.step, run.kept[-1], run.resume_step}
-        return [step for step in run.kept if step in steps]
+        self._record.store.put_folder(checkpoint_name(self._run.key, report.step), write)
 
     def _provenance(self, report: Report) -> Provenance:
         header, job = self._record.header, self._job
         return Provenance(
             trainable=header.spec["trainable"],
             stage=job.stage,
-            key=job.key,
+            key=self._run.key,
             step=report.step,
             seed=job.seed,
-            settings=job.settings,
+            settings=job.members[self._run.key],
             data_settings=header.spec["data"],
             data=header.data,
             validation=report.metrics,
             made_by=self._run.made_by,
         )
 
-    def _verdict(self, step: int) -> StageStatus:
-        """The state that the stage ends in if it returns now."""
-        last_step = self._run.last_step
-        if last_step is not None and step >= last_step:
+    def _verdict(self, run: StageRun, step: int) -> StageStatus:
+        if run.last_step is not None and step >= run.last_step:
             return "complete"
-        if last_step is not None and self._falls_behind(step, last_step):
+        if run.last_step is not None and self._falls_behind(run, step, run.last_step):
             return "pruned"
-        return "pending" if self._record.has_stop_mark() else "complete"
+        return "pending" if self._batch.must_stop(step) else "complete"
 
-    def _falls_behind(self, step: int, last_step: int) -> bool:
+    def _falls_behind(self, run: StageRun, step: int, last_step: int) -> bool:
         halving, objectives = self._job.halving, self._record.header.objectives
-        if halving is None or not self._run.kept:
+        if halving is None or not run.kept:
             return False
-        for rung, (reached_at, point) in enumerate(
-            rung_points(halving, self._run.reports, last_step, objectives)
-        ):
-            if reached_at == step:
-                others = self._record.read_rungs()[rung]
-                if not passes(halving, point, [peer for key, peer in others.items() if key != self._job.key]):
-                    return True
-        return False
+        return any(
+            not passes(halving, point, self._batch.join_rung(rung, step, run.key, point))
+            for rung, (reached_at, point) in enumerate(
+                rung_points(halving, run.reports, last_step, objectives)
+            )
+            if reached_at == step
+        )
 
     def _forget_from(self, step: float) -> None:
         run = self._run
@@ -193,14 +245,14 @@ class StageContext:
         self._run = run.changed(
             reports=[report for report in run.reports if report.step < step],
             kept=kept,
+            dropped=[earlier for earlier in run.dropped if earlier < step],
             resume_step=run.resume_step if run.resume_step in kept else None,
         )
 
     def _save(self, **changes: Any) -> None:
-        # The ranks do equal work, so rank 0's CPU time stands for each.
-        cpu_seconds = time.process_time() * self.world_size - self._cpu_origin
+        seconds, cpu_seconds = map(sum, zip(self._spent_before, self._batch.share(), strict=True))
         self._run = self._run.changed(
-            **changes, updated=time.time(), seconds=self.seconds(), cpu_seconds=cpu_seconds
+            **changes, updated=time.time(), seconds=seconds, cpu_seconds=cpu_seconds
         )
         if self.rank == 0:
             self._record.write_stage(self._run)

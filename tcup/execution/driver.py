@@ -1,7 +1,7 @@
 """One run of a driver, from checking the folder to the last stage."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,8 +9,10 @@ from pathlib import Path
 from tcup.errors import TcupError
 from tcup.execution.environment import source_digest
 from tcup.execution.in_process import run_in_process
-from tcup.execution.interrupts import catch_interrupts
-from tcup.execution.planner import Planner, Work
+from tcup.execution.interrupts import Interrupt, catch_interrupts
+from tcup.execution.planner import Planner
+from tcup.execution.watch import Watch
+from tcup.execution.work import Work
 from tcup.protocol.trainable import Data
 from tcup.record.entries import FINISHED, Header, Trial
 from tcup.record.lease import Lease
@@ -92,13 +94,42 @@ def _stopped(trouble: str) -> str:
     return f"{trouble}\nWhat was done is kept, and the same command goes on from there."
 
 
+def drive_sweep(
+    setup: Setup,
+    launch: Callable[[Planner, Watch], None],
+    retry_failed: bool,
+    listeners: Callable[[Record], Sequence[Listener]],
+    say: Callable[[str], None],
+) -> None:
+    """Have `launch` run the planner's jobs until the trials or the time run out, or a signal comes."""
+    # A stage in this process cannot be given up after a while, so a signal ends it at once.
+    with catch_interrupts(at_once=setup.spec.runs_locally) as interrupt, driving(setup) as (record, lease):
+        work = setup.work(record.snapshot(), retry_failed)
+        planner = Planner(record, work, listeners(record), say)
+        try:
+            heeded = Interrupt() if setup.spec.runs_locally else interrupt
+            watch = Watch(planner, heeded, lease, setup.spec.time_budget, say)
+            if not watch.stopping() and planner.has_work():
+                launch(planner, watch)
+        finally:
+            snapshot = planner.close()
+    raise_if_failed(planner, snapshot, list(snapshot.trials.values()))
+    if planner.exhausted and work.trials:
+        say(f"The space has only {len(snapshot.trials)} different configurations, and all have been tried.")
+
+
+def launch_here(setup: Setup, planner: Planner, watch: Watch) -> None:
+    planner.data = setup.data.folder
+    run_in_process(planner, watch.stopping)
+
+
 def drive_here(
     setup: Setup, configuration: Configuration, listeners: Sequence[Listener]
 ) -> tuple[Record, Snapshot, Trial]:
     """Run one configuration in this process."""
     with catch_interrupts(at_once=True), driving(setup) as (record, _):
         work = Work(
-            setup.spec,
+            setup.spec.model_copy(update={"time_limit": None}),
             FixedTrials([configuration]),
             None,
             reuse=setup.reuse,
@@ -108,6 +139,7 @@ def drive_here(
         planner = Planner(record, work, listeners)
         planner.data = setup.data.folder
         try:
+            planner.restore(configuration)
             run_in_process(planner)
         finally:
             snapshot = planner.close()

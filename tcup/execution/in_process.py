@@ -1,8 +1,8 @@
-"""Runs a planner's stages one after another in this process, without Ray."""
+"""Runs a planner's jobs one after another in this process, without Ray."""
 
-import dataclasses
 import os
 import threading
+from collections.abc import Callable
 
 from tcup.errors import InputError
 from tcup.execution.capacity import this_machine
@@ -27,18 +27,18 @@ def local_worker(resources: Resources) -> Worker:
         raise InputError(f"resources.cpus: {resources.cpus:g} asked for, but this machine has {cpus:g}")
     allowed = os.environ.get("OMP_NUM_THREADS", "")
     threads = resources.cpus or (min(cpus, int(allowed)) if allowed.isdecimal() else cpus)
-    return Worker(device="cuda" if resources.gpus else "cpu", threads=max(1, int(threads)))
+    return Worker(device="cuda" if resources.gpus else "cpu", threads=max(1, int(threads)), disposable=False)
 
 
-def run_in_process(planner: Planner) -> None:
-    while job := planner.next_job(slots=1):
+def run_in_process(planner: Planner, stopping: Callable[[], bool] = lambda: False) -> None:
+    """`stopping` is called between jobs and while one runs, and may stop the planner."""
+    while not stopping() and (job := planner.next_job(slots=1)):
         ended = threading.Event()
-        watcher = threading.Thread(target=_watch, args=(planner, ended), daemon=True)
+        watcher = threading.Thread(target=_watch, args=(planner, ended, stopping), daemon=True)
         watcher.start()
         failure = None
         try:
-            # A time limit ends the worker's process, which here is the caller's.
-            run_job(dataclasses.replace(job, time_limit=None), local_worker(job.resources))
+            run_job(job, local_worker(job.resources))
         except StageFailure as error:
             failure = error
         finally:
@@ -48,6 +48,7 @@ def run_in_process(planner: Planner) -> None:
         planner.publish()
 
 
-def _watch(planner: Planner, ended: threading.Event) -> None:
+def _watch(planner: Planner, ended: threading.Event, stopping: Callable[[], bool]) -> None:
     while not ended.wait(_POLL_SECONDS):
+        stopping()
         planner.poll()

@@ -1,4 +1,4 @@
-"""One stage to run, in a form that can be sent to a worker."""
+"""One stage of one trial or of a pack, in a form that can be sent to a worker."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,10 +13,9 @@ from tcup.spec.resources import Resources
 class Job:
     store: str
     """The record's location."""
-    key: str
     stage: str
-    settings: dict[str, dict[str, Any]]
-    """Of this stage and those before it."""
+    members: dict[str, dict[str, dict[str, Any]]]
+    """For each stage's key, the settings of that stage and those before it. Several make a pack."""
     seed: int
     """The spec's."""
     parent: str | None
@@ -33,6 +32,13 @@ class Job:
     stage_seed: int = 0
     source: str | None = None
     """The hash of the plug-in's code."""
+    drops_dominated: bool = False
+    """Whether to do without the weights of a checkpoint that the sweep's front dominates."""
+
+    @property
+    def key(self) -> str:
+        """Its first member's, which names the job."""
+        return next(iter(self.members))
 
 
 @dataclass(frozen=True)
@@ -45,13 +51,21 @@ class Worker:
     threads: int = 1
     gather: Callable[[Any], list[Any]] | None = None
     """Every rank's value, once all have called it. One worker needs none."""
+    disposable: bool = True
+    """Whether a time limit may end the process. Otherwise it takes effect at a report."""
+
+    def everyones(self, value: Any) -> list[Any]:
+        return self.gather(value) if self.gather else [value]
 
 
-FailureKind = Literal["error", "lost", "storage"]
+FailureKind = Literal["error", "memory", "lost", "storage"]
 
 
 class StageFailure(Exception):
-    """`error` fails the stage, `lost` has it run again, and `storage` ends the sweep for now."""
+    """`error` and `memory` fail a stage, or halve a pack. `lost` has it run again.
+
+    `storage` ends the sweep for now.
+    """
 
     def __init__(self, kind: FailureKind, message: str, trace: str | None = None) -> None:
         super().__init__(kind, message, trace)
@@ -61,3 +75,7 @@ class StageFailure(Exception):
 
     def __str__(self) -> str:
         return self.message
+
+
+def timed_out(limit: float) -> str:
+    return f"timed out: it ran past the time_limit of {limit:g} s"

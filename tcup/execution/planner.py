@@ -1,245 +1,315 @@
-"""Decides which stage runs next, and what follows when one ends. It knows nothing of Ray."""
+"""Decides which stages run next, and what follows when they end. It knows nothing of Ray."""
 
 import time
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tcup.credentials import without_credentials
+from tcup.errors import InputError
 from tcup.execution.job import Job, StageFailure
+from tcup.execution.lanes import Lane, Lanes, Shape
+from tcup.execution.ledger import Ledger
+from tcup.execution.setbacks import Setbacks
+from tcup.execution.work import Work
 from tcup.record.entries import FINISHED, StageRun, Trial
 from tcup.record.identity import StageIndex
 from tcup.record.listener import Listener
-from tcup.record.pareto import Point
 from tcup.record.record import Record
 from tcup.record.snapshot import Snapshot, checkpoint_name
-from tcup.search.halving import rung_points
-from tcup.search.proposals import Proposer
 from tcup.spec.configuration import Configuration
-from tcup.spec.spec import Spec
 
 EARLY_FAILURES = 3
 """If this many first trials fail and none has succeeded, the sweep ends."""
-_LOOKAHEAD = 2
-"""Open trials for each slot. With more, the sampler would spend its budget before it saw a result."""
+FILL_SECONDS = 3
+"""How long a pack with free places waits for running jobs to end and make room for more trials."""
+_POLL_SECONDS_A_MEMBER = 0.02
+"""A large pack is read less often, so that following a trial costs the same in any pack."""
 
 
 @dataclass(frozen=True)
-class Work:
-    """What one run of a driver is asked to do."""
-
-    spec: Spec
-    proposer: Proposer
-    trials: int | None
-    """The total, with those already in the record. None leaves it to the proposer."""
-    searching: bool = False
-    reuse: Sequence[Record] = ()
-    retry_failed: bool = False
-    source: str | None = None
-    """The hash of the plug-in's code."""
+class _Launch:
+    job: Job
+    shape: Shape
+    time: float
 
 
 class Planner:
     """Hands out each stage once its parent is complete, so no worker ever waits for another."""
 
-    def __init__(self, record: Record, work: Work, listeners: Sequence[Listener] = ()) -> None:
+    def __init__(
+        self,
+        record: Record,
+        work: Work,
+        listeners: Sequence[Listener] = (),
+        say: Callable[[str], None] = lambda message: None,
+    ) -> None:
         self.record = record
+        self.work = work
         self.data: Path | None = None
         """The prepared corpus, unless the workers fetch it from the record."""
+        self.requests = work.spec.stage_resources()
+        """What each stage asks for. `gpus: auto` may change it once the cluster is known."""
         self.stopping = False
         self.exhausted = False
         """The proposer has run out."""
         self.trouble: str | None = None
         """Why the sweep cannot go on."""
-        self.work = work
-        self._listeners = listeners
-        self._halving = work.spec.early_stopping if work.searching else None
-        found = record.snapshot()
-        self.index = StageIndex(work.spec.method, found, [other.snapshot() for other in work.reuse])
-        self._trials = dict(found.trials)
-        self._stages = dict(found.stages)
-        self._view = Snapshot(record.header, self._trials, self._stages)
-        self._users: dict[str, list[int]] = defaultdict(list)
+        self._stages = work.spec.method.stages
+        self._ledger = Ledger(record, work, listeners)
+        self._view = self._ledger.view
+        self.index = StageIndex(work.spec.method, self._view, [other.snapshot() for other in work.reuse])
+        self._setbacks = Setbacks(work.spec, say)
+        self._lanes = Lanes()
         self._taken: set[tuple[str, str | None]] = set()
-        self._open: dict[int, Trial] = {}
+        self._open: set[int] = set()
+        self._launches: dict[str, _Launch] = {}
         self._launched: set[str] = set()
-        self._losses: Counter[tuple[str, int | None]] = Counter()
-        self._changed: set[int] = set()
-        self._rungs: list[dict[str, Point]] = [{} for _ in range(self._halving.rungs if self._halving else 0)]
-        self._rungs_changed = self._halving is not None
+        self._polled = 0.0
+        self._any_success = False
         self._adopt_stored_trials()
 
     def _adopt_stored_trials(self) -> None:
+        trials = self._view.trials.values()
         # A sweep that never had a success is run again because its cause has been dealt with.
-        retry = self.work.retry_failed or not self._any_success()
-        for run in list(self._stages.values()):
-            if run.state == "running" or (run.state == "failed" and retry):
-                self._write(run.changed(state="pending", error=None, trace=None))
-        for trial in self._trials.values():
+        self._any_success = any(self._view.state(trial) in ("complete", "pruned") for trial in trials)
+        retry = self.work.retry_failed or not self._any_success
+        for run in list(self._view.stages.values()):
+            if run.state == "running":
+                self._ledger.write(run.interrupted())
+            elif run.state == "failed" and retry:
+                self._ledger.write(run.changed(state="pending", error=None, trace=None))
+        self._ledger.retain(self._view.stages)
+        for trial in trials:
             self._admit(trial)
-            self._note_rungs(self._stages[trial.stages[-1]])
-        self._settle()
-        self.publish(always=True)
+        self._advance(self._view.trials)
+        self._ledger.publish(always=True)
 
     def snapshot(self) -> Snapshot:
-        return Snapshot(self.record.header, dict(self._trials), dict(self._stages))
+        return self._ledger.snapshot()
 
     @property
     def idle(self) -> bool:
-        return not self._launched
+        return not self._launches
 
     def has_work(self) -> bool:
-        return self._ready(slots=1) is not None
-
-    def next_job(self, slots: int) -> Job | None:
-        """None when nothing can start now, which is for good if the planner is idle."""
-        trial = self._ready(slots) if len(self._launched) < slots else None
-        if trial is None:
-            return None
-        run = self._view.current(trial)
-        self._launched.add(run.key)
-        self._save_rungs()
-        return self._job(trial, run)
-
-    def _ready(self, slots: int) -> Trial | None:
-        """The open trial whose stage goes next: the nearest to a result, then the oldest."""
         while not self.stopping:
-            waiting = [t for t in self._open.values() if self._view.current(t).key not in self._launched]
-            if waiting:
-                return max(waiting, key=lambda t: (t.stages.index(self._view.current(t).key), -t.id))
-            if len(self._open) >= _LOOKAHEAD * slots or not self._add_trial():
+            if self._lanes.in_turn():
+                return True
+            if not self._add_trial():
                 break
+        return False
+
+    def next_job(self, slots: int, room: Mapping[str, int] | None = None) -> Job | None:
+        """None when nothing can start now, which is for good if the planner is idle.
+
+        `slots` jobs may run at once. `room` says how many of each stage fit, where that is fewer.
+        """
+        if len(self._launches) >= slots:
+            return None
+        room = {name: min(slots, room[name] if room else slots) for name in self.requests}
+        finished = len(self._view.trials) - len(self._open)
+        window = max(self.work.window(self.requests[name], slots, room[name], finished) for name in room)
+        # A pack that waited for its card at Ray could no longer grow.
+        full = {
+            name
+            for name, request in self.requests.items()
+            if request.largest_pack > 1
+            and sum(launch.job.stage == name for launch in self._launches.values()) >= room[name]
+        }
+
+        def size(lane: Lane) -> int:
+            name = self._name(lane.shape)
+            wanted = self.work.pack_size(self.requests[name], window, room[name])
+            return min(
+                wanted, lane.shape.at_most or wanted, self._setbacks.fits.get(_kind(lane.shape), wanted)
+            )
+
+        def lanes() -> list[Lane]:
+            return [lane for lane in self._lanes.in_turn() if self._name(lane.shape) not in full]
+
+        def lacking(lane: Lane) -> int:
+            """A new trial cannot join those that resume, or the half of a broken pack."""
+            closed = lane.shape.at_most or lane.shape.resume_step is not None
+            return 0 if closed else max(0, size(lane) - len(lane.waiting))
+
+        while wanted := (lacking(ready[0]) if (ready := lanes()) else 1):
+            if not sum(len(self._open) < window and self._add_trial() for _ in range(wanted)):
+                break
+        for lane in () if self.stopping else lanes():
+            if not lacking(lane) or not self._worth_waiting(lane):
+                return self._launch(lane, size(lane))
         return None
 
+    def _name(self, shape: Shape) -> str:
+        return self._stages[shape.position].name
+
+    def _worth_waiting(self, lane: Lane) -> bool:
+        lane.unfilled_since = lane.unfilled_since or time.monotonic()
+        return not self.idle and self._may_ask() and time.monotonic() - lane.unfilled_since < FILL_SECONDS
+
+    def _may_ask(self) -> bool:
+        spent = self.work.trials is not None and len(self._view.trials) >= self.work.trials
+        return not (spent or self.exhausted or self.stopping)
+
     def _add_trial(self) -> bool:
-        if self.exhausted or (self.work.trials is not None and len(self._trials) >= self.work.trials):
+        if not self._may_ask():
             return False
-        number = next(n for n in range(len(self._trials), -1, -1) if n not in self._trials)
+        number = next(n for n in range(len(self._view.trials), -1, -1) if n not in self._view.trials)
         configuration = self.work.proposer.propose(number, self._is_new)
         if configuration is None:
             self.exhausted = True
             return False
+        if not self.work.searching:
+            self.restore(configuration)
         trial = self.index.trial(number, configuration)
-        self.record.write_trial(trial)
-        self._trials[number] = trial
-        for name, key in zip(trial.settings, trial.stages, strict=True):
-            if key not in self._stages:
-                found = self.record.read_stage(key)
-                self._stages[key] = (
-                    found if found and found.state in FINISHED else StageRun(key=key, name=name)
-                )
+        self._ledger.add(trial)
         self._admit(trial)
-        self._settle()
+        self._advance([number])
         return True
+
+    def restore(self, configuration: Configuration) -> None:
+        """Have its last stage run again, if a search here has let go of the weights that it chose."""
+        trial = self.index.trial(0, configuration)
+        chosen = self._view.chosen(trial) if trial.stages[-1] in self._view.stages else None
+        if chosen and not self._view.has_weights(chosen) and chosen.stage not in self._launched:
+            self._ledger.write(run := StageRun(key=chosen.stage, name=chosen.name))
+            if run.key not in self._lanes:
+                self._enqueue(self._view.trials[self._ledger.users[run.key][0]], run)
 
     def _is_new(self, configuration: Configuration) -> bool:
         return (self.index.trial(0, configuration).stages[-1], configuration.variant) not in self._taken
 
     def _admit(self, trial: Trial) -> None:
         self._taken.add((trial.stages[-1], trial.variant))
-        self._open[trial.id] = trial
-        self._changed.add(trial.id)
+        self._open.add(trial.id)
         for key in trial.stages:
-            self._users[key].append(trial.id)
-            if self._stages[key].state == "pending" and key not in self._launched:
-                self._reuse(key)
+            if self._view.stages[key].state == "pending" and not self._under_way(key):
+                self._reuse(key, as_parent=key != trial.stages[-1])
 
-    def _reuse(self, key: str) -> None:
+    def _under_way(self, key: str) -> bool:
+        return key in self._lanes or key in self._launched
+
+    def _reuse(self, key: str, as_parent: bool) -> None:
         for source in self.work.reuse:
             run = source.read_stage(key)
-            if run and run.state == "complete":
+            if run and run.state == "complete" and run.serves(as_parent, source.header.select(run.name)):
                 try:
-                    self._update(self.record.copy_stage(run, source))
+                    self._ledger.note(self.record.copy_stage(run, source))
                 except FileNotFoundError:
                     continue
+                self._ledger.retain([key])
                 return
 
-    def _job(self, trial: Trial, run: StageRun) -> Job:
-        spec, position = self.work.spec, trial.stages.index(run.key)
-        parent = None
-        if position:
-            before = self._stages[trial.stages[position - 1]]
-            best = before.best(self.record.header.select(before.name))
-            parent = checkpoint_name(before.key, best.step) if best else None
-        is_last = run.key == trial.stages[-1]
-        return Job(
-            store=self.record.store.location,
-            key=run.key,
-            stage=run.name,
-            settings=dict(list(trial.settings.items())[: position + 1]),
-            seed=trial.seed,
-            parent=parent,
-            resources=spec.resources_for(run.name),
-            data=self.data,
-            import_paths=spec.import_paths,
-            required=tuple(spec.objectives) if is_last and self.work.searching else (),
-            # Pruning a stage that others start from would make their results depend on timing.
-            halving=self._halving if is_last else None,
-            time_limit=spec.time_limit,
-            stage_seed=trial.stage_seed(position),
-            source=self.work.source,
-        )
-
-    def finished(self, key: str, failure: StageFailure | None = None) -> None:
-        """The job's workers are gone, for whatever reason."""
-        self._launched.discard(key)
-        run = self.record.read_stage(key) or self._stages[key]
-        if failure and run.state not in FINISHED:
-            self._write(self._after_failure(run, failure))
-        else:
-            self._update(run)
-        self._settle()
-
-    def _after_failure(self, run: StageRun, failure: StageFailure) -> StageRun:
-        spec, cause = self.work.spec, failure.message
-        if failure.kind == "storage":
-            self.halt(f"cannot write to {self.record.store.location}: {cause}")
-        if failure.kind != "error" and self.stopping:
-            return run.changed(state="pending")
-        if failure.kind == "lost":
-            ran = run.seconds + (time.time() - run.updated if run.state == "running" and run.updated else 0)
-            self._losses[run.key, run.resume_step] += 1
-            losses = self._losses[run.key, run.resume_step]
-            if spec.time_limit is not None and ran >= spec.time_limit:
-                cause = f"timed out: it ran past the time_limit of {spec.time_limit:g} s"
-            elif losses <= spec.retries:
-                return run.changed(state="pending")
-            else:
-                cause = f"its worker died {losses} times without making a step (out of memory?): {cause}"
-        trace = failure.trace and without_credentials(failure.trace)
-        return run.changed(state="failed", error=without_credentials(cause), trace=trace)
-
-    def _settle(self) -> None:
-        """Tell the proposer of the trials that have ended."""
-        for trial in [trial for trial in self._open.values() if self._view.state(trial) in FINISHED]:
-            del self._open[trial.id]
-            self.work.proposer.tell(trial, self._view)
-        first = [self._trials.get(number) for number in range(EARLY_FAILURES)]
-        if all(trial and self._view.state(trial) == "failed" for trial in first) and not self._any_success():
+    def _advance(self, numbers: Iterable[int]) -> None:
+        """Queue these trials' next stages, and tell the proposer of those that have ended."""
+        for number in sorted(self._open.intersection(numbers)):
+            trial = self._view.trials[number]
+            run = self._view.current(trial)
+            if run.state in FINISHED:
+                self._open.remove(number)
+                self._any_success |= run.state != "failed"
+                self.work.proposer.tell(trial, self._view)
+            elif not self._under_way(run.key):
+                self._enqueue(trial, run)
+        first = [self._view.trials.get(number) for number in range(EARLY_FAILURES)]
+        if not self._any_success and all(trial and self._view.state(trial) == "failed" for trial in first):
             self.halt(f"the first {EARLY_FAILURES} trials all failed, so the sweep was stopped")
 
-    def _any_success(self) -> bool:
-        return any(self._view.state(trial) in ("complete", "pruned") for trial in self._trials.values())
+    def _enqueue(self, trial: Trial, run: StageRun) -> None:
+        position = trial.stages.index(run.key)
+        stage, parent = self._stages[position], None
+        if position:
+            before = self._view.stages[trial.stages[position - 1]]
+            best = before.best(self.record.header.select(before.name))
+            parent = checkpoint_name(before.key, best.step) if best else None
+        try:
+            pack_key = stage.packs_by(trial.settings[stage.name])
+        except Exception as error:
+            raise InputError(f"the pack_key of the stage {stage.name!r} failed: {error!r}") from None
+        shape = Shape(
+            position=position,
+            parent=parent,
+            seeds=(trial.seed, trial.stage_seed(position)),
+            is_last=run.key == trial.stages[-1],
+            resume_step=run.resume_step,
+            pack_key=pack_key,
+            at_most=1 if pack_key is None else self._setbacks.halved.get(run.key),
+        )
+        self._lanes.add(shape, trial.id, run.key)
+
+    def _launch(self, lane: Lane, size: int) -> Job:
+        spec, shape = self.work.spec, lane.shape
+        taken = self._lanes.take(lane, size)
+        is_leaf = shape.position == len(self._stages) - 1
+        job = Job(
+            store=self.record.store.location,
+            stage=self._name(shape),
+            members={
+                key: dict(list(self._view.trials[number].settings.items())[: shape.position + 1])
+                for number, key in taken
+            },
+            seed=shape.seeds[0],
+            parent=shape.parent,
+            resources=self.requests[self._name(shape)],
+            data=self.data,
+            import_paths=spec.import_paths,
+            required=tuple(spec.objectives) if shape.is_last and self.work.searching else (),
+            # Pruning a stage that others start from would make their results depend on timing.
+            halving=self._ledger.halving if shape.is_last else None,
+            time_limit=spec.time_limit,
+            stage_seed=shape.seeds[1],
+            source=self.work.source,
+            drops_dominated=is_leaf and all(self._ledger.may_drop(key) for _, key in taken),
+        )
+        self._launches[job.key] = _Launch(job, shape, time.monotonic())
+        self._launched.update(job.members)
+        self._ledger.inform_workers()
+        return job
+
+    def finished(self, key: str, failure: StageFailure | None = None) -> None:
+        """The workers of the job with this key are gone, for whatever reason."""
+        launch = self._launches.pop(key)
+        keys = list(launch.job.members)
+        self._launched.difference_update(keys)
+        runs = [
+            run or self._view.stages[k] for k, run in zip(keys, self.record.read_stages(keys), strict=True)
+        ]
+        for run in runs:
+            self._ledger.note(run)
+        # A worker may run a pack in parts, and those that had not started had no hand in its failure.
+        broken = [run for run in runs if run.state == "running"]
+        if failure and not broken:
+            broken = [run for run in runs if run.state == "pending"]
+        if failure and failure.kind == "storage":
+            self.halt(f"cannot write to {self.record.store.location}: {failure.message}")
+        if failure and broken and not (self.stopping and failure.kind in ("lost", "storage")):
+            seconds = time.monotonic() - launch.time
+            broken = self._setbacks.after(failure, broken, _kind(launch.shape), seconds)
+        else:
+            broken = [run.interrupted() for run in broken]
+        for run in broken:
+            self._ledger.write(run)
+        self._ledger.retain(keys)
+        self._advance(number for key in keys for number in self._ledger.users[key])
 
     def poll(self) -> None:
         """Read how the launched stages are getting on."""
-        try:
-            runs = self.record.read_stages(list(self._launched))
-        except OSError:  # The store may be back by the time that something depends on it.
-            return
-        for run in runs:
-            # An end counts only once `finished` is called: until then the workers hold their CPUs.
-            if run and run.state == "running" and run != self._stages[run.key]:
-                self._update(run)
-        self._save_rungs()
+        pause = _POLL_SECONDS_A_MEMBER * (len(self._launched) - len(self._launches))
+        if time.monotonic() - self._polled >= pause:
+            self._polled = time.monotonic()
+            try:
+                runs = self.record.read_stages(list(self._launched))
+            except OSError:  # The store may be back by the time that something depends on it.
+                return
+            for run in runs:
+                # An end counts only once `finished` is called: until then the workers hold their CPUs.
+                if run and run.state == "running" and run != self._view.stages[run.key]:
+                    self._ledger.note(run)
+            self._ledger.inform_workers()
         self.publish()
 
-    def publish(self, always: bool = False) -> None:
-        if self._changed or always:
-            snapshot, changed, self._changed = self.snapshot(), self._changed, set()
-            for listener in self._listeners:
-                listener.update(snapshot, changed)
+    def publish(self) -> None:
+        self._ledger.publish()
 
     def stop(self) -> None:
         """Start nothing more, and have the running stages return at their next report."""
@@ -253,36 +323,9 @@ class Planner:
 
     def close(self) -> Snapshot:
         """Once no worker is left."""
-        try:
-            for key in list(self._launched):
-                run = self.record.read_stage(key) or self._stages[key]
-                self._stages[key] = run.changed(state="pending") if run.state == "running" else run
-                self._changed.update(self._users[key])
-            self.publish()
-        finally:
-            snapshot = self.snapshot()
-            for listener in self._listeners:
-                listener.close(snapshot)
-        return snapshot
+        return self._ledger.close(self._launched)
 
-    def _write(self, run: StageRun) -> None:
-        self._update(run)
-        self.record.tidy_stage(run)
-        self.record.write_stage(run.changed(attempt=None))
 
-    def _update(self, run: StageRun) -> None:
-        self._stages[run.key] = run
-        self._changed.update(self._users[run.key])
-        self._note_rungs(run)
-
-    def _note_rungs(self, run: StageRun) -> None:
-        if self._halving and run.last_step and run.name == self.record.header.stages[-1].name:
-            points = rung_points(self._halving, run.reports, run.last_step, self.record.header.objectives)
-            for rung, (_, point) in zip(self._rungs, points, strict=False):
-                self._rungs_changed |= run.key not in rung
-                rung[run.key] = point
-
-    def _save_rungs(self) -> None:
-        if self._rungs_changed:
-            self.record.write_rungs(self._rungs)
-            self._rungs_changed = False
+def _kind(shape: Shape) -> Hashable:
+    """Packs of one kind need the same memory for a trial."""
+    return shape.position, shape.parent, shape.pack_key

@@ -52,9 +52,8 @@ def probe(setup: "Setup", say: Callable[[str], None]) -> dict[str, Cost]:
             resources = spec.resources_for(name)
             job = Job(
                 scratch,
-                key,
                 name,
-                trial.settings,
+                {key: trial.settings},
                 trial.seed,
                 parent,
                 resources,

@@ -2,15 +2,20 @@
 
 import errno
 import faulthandler
+import math
 import re
 import sys
 import tempfile
 import traceback
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
-from tcup.execution.context import StageContext
+from tcup.execution import device_memory
+from tcup.execution.batch import Batch
+from tcup.execution.context import StageContext, Start
 from tcup.execution.environment import environment
 from tcup.execution.job import Job, StageFailure, Worker
 from tcup.record.record import Record
@@ -19,28 +24,96 @@ from tcup.spec.plugins import find_trainable
 _PEER_GONE = re.compile(r"gloo|nccl|connection (closed|reset)", re.IGNORECASE)
 # safetensors and torch.save raise errors of their own, without an errno.
 _DISK_FULL = re.compile(r"no space left|quota exceeded|file write failed|unexpected pos", re.IGNORECASE)
+# Only torch's caching allocator raises OutOfMemoryError.
+_NO_MEMORY = re.compile(r"OutOfMemoryError|CUDA.*out of memory|_STATUS_ALLOC_FAILED|can't allocate memory")
+_WRITES_AT_ONCE = 8
 
 
 def run_job(job: Job, worker: Worker) -> None:
-    """Run a stage from its last checkpoint until it ends or is stopped. Raises only StageFailure."""
+    """Run its members from their last checkpoints until they end or are stopped. Raises only StageFailure."""
     try:
         with tempfile.TemporaryDirectory(prefix="tcup-") as scratch:
-            record = Record.open(job.store)
-            trainable = find_trainable(record.header.spec["trainable"], job.import_paths)
-            stage = next(stage for stage in trainable.stages if stage.name == job.stage)
-            settings = stage.settings.model_validate(job.settings[job.stage])
-            parent = record.store.fetch(job.parent, Path(scratch, "parent")) if job.parent else None
-            context = StageContext(job, record, worker)
-            precision = stage.precision(settings, worker.device) if stage.precision else None
-            made_by = environment(worker.device, precision, job.source)
-            context.begin(stage.steps(settings) if stage.steps else None, made_by, Path(scratch))
-            with _deadline(None if job.time_limit is None else job.time_limit - context.seconds()):
-                stage.run(settings, parent, context)
-            context.end()
+            return _Runner(job, worker, Path(scratch)).run()
     except StageFailure:
         raise
     except (Exception, SystemExit) as error:
-        raise as_failure(error, worker.world_size) from None
+        failure = as_failure(error, worker.world_size)
+    # Only here is the error gone, whose traceback held on to the stage's tensors.
+    if failure.kind == "memory":
+        device_memory.release()
+    raise failure
+
+
+class _Runner:
+    def __init__(self, job: Job, worker: Worker, scratch: Path) -> None:
+        self._job, self._worker, self._scratch = job, worker, scratch
+        self._record = record = Record.open(job.store)
+        trainable = find_trainable(record.header.spec["trainable"], job.import_paths)
+        self._stage = next(stage for stage in trainable.stages if stage.name == job.stage)
+        self._settings = {
+            key: self._stage.settings.model_validate(chain[job.stage]) for key, chain in job.members.items()
+        }
+        self._parent = record.store.fetch(job.parent, scratch / "parent") if job.parent else None
+        self._data = job.data or record.fetch_data()
+
+    def run(self) -> None:
+        given_up = False
+        for number, starts in enumerate(self._batches()):
+            if number and self._worker.everyones(given_up or self._record.has_stop_mark())[0]:
+                return
+            given_up = any(context.taken_away for context in self._run_batch(starts))
+
+    def _batches(self) -> Iterator[list[Start]]:
+        """The members that resume from the same step, in equal parts that fit the device."""
+        by_step: dict[int | None, list[Start]] = defaultdict(list)
+        for key in self._job.members:
+            start = Start.fetch(self._job, key, self._record, self._worker, self._scratch / key)
+            by_step[start.resume.step if start.resume else None].append(start)
+        for starts in by_step.values():
+            parts = math.ceil(len(starts) / self._most_that_fit(starts))
+            for part in range(parts):
+                yield starts[part * len(starts) // parts : (part + 1) * len(starts) // parts]
+
+    def _most_that_fit(self, starts: list[Start]) -> int:
+        resources, pack_bytes = self._job.resources, self._stage.pack_bytes
+        if len(starts) == 1 or resources.pack is not None or pack_bytes is None:
+            return len(starts)
+        budgets = self._worker.everyones(device_memory.budget(self._worker.device, resources.gpus))
+        if None in budgets:
+            return len(starts)
+        each = max(pack_bytes(self._settings[start.run.key], self._parent, self._data) for start in starts)
+        return max(1, int(min(budgets) // max(each, 1)))
+
+    def _run_batch(self, starts: list[Start]) -> list[StageContext]:
+        job, worker, stage = self._job, self._worker, self._stage
+        batch = Batch(self._record, len(starts), worker.world_size)
+        contexts = [StageContext(job, start, self._record, worker, batch, self._data) for start in starts]
+        settings = [self._settings[start.run.key] for start in starts]
+
+        def begin(member: int) -> None:
+            precision = stage.precision(settings[member], worker.device) if stage.precision else None
+            last_step = stage.steps(settings[member]) if stage.steps else None
+            contexts[member].begin(last_step, environment(worker.device, precision, job.source))
+
+        _for_each(begin, range(len(starts)))
+        worker.everyones(None)  # No rank writes while rank 0 tidies.
+        limit = job.time_limit if worker.disposable else None
+        with _deadline(None if limit is None else limit - max(context.seconds() for context in contexts)):
+            if batch.is_pack:
+                assert stage.run_many
+                stage.run_many(settings, self._parent, contexts)
+            else:
+                stage.run(settings[0], self._parent, contexts[0])
+        _for_each(lambda member: contexts[member].end(), range(len(starts)))
+        return contexts
+
+
+def _for_each(write: Callable[[int], None], members: Sequence[int]) -> None:
+    """Each write waits for the disk or for S3, so several go at once, after a first that fills caches."""
+    write(members[0])
+    if members[1:]:
+        with ThreadPoolExecutor(_WRITES_AT_ONCE) as pool:
+            list(pool.map(write, members[1:]))
 
 
 def as_failure(error: BaseException, world_size: int = 1) -> StageFailure:
@@ -48,8 +121,8 @@ def as_failure(error: BaseException, world_size: int = 1) -> StageFailure:
     trace = "".join(traceback.format_exception(error))
     if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or _DISK_FULL.search(message):
         return StageFailure("storage", message, trace)
-    if isinstance(error, MemoryError):
-        return StageFailure("error", f"out of memory ({message})", trace)
+    if isinstance(error, MemoryError) or _NO_MEMORY.search(message):
+        return StageFailure("memory", f"out of memory ({message})", trace)
     lost_peer = world_size > 1 and _PEER_GONE.search(message)
     store_away = isinstance(error, OSError) and "AWS Error" in message
     return StageFailure("lost" if lost_peer or store_away else "error", message, trace)

@@ -97,5 +97,13 @@ class Stage(Generic[S]):
     gpu_share: float = 1.0
     """How much of a card it takes under `resources.gpus: auto`. With 0.25, four stages share one."""
 
+    def packs_by(self, settings: Mapping[str, Any]) -> Hashable | None:
+        """What a trial with these stored settings has in common with its pack. None if it runs alone."""
+        if self.run_many is None:
+            return None
+        key = self.pack_key(self.settings.model_validate(settings)) if self.pack_key else ()
+        hash(key)  # A list should fail here, where the cause is plain.
+        return key
+
 
 AnyStage = Stage[Any]

@@ -114,13 +114,27 @@ class StageRun(Entry):
     reports: list[Report] = []
     kept: list[int] = []
     """The steps that have a checkpoint."""
+    dropped: list[int] = []
+    """Those of `kept` whose weights `keep: front` has let go. Their metrics still count."""
     resume_step: int | None = None
     attempt: str | None = None
     """Names the one run of the stage that may write here."""
+    pack: str | None = None
+    """Shared by the stages that last ran as one batch."""
     reused: bool = False
     """Copied from another sweep."""
     made_by: list[Environment] = []
     """More than one if it was resumed somewhere else."""
+
+    @property
+    def stored(self) -> list[int]:
+        """The steps whose weights are there."""
+        return [step for step in self.kept if step not in self.dropped]
+
+    def interrupted(self) -> "StageRun":
+        """What it is once its worker is gone: complete, if the checkpoint of its last step is recorded."""
+        at_end = self.last_step in self.kept and self.reports[-1].step == self.last_step
+        return self.changed(state="complete" if at_end else "pending")
 
     def kept_reports(self) -> list[Report]:
         return [report for report in self.reports if report.step in self.kept]
@@ -128,6 +142,11 @@ class StageRun(Entry):
     def best(self, select: str) -> Report | None:
         """The checkpoint that the next stage starts from."""
         return max(self.kept_reports(), key=lambda report: report.metrics[select], default=None)
+
+    def serves(self, as_parent: bool, select: str) -> bool:
+        """Whether it has the weights that another sweep would need of it."""
+        best = self.best(select)
+        return not self.dropped or (as_parent and best is not None and best.step in self.stored)
 
     def changed(self, **changes: Any) -> "StageRun":
         return self.model_copy(update=changes)

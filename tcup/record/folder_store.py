@@ -57,7 +57,8 @@ class FolderStore(Store):
             partial.mkdir()
             writer(partial)
             for file in partial.rglob("*"):
-                if file.is_file():
+                # A hard link's content was flushed with the checkpoint that it comes from.
+                if file.is_file() and file.stat().st_nlink == 1:
                     _flush(file)
             self.delete(name)
             partial.replace(path)

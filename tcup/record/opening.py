@@ -29,6 +29,7 @@ MAY_CHANGE = (
     "time_budget",
     "time_limit",
     "retries",
+    "keep",
     "tracking",
 )
 """What a resumed sweep may do differently, because no stage's result depends on it."""

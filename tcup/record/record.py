@@ -115,12 +115,12 @@ class Record:
 
     def tidy_stage(self, run: StageRun) -> None:
         """Delete every checkpoint and state that `run` does not list, half-written ones included."""
-        for folder, steps in (("checkpoints", run.kept), ("state", [run.resume_step])):
+        for folder, steps in (("checkpoints", run.stored), ("state", [run.resume_step])):
             for name in set(self.store.names(f"stages/{run.key}/{folder}")) - set(map(str, steps)):
                 self.store.delete(f"stages/{run.key}/{folder}/{name}")
 
     def copy_stage(self, run: StageRun, source: "Record") -> StageRun:
-        for step in run.kept:
+        for step in run.stored:
             name = checkpoint_name(run.key, step)
             with tempfile.TemporaryDirectory(prefix="tcup-") as scratch:
                 self.store.put_folder(name, copy_of(source.store.fetch(name, Path(scratch))))
@@ -143,6 +143,13 @@ class Record:
 
     def read_rungs(self) -> Rungs:
         return self.store.read_json("rungs.json") or []
+
+    def write_front(self, points: Sequence[Point]) -> None:
+        self.store.write_json("front.json", points)
+
+    def read_front(self) -> Sequence[Point]:
+        """Under `keep: front`, the front of the finished stages."""
+        return self.store.read_json("front.json") or []
 
     def put_data(self, folder: Path) -> None:
         """Copy the prepared corpus in, for workers on other machines."""

@@ -87,9 +87,12 @@ class Snapshot:
             if self.header.objectives.keys() <= report.metrics.keys()
         ]
 
+    def has_weights(self, checkpoint: Checkpoint) -> bool:
+        return checkpoint.step not in self.stages[checkpoint.stage].dropped
+
     def front(self) -> list[Checkpoint]:
-        """The non-dominated checkpoints, best first objective first."""
-        checkpoints = self.checkpoints()
+        """The non-dominated checkpoints, best first objective first. Each has its weights."""
+        checkpoints = [each for each in self.checkpoints() if self.has_weights(each)]
         return [checkpoints[index] for index in pareto.non_dominated(self._points(checkpoints))]
 
     def reference(self) -> dict[str, float]:

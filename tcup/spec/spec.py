@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, TypeVar
@@ -19,7 +19,7 @@ from tcup.spec.configuration import Configuration
 from tcup.spec.messages import explain, suggestion
 from tcup.spec.options import Options
 from tcup.spec.plugins import find_trainable
-from tcup.spec.resources import Resources
+from tcup.spec.resources import Resources, is_auto
 
 S = TypeVar("S", bound=Settings)
 
@@ -41,6 +41,8 @@ class Spec(Options):
     space: dict[str, Any]
     """The section of each stage."""
     import_paths: tuple[str, ...] = ()
+    has_gpu: bool = False
+    """Whether there is a card where it runs, which settles `gpus: auto`."""
 
     @classmethod
     def from_document(
@@ -94,13 +96,37 @@ class Spec(Options):
     def data_settings(self) -> Settings:
         return _typed(self.method.data_settings, self.data, "data")
 
+    def placed(self, has_gpu: Callable[[], bool]) -> "Spec":
+        """With `gpus: auto` settled. `has_gpu` is called only if a stage says so."""
+        on_cards = self.model_copy(update={"has_gpu": True})
+        on_cpus = self.model_copy(update={"has_gpu": False})
+        matters = on_cards.stage_resources() != on_cpus.stage_resources()
+        return on_cards if matters and has_gpu() else on_cpus
+
     def resources_for(self, stage: str) -> Resources:
+        """A stage that cannot run packs gets `pack` 1, whatever is asked for all stages."""
+        offered = next(each for each in self.method.stages if each.name == stage)
+
+        def typed(given: Any, section: str) -> Resources:
+            if not isinstance(given, dict) or not is_auto(given.get("gpus")):
+                return _typed(Resources, given, section)
+            request = _typed(Resources, given | {"gpus": 0}, section)
+            if not self.has_gpu or request.launcher == "actor":
+                return request
+            # NCCL refuses two ranks on one card.
+            return request.model_copy(update={"gpus": offered.gpu_share if request.workers == 1 else 1.0})
+
         shared = {key: value for key, value in self.resources.items() if key not in self.space}
-        common = _typed(Resources, shared, "resources")
-        own = self.resources.get(stage)
-        if own is None:
-            return common
-        return _typed(Resources, shared | own if isinstance(own, dict) else own, f"resources.{stage}")
+        request = typed(shared, "resources")
+        if (own := self.resources.get(stage)) is not None:
+            request = typed(shared | own if isinstance(own, dict) else own, f"resources.{stage}")
+            if not offered.run_many and own.get("pack") is not None and (request.pack or 1) > 1:
+                raise InputError(f"resources.{stage}.pack: the stage {stage!r} runs one trial at a time")
+        return request if offered.run_many else request.model_copy(update={"pack": 1})
+
+    @property
+    def runs_locally(self) -> bool:
+        return any(request.launcher == "local" for request in self.stage_resources().values())
 
     def stage_resources(self) -> dict[str, Resources]:
         return {stage: self.resources_for(stage) for stage in self.space}
@@ -168,6 +194,8 @@ class Spec(Options):
         for stage in self.method.stages:
             if self.resources_for(stage.name).workers > 1 and not stage.distributed:
                 raise InputError(f"resources.workers: the stage {stage.name!r} runs on one worker only")
+        if self.runs_locally and {each.launcher for each in self.stage_resources().values()} != {"local"}:
+            raise InputError("resources.launcher: 'local' is for the whole sweep, not for some of its stages")
         for name in self.floors.keys() - self.objectives.keys():
             raise InputError(f"floors.{name}: not an objective{suggestion(name, self.objectives)}")
         if self.baseline is not None and self.baseline not in self.variants:

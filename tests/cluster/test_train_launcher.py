@@ -24,9 +24,8 @@ def test_a_stage_that_is_stopped_early_frees_its_cpus_and_gpu_for_the_next(tmp_p
     settings = {"sl": {"last_rank_fails_at": 3}}
     job = Job(
         record.store.location,
-        "ab",
         "sl",
-        settings,
+        {"ab": settings},
         0,
         None,
         spec.resources_for("sl"),

@@ -58,7 +58,8 @@ def test_failed_stages_run_again_only_on_request(planning, sweep_here):
     with planning(*settings) as planner:
         assert not planner.has_work()
     with planning(*settings, retry_failed=True) as planner:
-        assert planner.next_job(slots=1).settings["rl"]["fault"] == "raise"
+        [settings] = planner.next_job(slots=1).members.values()
+        assert settings["rl"]["fault"] == "raise"
 
 
 def test_a_lost_worker_is_retried_and_each_step_earns_new_retries(planning):
@@ -80,10 +81,11 @@ def test_a_worker_that_was_given_up_writes_nothing_more(planning, monkeypatch):
     with planning("trials=1") as planner:
         job = planner.next_job(slots=1)
 
-        def give_up(record):
+        def give_up(fault, metrics, context):
             planner.finished(job.key, StageFailure("lost", "gone"))
+            return metrics
 
-        monkeypatch.setattr(type(planner.record), "has_stop_mark", give_up)
+        monkeypatch.setattr("toy.go_wrong", give_up)
         with pytest.raises(StageFailure, match="taken from this worker"):
             run_job(job, Worker())
     run = planner.record.read_stage(job.key)

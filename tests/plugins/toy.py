@@ -1,6 +1,7 @@
 """A two-stage trainable from outside the package, without torch, that fails in any way on request."""
 
 import errno
+import itertools
 import json
 import math
 import os
@@ -48,6 +49,11 @@ class Reinforce(Shared):
     replay_fraction: float = Field(0.3, ge=0, le=1)
     script: tuple[tuple[float, float], ...] = ()
     """The success and bleu to report at each step, in place of learning."""
+    fits: int = 10_000
+    """The largest pack that does not run out of memory."""
+
+    def active(self):
+        return self.model_dump(mode="json", exclude={"pause", "fits"})
 
 
 class Corpus(tcup.Settings):
@@ -60,7 +66,10 @@ def scores(weights):
 
 
 def descend(settings, weights, target, context):
-    """Noisy steps with momentum, so that resuming needs the optimiser's and the generator's state."""
+    """Noisy steps with momentum, so that resuming needs the optimiser's and the generator's state.
+
+    It yields after each step, so that a pack's trials can take turns.
+    """
     noise, velocity, done = random.Random(context.seed), [0.0, 0.0], 0
     if context.resume:
         done = context.resume.step
@@ -84,6 +93,12 @@ def descend(settings, weights, target, context):
             step, metrics, writer("weights.json", saved[0]), writer("state.json", saved[1])
         ):
             return
+        yield
+
+
+def in_turns(descents):
+    for _ in itertools.zip_longest(*descents):
+        pass
 
 
 def writer(name, text):
@@ -112,16 +127,35 @@ def go_wrong(fault, metrics, context):
 def supervise(settings, parent, context):
     latent = settings.latent
     capacity = latent.size if latent.kind == "gaussian" else latent.variables * latent.classes
-    descend(settings, [0.0, 0.0], [60.0, 15 + math.log2(capacity)], context)
+    in_turns([descend(settings, [0.0, 0.0], [60.0, 15 + math.log2(capacity)], context)])
 
 
 def reinforce(settings, parent, context):
+    in_turns([reinforcement(settings, parent, context)])
+
+
+def reinforce_many(pack, parent, contexts):
+    assert len({(each.seed, each.resume and each.resume.step) for each in contexts}) == 1
+    descents = [
+        reinforcement(settings, parent, context) for settings, context in zip(pack, contexts, strict=True)
+    ]
+    in_turns([*descents, outgrow_memory(pack)])
+
+
+def outgrow_memory(pack):
+    """After the first step, as when an optimiser's state appears."""
+    if len(pack) > pack[0].fits:
+        raise MemoryError
+    yield
+
+
+def reinforcement(settings, parent, context):
     if settings.fault == "silent":
         return
     success, bleu = json.loads((parent / "weights.json").read_text())
     freedom = 1 / (1 + 100 * settings.kl_weight)
     waste = (settings.replay_fraction - 0.4) ** 2
-    descend(
+    yield from descend(
         settings,
         [success, bleu],
         [success + 50 * freedom - 60 * waste, bleu - 8 * freedom**2 - 8 * waste],
@@ -140,8 +174,19 @@ class Echo:
 class Toy(tcup.Trainable):
     name = "toy"
     stages = (
-        tcup.Stage("sl", Supervised, supervise, select="bleu", steps=lambda settings: settings.epochs),
-        tcup.Stage("rl", Reinforce, reinforce, select="combined", steps=lambda settings: settings.epochs),
+        tcup.Stage(
+            "sl", Supervised, supervise, select="bleu", steps=lambda settings: settings.epochs, gpu_share=0.5
+        ),
+        tcup.Stage(
+            "rl",
+            Reinforce,
+            reinforce,
+            select="combined",
+            steps=lambda settings: settings.epochs,
+            run_many=reinforce_many,
+            pack_key=lambda settings: settings.epochs if settings.epochs != 7 else None,
+            pack_bytes=lambda settings, parent, data: 1000,
+        ),
     )
     objectives = {"success": "max", "bleu": "max"}  # noqa: RUF012
     data_settings = Corpus

@@ -1,0 +1,129 @@
+"""The driver's copy of the record. It passes on each change to the folder and to the listeners."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from tcup.execution.retention import StoredFront
+from tcup.execution.work import Work
+from tcup.record.entries import FINISHED, StageRun, Trial
+from tcup.record.listener import Listener
+from tcup.record.pareto import Point
+from tcup.record.record import Record
+from tcup.record.snapshot import Snapshot
+from tcup.search.halving import rung_points
+
+_RUNG_PEERS = 256
+"""A rung remembers its latest arrivals, so that a verdict costs the same however long the sweep."""
+_QUIET_SECONDS_A_TRIAL = 25e-6
+"""Listeners get a copy to read on their own threads, so a larger sweep tells them less often."""
+
+
+class Ledger:
+    def __init__(self, record: Record, work: Work, listeners: Sequence[Listener]) -> None:
+        self._record = record
+        self._listeners = listeners
+        found = record.snapshot()
+        self.trials = dict(found.trials)
+        self.stages = dict(found.stages)
+        self.view = Snapshot(record.header, self.trials, self.stages)
+        """Changes with the ledger."""
+        self.users: dict[str, list[int]] = defaultdict(list)
+        """The trials that have each stage."""
+        self.halving = work.spec.early_stopping if work.searching else None
+        self._rungs: list[dict[str, Point]] = [{} for _ in range(self.halving.rungs if self.halving else 0)]
+        self._rungs_changed = self.halving is not None
+        self._front = StoredFront(record.header) if work.keeps_front_only else None
+        self._saved_front: list[Point] | None = None
+        self._changed: set[int] = set()
+        self._published = 0.0
+        for trial in self.trials.values():
+            self._index(trial)
+            self._note_rungs(self.stages[trial.stages[-1]])
+
+    def add(self, trial: Trial) -> None:
+        self._record.write_trial(trial)
+        for name, key in zip(trial.settings, trial.stages, strict=True):
+            if key not in self.stages:
+                found = self._record.read_stage(key)
+                self.stages[key] = (
+                    found if found and found.state in FINISHED else StageRun(key=key, name=name)
+                )
+        self.trials[trial.id] = trial
+        self._index(trial)
+
+    def _index(self, trial: Trial) -> None:
+        self._changed.add(trial.id)
+        for key in trial.stages:
+            self.users[key].append(trial.id)
+
+    def note(self, run: StageRun) -> None:
+        """Take in what a worker wrote."""
+        self.stages[run.key] = run
+        self._changed.update(self.users[run.key])
+        self._note_rungs(run)
+
+    def write(self, run: StageRun) -> None:
+        self.note(run)
+        self._record.tidy_stage(run)
+        self._record.write_stage(run.changed(attempt=None))
+
+    def retain(self, keys: Iterable[str]) -> None:
+        """Under `keep: front`, let go of the weights that these stages' ends have made needless."""
+        if self._front is None:
+            return
+        ended = [key for key in keys if self.stages[key].state in FINISHED]
+        displaced = [other for key in ended for other in self._front.add(self.stages[key])]
+        for key in dict.fromkeys([*ended, *displaced]):
+            run = self._front.trimmed(self.stages[key])
+            if run.dropped != self.stages[key].dropped and self.may_drop(key):
+                # In this order, stage.json never lists weights that are gone.
+                self.stages[key] = run
+                self._record.write_stage(run)
+                self._record.tidy_stage(run)
+
+    def may_drop(self, key: str) -> bool:
+        """A variant's last stage keeps its weights, as `ablate` scores them."""
+        users = (self.trials[number] for number in self.users[key])
+        return bool(self._front) and not any(each.variant and each.stages[-1] == key for each in users)
+
+    def _note_rungs(self, run: StageRun) -> None:
+        header = self._record.header
+        if self.halving and run.last_step and run.name == header.stages[-1].name:
+            points = rung_points(self.halving, run.reports, run.last_step, header.objectives)
+            for rung, (_, point) in zip(self._rungs, points, strict=False):
+                self._rungs_changed |= run.key not in rung
+                rung[run.key] = point
+                if len(rung) > _RUNG_PEERS:
+                    del rung[next(iter(rung))]
+
+    def inform_workers(self) -> None:
+        if self._rungs_changed:
+            self._record.write_rungs(self._rungs)
+            self._rungs_changed = False
+        if self._front and (points := self._front.points()) != self._saved_front:
+            self._record.write_front(points)
+            self._saved_front = points
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(self._record.header, dict(self.trials), dict(self.stages))
+
+    def publish(self, always: bool = False) -> None:
+        due = time.monotonic() - self._published >= _QUIET_SECONDS_A_TRIAL * len(self.trials)
+        if self._listeners and (always or (self._changed and due)):
+            snapshot, changed, self._changed = self.snapshot(), self._changed, set()
+            for listener in self._listeners:
+                listener.update(snapshot, changed)
+            self._published = time.monotonic()
+
+    def close(self, launched: Iterable[str]) -> Snapshot:
+        try:
+            for key in launched:
+                run = self._record.read_stage(key) or self.stages[key]
+                self.note(run.changed(state="pending") if run.state == "running" else run)
+            self.publish(always=bool(self._changed))
+        finally:
+            snapshot = self.snapshot()
+            for listener in self._listeners:
+                listener.close(snapshot)
+        return snapshot

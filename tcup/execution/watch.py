@@ -1,0 +1,42 @@
+"""Stops the planner at a signal, or when the time budget is spent."""
+
+from collections.abc import Callable
+
+from tcup.execution.interrupts import Interrupt
+from tcup.execution.planner import Planner
+from tcup.record.lease import Lease
+
+GRACE_SECONDS = 10
+"""How long an interrupted sweep waits for its stages to reach their next checkpoint."""
+
+
+class Watch:
+    def __init__(
+        self,
+        planner: Planner,
+        interrupt: Interrupt,
+        lease: Lease,
+        budget: float | None,
+        say: Callable[[str], None],
+    ) -> None:
+        self._planner = planner
+        self._interrupt = interrupt
+        self._lease = lease
+        self._budget = budget
+        self._say = say
+
+    def stopping(self) -> bool:
+        if not self._planner.stopping:
+            if self._interrupt.number:
+                self._planner.stop()
+                self._say(
+                    f"Stopping at the next checkpoint, or in {GRACE_SECONDS} s. Ctrl-C again stops now."
+                )
+            elif self._budget is not None and self._lease.seconds() >= self._budget:
+                self._planner.stop()
+                self._say(f"The time_budget of {self._budget:g} s is spent. Raise it to go on.")
+        return self._planner.stopping
+
+    def abandon(self) -> bool:
+        """Whether to leave without waiting for the running stages."""
+        return self.stopping() and self._interrupt.seconds_ago() > GRACE_SECONDS

@@ -1,0 +1,85 @@
+"""`keep: front`, against the same sweep with `keep: stage`."""
+
+import os
+
+import pytest
+
+import tcup
+from tcup.record.folder_store import FolderStore
+from tcup.record.record import Record
+
+SEARCH = ("sampler=random", "trials=24", "resources.pack=4", "start=[{rl.fault: nan}]")
+LOCAL = ("resources.launcher=local", "tracking=false")
+
+
+def on_disk(folder):
+    return {str(path.relative_to(folder)) for path in folder.glob("stages/*/checkpoints/*")}
+
+
+def outcome(snapshot):
+    def place(checkpoint):
+        return checkpoint and (checkpoint.path, checkpoint.metrics)
+
+    chosen = map(snapshot.chosen, snapshot.trials.values())
+    return [list(map(place, each)) for each in (chosen, snapshot.checkpoints(), snapshot.front())]
+
+
+@pytest.mark.parametrize("from_the_start", [True, False])
+def test_only_the_front_and_the_parents_keep_weights_and_no_metric_is_lost(
+    sweep_here, tmp_path, from_the_start
+):
+    whole = sweep_here(*SEARCH, out="whole")
+    slim = sweep_here(*SEARCH, "keep=front", out="slim" if from_the_start else "whole")
+    assert outcome(slim) == outcome(whole)
+    parents = {
+        f"stages/{run.key}/checkpoints/{run.best('bleu').step}"
+        for run in whole.stages.values()
+        if run.name == "sl"
+    }
+    needed = parents | {checkpoint.path for checkpoint in whole.front()}
+    assert on_disk(tmp_path / ("slim" if from_the_start else "whole")) == needed
+    assert len(needed) < len(whole.checkpoints()) / 2
+    assert not list(tmp_path.glob("slim/stages/*/state/*"))
+
+
+def scripted(*scripts):
+    fixed = ("sl.latent={kind: gaussian}", "rl.kl_weight=0", "rl.replay_fraction=0", "rl.epochs=2")
+    return (*fixed, "sampler=grid", "keep=front", f"rl.script={{choice: {list(scripts)}}}")
+
+
+def test_a_dominated_checkpoint_is_written_only_to_resume_from(sweep_here, monkeypatch):
+    written, put_folder = [], FolderStore.put_folder
+    monkeypatch.setattr(
+        FolderStore,
+        "put_folder",
+        lambda store, name, writer: (written.append(name), put_folder(store, name, writer)),
+    )
+    snapshot = sweep_here(*scripted([[90, 90], [91, 91]], [[80, 80], [81, 81]]))
+    loser = snapshot.trials[1].stages[1]
+    assert [name.split("/", 2)[2] for name in written if loser in name] == ["state/1/0", "checkpoints/1"]
+    assert snapshot.chosen(snapshot.trials[1]).metrics["success"] == 81
+
+
+def test_a_stage_that_fails_later_displaces_nothing(sweep_here, tmp_path):
+    settings = scripted([[90, 90], [91, 91]], [[99, 99], [99, 99]])
+    snapshot = sweep_here(*settings, "trials=2", "start=[{rl: {fault: nan, script: [[99, 99], [99, 99]]}}]")
+    [point] = snapshot.front()
+    assert point.trial == 0 and point.path in on_disk(tmp_path / "sweep")
+
+
+def test_whoever_needs_dropped_weights_trains_them_again(toy, sweep_here, tmp_path):
+    settings = scripted([[80, 80], [81, 81]], [[90, 90], [91, 91]])
+    snapshot = sweep_here(*settings)
+    assert not snapshot.has_weights(snapshot.chosen(snapshot.trials[0]))
+    elsewhere = tcup.train(toy, out=tmp_path / "other", overrides=settings, reuse=[tmp_path / "sweep"])
+    assert [stage["reused"] for stage in elsewhere["stages"]] == [True, False]
+    here = tcup.train(toy, out=tmp_path / "sweep", overrides=settings)
+    assert here["validation"]["success"] == elsewhere["validation"]["success"] == 81
+
+
+def test_an_ablation_keeps_what_it_scores(toy, tmp_path):
+    variants = "variants={good: {rl.replay_fraction: 0.4}, bad: {rl.replay_fraction: 1}}"
+    overrides = [variants, "keep=front", "resources.pack=2", *LOCAL]
+    result = tcup.ablate(toy, out=tmp_path, seeds=1, overrides=overrides)
+    assert all(os.path.isdir(run["checkpoint"]) for each in result["variants"] for run in each["runs"])
+    assert not any(run.dropped for run in Record.open(tmp_path).snapshot().stages.values())
