@@ -18,7 +18,7 @@ from tcup.execution.driver import Setup
 from tcup.protocol.stage import Metrics, Writer
 from tcup.record.identity import StageIndex
 from tcup.record.snapshot import Snapshot
-from tcup.search.sampling import make_sampler, suggest
+from tcup.search.samplers import suggest
 from tcup.spec import space
 from tcup.spec.spec import Spec
 
@@ -93,6 +93,7 @@ def run_stock(
     `skip_repeats` is for a short benchmark, with a concurrency of one. It leaves out the stages that would
     repeat an earlier one exactly, and marks them so that their time can be charged.
     """
+    from optuna.samplers import TPESampler
     from ray import tune
     from ray.air.integrations.mlflow import MLflowLoggerCallback
     from ray.tune.search.optuna import OptunaSearch
@@ -105,7 +106,9 @@ def run_stock(
         metric=list(spec.objectives),
         mode=list(spec.objectives.values()),
         points_to_evaluate=[space.at(spec.space, {})[1]],
-        sampler=make_sampler(spec.sampler, spec.seed),
+        sampler=TPESampler(
+            seed=spec.seed, n_startup_trials=8, multivariate=True, group=True, constant_liar=True
+        ),
     )
     mirror = MLflowLoggerCallback(tracking_uri=f"sqlite:///{folder}/mlflow.db", experiment_name="stock")
     with ray_session(None, spec.stage_resources(), folder / "ray.log", print) as cluster:

@@ -1,67 +1,76 @@
-"""Chooses trials with Optuna. The study lives in memory, and is rebuilt from the record on resuming."""
+"""Chooses a search's trials. It keeps nothing of its own: on resuming, it learns from the record again."""
 
-import hashlib
-import warnings
-from collections.abc import Iterator
+import random
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import partial
-from typing import Any
-
-import optuna
-from optuna.samplers import BaseSampler, GPSampler, NSGAIISampler, RandomSampler, TPESampler
-from optuna.trial import TrialState
 
 from tcup.errors import InputError
-from tcup.record.entries import Trial
+from tcup.record.entries import Header, Trial
 from tcup.record.snapshot import Snapshot
+from tcup.search.draws import random_point, variation
+from tcup.search.history import History
 from tcup.search.proposals import FixedTrials, IsNew
-from tcup.search.study import as_optuna_trial, create_study, label, searched_ranges
+from tcup.search.samplers import SAMPLERS, Model, Sampler
+from tcup.search.stored import as_result
 from tcup.spec import space
 from tcup.spec.configuration import Configuration
-from tcup.spec.ranges import Choice, Range
 from tcup.spec.spec import Spec
 
-RANDOM_TRIALS = 8
-"""Results that a sampler waits for before it trusts its model."""
-POPULATION = 16
 _DRAWS = 3
 _RANDOM_DRAWS = 100
-
-
-def make_sampler(name: str, seed: int) -> BaseSampler:
-    with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
-        if name == "tpe":
-            return TPESampler(
-                seed=seed, n_startup_trials=RANDOM_TRIALS, multivariate=True, group=True, constant_liar=True
-            )
-        if name == "gp":
-            return GPSampler(seed=seed, n_startup_trials=RANDOM_TRIALS, warn_independent_sampling=False)
-    return NSGAIISampler(seed=seed, population_size=POPULATION) if name == "nsga2" else RandomSampler(seed)
-
-
-def suggest(trial: optuna.Trial, name: str, options: Range) -> Any:
-    if isinstance(options, Choice):
-        labels = [label(option) for option in options.options]
-        return options.options[labels.index(trial.suggest_categorical(name, labels))]
-    if options.whole:
-        return trial.suggest_int(name, int(options.low), int(options.high), log=options.log)
-    return trial.suggest_float(name, options.low, options.high, log=options.log)
+_REFIT = 32
+"""The model is fitted again once the results have grown by one part in this many, or by this many."""
+_LONG, _LONG_VARIATIONS = 512, 6
+"""For every `_LONG` results, each suggestion gets one more variation, up to this many."""
+_RUNNING = 16
+"""A new model is told of the latest this many running trials, so that it looks elsewhere."""
 
 
 class Search:
     """The defaults, the starting points and one trial for each branch; then the sampler's choices."""
 
-    def __init__(self, spec: Spec, snapshot: Snapshot) -> None:
+    def __init__(self, spec: Spec, snapshot: Snapshot, others: Sequence[Snapshot] = ()) -> None:
+        """It starts by learning from those of the `others` that ran the same trainable on the same corpus."""
         self._spec = spec
-        self._ranges = searched_ranges(snapshot.header)
-        # With the count in the seed, a resumed sampler does not retrace its first draws.
-        seed = int.from_bytes(hashlib.sha256(f"{spec.seed}/{len(snapshot.trials)}".encode()).digest()[:4])
-        self.study = create_study(snapshot.header, sampler=make_sampler(spec.sampler, seed))
-        self._random = create_study(snapshot.header, sampler=RandomSampler(seed ^ 1))
-        self._asked: dict[int, optuna.Trial] = {}
-        self._told = 0
+        self._sampler = SAMPLERS.get(spec.sampler)
+        # With the count in the seed, a resumed search does not retrace its first draws.
+        self._rng = random.Random(f"{spec.seed}/{len(snapshot.trials)}")
+        self.history = History(spec.objectives, spec.floors, {}, self._rng)
+        self._learned: set[str] = set()
+        """The last stages of the complete trials, since two sweeps may hold the same one."""
+        self._running: dict[int, space.Params] = {}
+        self._model: Model | None = None
+        self._refit_at = 0
+        self._batch = 0
+        """Trials proposed since the model was fitted."""
+        self._variations: list[space.Params] = []
         self._grid = FixedTrials(() if space.continuous(spec.space) else self._valid(space.grid(spec.space)))
         self._first = FixedTrials(self._first_points())
+        for other in others:
+            for trial in other.trials.values() if _comparable(other.header, snapshot.header) else ():
+                if other.state(trial) in ("complete", "pruned"):
+                    self._learn(trial, other)
+
+    def propose(self, number: int, is_new: IsNew) -> Configuration | None:
+        if first := self._first.propose(number, is_new):
+            return first
+        if found := next(filter(is_new, self._valid(self._candidates())), None):
+            self._running[number] = found.params
+            self._batch += 1
+            return found
+        return self._grid.propose(number, is_new)
+
+    def tell(self, trial: Trial, snapshot: Snapshot) -> None:
+        self._running.pop(trial.id, None)
+        self._learn(trial, snapshot)
+
+    def _learn(self, trial: Trial, snapshot: Snapshot) -> None:
+        if not self._sampler or trial.stages[-1] in self._learned:
+            return
+        if result := as_result(trial, snapshot, self._spec, self._rng):
+            self.history.add(result)
+            if result.points:
+                self._learned.add(trial.stages[-1])
 
     def _first_points(self) -> Iterator[Configuration]:
         spec = self._spec
@@ -69,40 +78,39 @@ class Search:
         yield from starts
         for corner in space.corners(spec.space, branches_only=True):
             if not any(corner.items() <= start.params.items() for start in starts):
-                yield from self._valid(iter([corner]))
+                yield from self._valid([corner])
 
-    def _valid(self, points: Iterator[space.Params]) -> Iterator[Configuration]:
+    def _valid(self, points: Iterable[space.Params]) -> Iterator[Configuration]:
         for params in points:
             # Each range has been checked alone, but the settings may rule out a combination.
             with suppress(InputError):
                 yield self._spec.configure(*space.at(self._spec.space, params))
 
-    def propose(self, number: int, is_new: IsNew) -> Configuration | None:
-        if first := self._first.propose(number, is_new):
-            return first
-        # A sampler that is sure of itself repeats a point of a discrete space, and a random draw may too.
-        studies = (
-            [] if self._spec.sampler == "grid" else [self.study] * _DRAWS + [self._random] * _RANDOM_DRAWS
-        )
-        for study in studies:
-            asked = study.ask()
-            _, params = space.resolve(self._spec.space, partial(suggest, asked))
-            if found := next(filter(is_new, self._valid(iter([params]))), None):
-                if study is self.study:
-                    self._asked[number] = asked
-                return found
-            study.tell(asked, state=TrialState.FAIL)
-        return self._grid.propose(number, is_new)
+    def _candidates(self) -> Iterator[space.Params]:
+        """Points for one trial, the most promising first. Any of them may have been tried already."""
+        tree = self._spec.space
+        if self._sampler and (model := self._fitted(self._sampler)):
+            for _ in range(_DRAWS):
+                while self._variations:
+                    yield self._variations.pop()
+                suggestion = model.suggest()
+                count = int(self._sampler.variations * self._batch)
+                count += min(self.history.told // _LONG, _LONG_VARIATIONS)
+                self._variations = [variation(tree, suggestion, model.good, self._rng) for _ in range(count)]
+                yield suggestion
+        for _ in range(0 if self._spec.sampler == "grid" else _RANDOM_DRAWS):
+            yield random_point(tree, self._rng)
 
-    def tell(self, trial: Trial, snapshot: Snapshot) -> None:
-        result = as_optuna_trial(trial, snapshot, self._ranges)
-        if asked := self._asked.pop(trial.id, None):
-            asked.set_user_attr("trial", trial.id)
-            for name, shortfall in result.constraints.items():
-                asked.set_constraint(name, shortfall)
-            self.study.tell(asked, result.values, result.state)
-        else:
-            # NSGA-II breeds only from trials that belong to a generation.
-            result.system_attrs["NSGAIISampler:generation"] = self._told // POPULATION
-            self.study.add_trial(result)
-        self._told += result.state == TrialState.COMPLETE
+    def _fitted(self, sampler: Sampler) -> Model | None:
+        history = self.history
+        due = history.told >= max(self._refit_at, sampler.startup)
+        if due and any(result.points for result in history.results):
+            running = list(self._running.values())[-_RUNNING:]
+            self._model = Model(sampler, self._spec.space, history, running, self._rng.getrandbits(32))
+            self._refit_at = history.told + min(1 + history.told // _REFIT, _REFIT)
+            self._batch, self._variations = 0, []
+        return self._model
+
+
+def _comparable(one: Header, other: Header) -> bool:
+    return (one.spec["trainable"], one.data.fingerprint) == (other.spec["trainable"], other.data.fingerprint)

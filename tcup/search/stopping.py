@@ -1,0 +1,52 @@
+"""`stop_after`: a search ends once that many trials in a row have not grown the front."""
+
+import bisect
+
+from tcup.record.entries import FINISHED, Trial
+from tcup.record.pareto import Point, non_dominated, to_point
+from tcup.record.snapshot import Snapshot
+
+
+class Stagnation:
+    """Counts the finished trials since the last one that has a point on the front.
+
+    Trials count by their numbers, so the order in which they end makes no difference. Once any point meets
+    the floors, only such points count.
+    """
+
+    def __init__(self) -> None:
+        self._finished: list[int] = []
+        self._front: list[tuple[int, Point]] = []
+        """Each point with the first trial that reached it."""
+        self._within_floors = False
+        self._count: int | None = 0
+
+    @classmethod
+    def of(cls, snapshot: Snapshot) -> "Stagnation":
+        stagnation = cls()
+        for trial in snapshot.trials.values():
+            if snapshot.state(trial) in FINISHED:
+                stagnation.tell(trial, snapshot)
+        return stagnation
+
+    def tell(self, trial: Trial, snapshot: Snapshot) -> None:
+        bisect.insort(self._finished, trial.id)
+        self._count = None
+        objectives = snapshot.header.objectives
+        runs = (run for run in snapshot.chain(trial) if run.state != "failed")
+        for metrics in (report.metrics for run in runs for report in run.reports):
+            if objectives.keys() <= metrics.keys():
+                within_floors = snapshot.meets_floors(metrics)
+                if within_floors and not self._within_floors:
+                    self._front, self._within_floors = [], True
+                if within_floors == self._within_floors:
+                    self._front.append((trial.id, to_point(metrics, objectives)))
+
+    @property
+    def trials(self) -> int:
+        if self._count is None:
+            found = sorted(self._front)
+            self._front = [found[index] for index in non_dominated([point for _, point in found])]
+            last = max((number for number, _ in self._front), default=-1)
+            self._count = len(self._finished) - bisect.bisect(self._finished, last)
+        return self._count

@@ -1,0 +1,59 @@
+import json
+from pathlib import Path
+
+import pytest
+
+import tcup
+from tcup.record.entries import Report, StageRun, Trial
+from tcup.record.opening import describe
+from tcup.record.snapshot import Snapshot
+from tcup.search.sampling import Search
+from tcup.spec.spec import load_spec
+
+
+class Bench:
+    """A search of the toy's space whose results come from a formula, with no folder and no training."""
+
+    def __init__(self, toy, *overrides, others=(), corpus="0"):
+        self.spec = load_spec(toy, overrides)
+        self.snapshot = Snapshot(describe(self.spec, tcup.Data(Path(), corpus, "none"), None), {}, {})
+        self.snapshot.stages["aa"] = StageRun(key="aa", name="sl", state="complete")
+        self.search = Search(self.spec, self.snapshot, others)
+        self._taken = set()
+
+    def ask(self, count):
+        trials = []
+        for number in range(len(self.snapshot.trials), len(self.snapshot.trials) + count):
+            found = self.search.propose(number, lambda each: json.dumps(each.params) not in self._taken)
+            self._taken.add(json.dumps(found.params))
+            trials.append(self.add(found))
+        return trials
+
+    def add(self, configuration):
+        number = len(self.snapshot.trials)
+        settings = {name: each.model_dump(mode="json") for name, each in configuration.settings.items()}
+        key = f"{number:04x}"
+        trial = Trial(id=number, params=configuration.params, settings=settings, stages=["aa", key], seed=0)
+        self.snapshot.trials[number], self.snapshot.stages[key] = trial, StageRun(key=key, name="rl")
+        return trial
+
+    def finish(self, trial, scores, state="complete"):
+        reports = [
+            Report(step=step, metrics={"success": success, "bleu": bleu}, time=0, seconds=0)
+            for step, (success, bleu) in enumerate(scores, 1)
+        ]
+        key = trial.stages[-1]
+        self.snapshot.stages[key] = StageRun(key=key, name="rl", state=state, reports=reports)
+        self.search.tell(trial, self.snapshot)
+
+    def run(self, outcome, rounds, size):
+        """`outcome` takes a trial's RL settings, and gives the arguments of `finish`."""
+        for _ in range(rounds):
+            for trial in self.ask(size):
+                self.finish(trial, *outcome(trial.settings["rl"]))
+        return [trial.settings["rl"] for trial in self.snapshot.trials.values()]
+
+
+@pytest.fixture
+def bench(toy):
+    return lambda *overrides, **options: Bench(toy, *overrides, **options)

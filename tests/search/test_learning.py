@@ -1,0 +1,67 @@
+"""Where the samplers go, on results that come from a formula."""
+
+import math
+import statistics
+
+import pytest
+
+from tcup.search.samplers import Model
+
+SEEDS = [f"seed={seed}" for seed in range(3)]
+
+
+def arc(rl):
+    """Replay moves a trial along the front, and a KL weight far from 0.01 moves it behind."""
+    radius, angle = (
+        100 - 10 * (math.log10(rl["kl_weight"]) + 2) ** 2,
+        rl["replay_fraction"] / 0.9 * math.pi / 2,
+    )
+    return ([(radius * math.cos(angle), radius * math.sin(angle))],)
+
+
+def distance(settings):
+    return statistics.median(abs(math.log10(rl["kl_weight"]) + 2) for rl in settings)
+
+
+@pytest.mark.parametrize("sampler", ["tpe", "nsga2"])
+def test_a_large_batch_nears_the_front_and_spreads_along_all_of_it(bench, sampler):
+    last = bench(f"sampler={sampler}").run(arc, rounds=3, size=128)[-128:]
+    assert distance(last) < 0.75 / 2, "a random draw's median is 0.75"
+    assert {int(rl["replay_fraction"] / 0.9 * 4.999) for rl in last} == set(range(5))
+
+
+def test_a_batch_takes_one_fit_and_few_suggestions(bench, monkeypatch):
+    search, models, suggest = bench(), [], Model.suggest
+    search.run(arc, rounds=1, size=32)
+    monkeypatch.setattr(Model, "suggest", lambda model: models.append(model) or suggest(model))
+    batch = search.ask(256)
+    assert len(set(models)) == 1 and len(models) < 48
+    assert len({round(trial.params["rl.replay_fraction"], 3) for trial in batch}) > 128
+
+
+def test_the_checkpoint_that_adds_to_the_front_counts_though_another_has_the_best_sum(bench):
+    def outcome(rl):
+        return ([(10, 20 - 20 * abs(rl["replay_fraction"] - 0.7)), (90, 1)],)
+
+    late = [rl for seed in SEEDS for rl in bench(seed).run(outcome, rounds=10, size=8)[40:]]
+    assert statistics.median(abs(rl["replay_fraction"] - 0.7) for rl in late) < 0.25 / 2
+
+
+def test_pruned_trials_do_not_attract_the_sampler_while_nothing_meets_the_floor(bench):
+    def outcome(rl):
+        return ([(5, 13)], "pruned") if rl["replay_fraction"] > 0.45 else ([(50, 10 - rl["kl_weight"])],)
+
+    late = [rl for seed in SEEDS for rl in bench(seed, "floors={bleu: 12}").run(outcome, 10, 8)[40:]]
+    assert sum(rl["replay_fraction"] > 0.45 for rl in late) < len(late) / 4
+
+
+def test_another_sweep_teaches_it_even_in_a_wider_space_but_not_one_on_another_corpus(bench):
+    teacher = bench("sampler=random")
+    teacher.run(arc, rounds=1, size=100)
+    wider, others = "rl.kl_weight={log_uniform: [1e-8, 1]}", [teacher.snapshot]
+    taught, fresh, elsewhere = (
+        [trial.settings["rl"] for trial in bench(wider, **options).ask(32)]
+        for options in ({"others": others}, {}, {"others": others, "corpus": "1"})
+    )
+    assert distance(taught) < distance(fresh) / 2
+    assert elsewhere == fresh
