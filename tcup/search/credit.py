@@ -14,15 +14,18 @@ def by_credit(points: Array, floors: Array, reference: Array) -> tuple[list[int]
     """The points' indices, best first, and how many of them form the front within the floors.
 
     The order is by distance below the floors, then Pareto rank, then the hypervolume that the point alone
-    adds. `floors` and `reference` hold minus infinity for an objective that has none.
+    adds. A point that repeats an earlier one adds nothing, and goes after the others.
+    `floors` and `reference` hold minus infinity for an objective that has none.
     """
     shortfall = np.maximum(floors - points, 0).sum(axis=1)
     rank = moocore.pareto_rank(points, maximise=True)
-    on_front = (rank == rank.min()) & (shortfall == 0)
+    repeat = np.ones(len(points), dtype=bool)
+    repeat[np.unique(points, axis=0, return_index=True)[1]] = False
+    on_front = (rank == rank.min()) & (shortfall == 0) & ~repeat
     added = np.zeros(len(points))
     if on_front.sum() > 1:
         added[on_front] = _contributions(points[on_front], reference)
-    return np.lexsort((-added, rank, shortfall)).tolist(), int(on_front.sum())
+    return np.lexsort((-added, rank, repeat, shortfall)).tolist(), int(on_front.sum())
 
 
 def _contributions(front: Array, reference: Array) -> Array:

@@ -44,7 +44,8 @@ def test_the_checkpoint_that_adds_to_the_front_counts_though_another_has_the_bes
         return ([(10, 20 - 20 * abs(rl["replay_fraction"] - 0.7)), (90, 1)],)
 
     late = [rl for seed in SEEDS for rl in bench(seed).run(outcome, rounds=10, size=8)[40:]]
-    assert statistics.median(abs(rl["replay_fraction"] - 0.7) for rl in late) < 0.25 / 2
+    near = statistics.mean(abs(rl["replay_fraction"] - 0.7) < 0.05 for rl in late)
+    assert near > 2 * 0.1 / 0.9, "twice the share of random draws"
 
 
 def test_pruned_trials_do_not_attract_the_sampler_while_nothing_meets_the_floor(bench):
