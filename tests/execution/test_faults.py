@@ -23,7 +23,7 @@ from tcup.record.folder_store import FolderStore
         ("silent", "rl: it ended without reporting a checkpoint"),
     ],
 )
-def test_a_stage_fails_alone_and_optuna_agrees(planning, fault, cause):
+def test_a_stage_fails_alone_and_the_sampler_agrees(planning, fault, cause):
     with planning("trials=4", f"start=[{{rl.fault: {fault}, rl.kl_weight: 0}}]") as planner:
         run_in_process(planner)
     snapshot = planner.record.snapshot()
@@ -31,9 +31,7 @@ def test_a_stage_fails_alone_and_optuna_agrees(planning, fault, cause):
         "complete"
     ] * 2
     assert snapshot.error(snapshot.trials[1]).startswith(cause)
-    assert [trial.state.name for trial in planner.work.proposer.study.trials] == ["COMPLETE", "FAIL"] + [
-        "COMPLETE"
-    ] * 2
+    assert [len(result.points) for result in planner.work.proposer.history.results] == [4, 0, 4, 4]
     assert snapshot.trials[1].stages[1] not in {point.stage for point in snapshot.checkpoints()}
 
 

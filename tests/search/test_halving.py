@@ -1,8 +1,12 @@
+from tcup.search.sampling import Search
+from tcup.spec.spec import load_spec
+
+
 def states(snapshot):
     return [snapshot.state(trial) for trial in snapshot.trials.values()]
 
 
-def test_a_stage_that_falls_behind_is_pruned_at_its_rung_and_a_shared_one_never(planning, sweep_here):
+def test_a_stage_that_falls_behind_is_pruned_at_its_rung_and_a_shared_one_never(planning, sweep_here, toy):
     scripts = [[[level, level]] * 4 for level in (50, 60, 70, 10, 80)]
     settings = (
         "early_stopping=true",
@@ -14,7 +18,9 @@ def test_a_stage_that_falls_behind_is_pruned_at_its_rung_and_a_shared_one_never(
     snapshot = sweep_here(*settings, f"rl.script={{choice: {scripts}}}")
     assert states(snapshot) == ["complete", "complete", "complete", "pruned", "complete"]
     assert [len(snapshot.current(trial).reports) for trial in snapshot.trials.values()] == [4, 4, 4, 1, 4]
-    with planning(*settings, f"rl.script={{choice: {scripts}}}") as resumed:
-        assert [trial.state.name for trial in resumed.work.proposer.study.trials].count("PRUNED") == 1
+    resumed = Search(load_spec(toy, [*settings, "sampler=tpe"]), snapshot)
+    for trial in snapshot.trials.values():
+        resumed.tell(trial, snapshot)
+    assert [len(result.points) for result in resumed.history.results] == [4, 4, 4, 0, 4]
     with planning("early_stopping=true", out="fresh") as planner:
         assert planner.next_job(slots=1).halving is None
