@@ -42,7 +42,7 @@ def supervise(settings: SupervisedSettings, parent: Path | None, context: Contex
     corpus = load_corpus(context.data)
     torch.manual_seed(context.seed)
     agent = Agent.untrained(corpus, hold_out(corpus)[0], settings.architecture())
-    train(Supervised(agent, corpus, settings, *machinery(settings, context)), context)
+    train(Supervised(agent, corpus, settings, *machinery(settings, context)), [context])
 
 
 def reinforce(settings: ReinforceSettings, parent: Path | None, context: Context) -> None:
@@ -52,7 +52,7 @@ def reinforce(settings: ReinforceSettings, parent: Path | None, context: Context
 
     assert parent is not None
     corpus = load_corpus(context.data)
-    train(Reinforcement(load_agent(parent), corpus, settings, *machinery(settings, context)), context)
+    train(Reinforcement(load_agent(parent), corpus, settings, *machinery(settings, context)), [context])
 
 
 def _transcripts(results: "Results") -> list[Transcript]:

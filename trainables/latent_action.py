@@ -3,7 +3,7 @@
 Torch is imported only where a model is needed, so that a spec is checked without it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -25,17 +25,29 @@ def supervise(settings: SupervisedSettings, parent: Path | None, context: Contex
     from tcup.nets.training import machinery, train
 
     corpus = load_corpus(context.data)
-    train(SupervisedTrainer(settings, corpus, context.seed, *machinery(settings, context)), context)
+    train(SupervisedTrainer(settings, corpus, context.seed, *machinery(settings, context)), [context])
 
 
 def reinforce(settings: ReinforceSettings, parent: Path | None, context: Context) -> None:
+    reinforce_many([settings], parent, [context])
+
+
+def reinforce_many(
+    settings: Sequence[ReinforceSettings], parent: Path | None, contexts: Sequence[Context]
+) -> None:
     from tcup.latent.reinforce import ReinforceTrainer
     from tcup.nets.training import machinery, train
 
     assert parent is not None
-    train(
-        ReinforceTrainer(settings, parent, load_corpus(context.data), *machinery(settings, context)), context
-    )
+    corpus = load_corpus(contexts[0].data)
+    train(ReinforceTrainer(settings, parent, corpus, *machinery(settings[0], contexts[0])), contexts)
+
+
+def _trial_bytes(settings: ReinforceSettings, parent: Path | None, data: Path) -> int:
+    from tcup.latent.pack import trial_bytes
+
+    assert parent is not None
+    return trial_bytes(settings, parent, load_corpus(data))
 
 
 def _responder(checkpoint: Path, corpus: Corpus, split: Split) -> "Responder":

@@ -7,7 +7,7 @@ from tcup.data.multiwoz import Corpus
 from tcup.protocol.trainable import Audit, Breakdown, Evaluation, Transcript
 from tcup.scoring.multiwoz.assessment import Assessment
 from tcup.scoring.multiwoz.published import PUBLISHED
-from tcup.scoring.multiwoz.scorer import Scorer, scores_from_counts
+from tcup.scoring.multiwoz.scorer import Scorer, scores_from_counts, scores_from_many_counts
 
 __all__ = ["PUBLISHED", "evaluation_of"]
 
@@ -43,6 +43,8 @@ def evaluation_of(
             for name, where in dialogues.items()
         },
         transcripts=transcripts,
-        breakdown=lambda: Breakdown(scorer.counts(responses, assessment.results), scores_from_counts),
+        breakdown=lambda: Breakdown(
+            scorer.counts(responses, assessment.results), scores_from_counts, scores_from_many_counts
+        ),
         audit=lambda: Audit(**assessment.audit(latent_measures() if latent_measures else None)),
     )

@@ -64,23 +64,22 @@ class AgentTrainer(Trainer):
         means = self.mean_terms(self.examples.select(rows, self.runtime.device)) if len(rows) else {}
         return {name: mean * (len(rows) / len(batch)) for name, mean in means.items()}
 
-    def run_epoch(self, seed: int, epoch: int) -> dict[str, float]:
+    def run_epoch(self, seed: int, epoch: int) -> list[dict[str, float]]:
         with self.timed(self.name):
-            terms = super().run_epoch(seed, epoch)
+            [terms] = super().run_epoch(seed, epoch)
         seconds = self.model.seconds
-        return terms | {
-            "cpu_seconds": seconds[self.name],
-            "policy_cpu_seconds": seconds[f"{self.name}_policy"],
-        }
+        return [
+            terms | {"cpu_seconds": seconds[self.name], "policy_cpu_seconds": seconds[f"{self.name}_policy"]}
+        ]
 
-    def validate(self) -> Validation:
+    def validate(self) -> list[Validation]:
         results = Results.of(self.model, self.held_out)
-        return Validation(results.metrics(), Breakdown(results.statistics(), results.metrics_of))
+        return [Validation(results.metrics(), Breakdown(results.statistics(), results.metrics_of))]
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path, trial: int = 0) -> None:
         save_agent(self.model, folder)
 
-    def restore(self, checkpoint: Path, state: Path) -> None:
+    def restore(self, checkpoint: Path, state: Path, trial: int = 0) -> None:
         super().restore(checkpoint, state)
         self.model.seconds = load_agent(checkpoint).seconds
 

@@ -15,6 +15,8 @@ from tcup.nets.vocabulary import END, PAD, Vocabulary
 MAX_LENGTH = 50
 """Tokens of an utterance, END included, as in LaRL."""
 
+Indices = np.ndarray | Tensor
+
 
 def build_vocabulary(turns: Turns, size: int) -> Vocabulary:
     counts: Counter[str] = Counter()
@@ -30,6 +32,18 @@ class Text:
     packing: Packing
     tokens: Tensor
     """[slots]"""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Some whole dialogues."""
+
+    host_turns: np.ndarray
+    dialogues: Tensor
+    turns: Tensor
+    """Their turns, one dialogue after another."""
+    dialogue_of_turn: Tensor
+    """[turns] a place in `dialogues`."""
 
 
 class Dataset:
@@ -67,12 +81,24 @@ class Dataset:
     def dialogues(self) -> int:
         return len(self.offsets) - 1
 
-    def on_device(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self.device)
+    def on_device(self, array: Indices) -> Tensor:
+        return torch.as_tensor(array).to(self.device, non_blocking=True)
 
-    def text(self, utterances: np.ndarray) -> Text:
-        packing = Packing.of(self.lengths[utterances], self.device)
-        return Text(packing, packing.pack(self.tokens[self.on_device(utterances)]).long())
+    def text(self, utterances: Indices) -> Text:
+        """Given a tensor, the text is padded, and the host learns nothing of its lengths."""
+        tokens = self.tokens[self.on_device(utterances)]
+        if isinstance(utterances, Tensor):
+            packing = Packing.with_padding((tokens != PAD).sum(1), MAX_LENGTH)
+        else:
+            packing = Packing.of(self.lengths[utterances], self.device)
+        return Text(packing, packing.pack(tokens).long())
+
+    def batch(self, dialogues: np.ndarray) -> Batch:
+        turns, owners = (
+            self.turns_of(dialogues),
+            np.repeat(np.arange(len(dialogues)), self.sizes_of(dialogues)),
+        )
+        return Batch(turns, *map(self.on_device, (dialogues, turns, owners)))
 
     def context_utterances(self, turns: np.ndarray, history: int) -> np.ndarray:
         """[turns, 1 + history]: the user's utterance and those before it, with -1 before the first."""

@@ -6,32 +6,29 @@ reward alone meets such dialogues too seldom to learn from them.
 
 from collections.abc import Sequence
 
-import numpy as np
+import torch
+from torch import Tensor
 
+from tcup.latent.dataset import Batch
 from tcup.scoring.multiwoz import ADDRESS, PHONE, POST
 
 _VENUE_DOMAINS = ("attraction", "hotel", "restaurant")
-_DETAILS = np.array([ADDRESS, PHONE, POST], np.uint8)
 
 
 class Details:
-    def __init__(self, domains: Sequence[str]) -> None:
+    def __init__(self, domains: Sequence[str], device: torch.device) -> None:
         """`domains` has the active domain of every turn of the split."""
         numbers = {domain: number for number, domain in enumerate(_VENUE_DOMAINS, 1)}
-        self.domains = np.array([numbers.get(domain, 0) for domain in domains])
+        self.domains = torch.tensor([numbers.get(domain, 0) for domain in domains], device=device)
+        self.details = torch.tensor([ADDRESS, PHONE, POST], dtype=torch.uint8, device=device)
 
-    def given(
-        self, turns: np.ndarray, sizes: np.ndarray, base_bits: np.ndarray, bits: np.ndarray
-    ) -> np.ndarray:
-        """[turns] how many details a turn's domain gets, if it says `bits` and the other turns `base_bits`.
-
-        `turns` are those of some dialogues, one after another, and `sizes` the dialogues' lengths.
-        """
-        domains = self.domains[turns]
-        topics = np.repeat(np.arange(len(sizes)), sizes) * (len(_VENUE_DOMAINS) + 1) + domains
-        given = np.zeros(len(turns))
-        for detail in _DETAILS:
-            in_base = (base_bits & detail) > 0
-            by_others = np.bincount(topics, in_base)[topics] > in_base
-            given += by_others | ((bits & detail) > 0)
-        return given * (domains > 0)
+    def given(self, batch: Batch, bits: Tensor, others: Tensor) -> Tensor:
+        """[..., turns] how many details a turn's domain gets, if it says `bits` and the rest say `others`."""
+        domains, per_dialogue = self.domains[batch.turns], len(_VENUE_DOMAINS) + 1
+        topics = batch.dialogue_of_turn * per_dialogue + domains
+        in_turn = (others[..., None] & self.details).bool().int()
+        in_topic = in_turn.new_zeros(
+            *others.shape[:-1], len(batch.dialogues) * per_dialogue, len(self.details)
+        )
+        by_others = in_topic.index_add_(-2, topics, in_turn).index_select(-2, topics) > in_turn
+        return (by_others | (bits[..., None] & self.details).bool()).sum(-1) * (domains > 0)

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tcup.latent.dataset import Dataset, Text
+from tcup.latent.dataset import Dataset, Indices, Text
 from tcup.nets.recurrent import run_gru
 
 _SCORE_LIMIT = 10.0
@@ -38,8 +38,11 @@ class Encoder(nn.Module):
         units = self.width // 2
         return attended + torch.cat([ends[:rows, :units], ends[rows:, units:]], dim=1)
 
-    def read(self, data: Dataset, utterances: np.ndarray) -> Tensor:
+    def read(self, data: Dataset, utterances: Indices) -> Tensor:
         """utterances [turns, k] to [turns, k * width]. Each distinct one is encoded once, and -1 is zeros."""
+        if isinstance(utterances, Tensor):  # Fixed shapes leave no room to skip any.
+            vectors = self(data.text(utterances.flatten().clamp_min(0))) * (utterances >= 0).view(-1, 1)
+            return vectors.view(len(utterances), -1)
         distinct = np.unique(utterances[utterances >= 0])
         vectors = functional.pad(self(data.text(distinct)), (0, 0, 1, 0))
         places = np.searchsorted(distinct, utterances, side="right")

@@ -3,39 +3,20 @@
 from pathlib import Path
 
 import numpy as np
-import torch
 from pydantic import ValidationError
 from torch import Tensor, nn
 
-from tcup.data.multiwoz import FEATURES
 from tcup.errors import InputError
 from tcup.latent.dataset import Dataset
 from tcup.latent.decoder import Decoder
 from tcup.latent.encoder import Encoder
 from tcup.latent.families import family_of
+from tcup.latent.heads import Head
 from tcup.latent.settings import Architecture
 from tcup.nets.checkpoint import DESCRIPTION, load_description, load_weights, save_model
-from tcup.nets.runtime import round_up
 from tcup.nets.vocabulary import Vocabulary
 
 _KIND = "tcup"
-_ROW_MULTIPLE = 32
-
-
-class Head(nn.Module):
-    """From encoded utterances and a turn's features to a distribution over latents."""
-
-    def __init__(self, utterances: int, hidden: int, parameters: int) -> None:
-        super().__init__()
-        self.layers = nn.Sequential(
-            nn.Linear(utterances + FEATURES, hidden), nn.GELU(), nn.Linear(hidden, parameters)
-        )
-
-    def forward(self, utterances: Tensor, features: Tensor) -> Tensor:
-        rows = len(features)
-        joined = torch.cat([utterances, features.to(utterances.dtype)], dim=1)
-        padded = nn.functional.pad(joined, (0, 0, 0, round_up(rows, _ROW_MULTIPLE) - rows))
-        return self.layers(padded)[:rows].float()
 
 
 class LatentActionModel(nn.Module):

@@ -1,48 +1,62 @@
-"""N-gram arithmetic on whole batches of token rows, [rows, length] with PAD after each row's end."""
+"""N-gram arithmetic on the device, for token rows [..., length] with PAD after each row's end."""
 
-import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
 
 from tcup.nets.vocabulary import PAD
 
 ORDERS = 4
-_CODE_BITS = 44
-_MULTIPLIER = 2053
-"""Codes are exact for up to 2,040 words. Beyond that two n-grams share one about once in 2**44."""
+NO_NGRAM = torch.iinfo(torch.int64).max
 
 
-def ngrams(tokens: np.ndarray, order: int) -> tuple[np.ndarray, np.ndarray]:
-    """The row and the code of each n-gram."""
-    rows, starts = np.nonzero(tokens[:, order - 1 :] != PAD)
-    codes = np.zeros(len(rows), np.int64)
-    for offset in range(order):
-        codes = (codes * _MULTIPLIER + tokens[rows, starts + offset]) & ((1 << _CODE_BITS) - 1)
-    return rows, codes
+def ngram_codes(tokens: Tensor, order: int, base: int) -> Tensor:
+    """[..., length - order + 1] each n-gram as a number in this base, which is above every token.
+
+    Where an n-gram runs past its row's end, the code is NO_NGRAM.
+    """
+    last = tokens[..., order - 1 :]
+    codes = tokens[..., : last.shape[-1]]
+    for offset in range(1, order):
+        codes = tokens[..., offset : offset + last.shape[-1]].add(codes, alpha=base)
+    return codes.masked_fill(last == PAD, NO_NGRAM)
 
 
-def _counted(tokens: np.ndarray, order: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's distinct n-grams, as sorted keys with the row in the high bits, and their counts."""
-    rows, codes = ngrams(tokens, order)
-    return np.unique(rows << _CODE_BITS | codes, return_counts=True)
+def ngram_counts(tokens: Tensor) -> Tensor:
+    """[..., ORDERS] how many n-grams of each order a row has."""
+    lengths = (tokens != PAD).sum(-1, keepdim=True)
+    return (lengths - torch.arange(ORDERS, device=tokens.device)).clamp_min(0)
 
 
-def overlap(tokens: np.ndarray, references: np.ndarray) -> np.ndarray:
-    """[rows] the F1 of each row's n-grams against its reference's, averaged over n from 1 to 4."""
-    total = np.zeros(len(tokens))
-    lengths = np.stack([(tokens != PAD).sum(1), (references != PAD).sum(1)])
+def matches(tokens: Tensor, references: Tensor, base: int) -> Tensor:
+    """[..., turns, ORDERS] the n-grams that tokens [..., turns, a] share with references [turns, b].
+
+    As in BLEU, an n-gram counts no more often than the reference has it.
+    """
+    by_turn = tokens.flatten(0, -3).transpose(0, 1).contiguous()
+    references = functional.pad(references, (0, ORDERS))  # So every search ends inside its row.
+    shared = []
     for order in range(1, ORDERS + 1):
-        (keys, counts), (reference_keys, reference_counts) = (
-            _counted(tokens, order),
-            _counted(references, order),
-        )
-        shared, ours, theirs = np.intersect1d(keys, reference_keys, assume_unique=True, return_indices=True)
-        matches = np.bincount(
-            shared >> _CODE_BITS, np.minimum(counts[ours], reference_counts[theirs]), len(tokens)
-        )
-        total += 2 * matches / np.maximum((lengths - order + 1).clip(0).sum(0), 1)
-    return total / ORDERS
+        ours = ngram_codes(by_turn, order, base)
+        theirs = ngram_codes(references, order, base).sort().values
+        # Equal n-grams meet at the first place that they have in the sorted reference.
+        allowed = torch.zeros_like(theirs, dtype=torch.int32)
+        allowed.scatter_add_(1, torch.searchsorted(theirs, theirs), (theirs != NO_NGRAM).int())
+        places = torch.searchsorted(theirs, ours.flatten(1))
+        found = theirs.gather(1, places).view_as(ours) == ours
+        said = allowed.new_zeros(*ours.shape[:2], theirs.shape[1])
+        said.scatter_add_(2, places.view_as(ours), found.int())
+        shared.append(torch.minimum(said, allowed[:, None]).sum(-1))
+    return torch.stack(shared, dim=-1).transpose(0, 1).reshape(*tokens.shape[:-1], ORDERS)
 
 
-def repeats(tokens: np.ndarray, order: int) -> np.ndarray:
-    """[rows] how many of a row's n-grams it has said before."""
-    keys, counts = _counted(tokens, order)
-    return np.bincount(keys >> _CODE_BITS, counts - 1, len(tokens))
+def overlap(tokens: Tensor, references: Tensor, base: int, dtype: torch.dtype) -> Tensor:
+    """[..., turns] the F1 of each row's n-grams against its turn's reference, averaged over n from 1 to 4."""
+    both = (ngram_counts(tokens) + ngram_counts(references)).clamp_min(1)
+    return (2 * matches(tokens, references, base).to(dtype) / both).mean(-1)
+
+
+def repeats(tokens: Tensor, order: int, base: int) -> Tensor:
+    """[...] how many of a row's n-grams it has said before."""
+    codes = ngram_codes(tokens, order, base).sort().values
+    return ((codes[..., 1:] == codes[..., :-1]) & (codes[..., 1:] != NO_NGRAM)).sum(-1)

@@ -14,20 +14,20 @@ from tcup.latent.dataset import Dataset
 from tcup.latent.inference import Responder
 from tcup.latent.model import LatentActionModel
 
-_DATABASE = "database.json.gz"
+DATABASE = "database.json.gz"
 BeliefState = Mapping[str, Mapping[str, Any]]
 
 
 def save_policy(folder: Path, model: LatentActionModel, corpus: Corpus) -> None:
     """The database goes along, since a turn's features count its matches."""
     model.save(folder)
-    shutil.copyfile(corpus.folder / _DATABASE, folder / _DATABASE)
+    shutil.copyfile(corpus.folder / DATABASE, folder / DATABASE)
 
 
 class LatentPolicy:
     def __init__(self, checkpoint: Path) -> None:
         self.model = LatentActionModel.load(checkpoint)
-        self.database = Database.load(checkpoint / _DATABASE)
+        self.database = Database.load(checkpoint / DATABASE)
 
     def respond(
         self,

@@ -1,71 +1,91 @@
-"""What a decoded response earns for its language, apart from the task."""
+"""What a decoded response earns for its language, apart from the task.
 
-import numpy as np
+Tokens are [trials, samples, turns, length], and a reward is [trials, samples, turns].
+"""
+
+import math
+
+import torch
+from torch import Tensor
 
 from tcup.latent.dataset import Dataset
-from tcup.latent.ngrams import ngrams, overlap, repeats
-from tcup.latent.settings import ReinforceSettings
+from tcup.latent.ngrams import NO_NGRAM, ngram_codes, overlap, repeats
+from tcup.latent.per_trial import PerTrial
 from tcup.nets.vocabulary import END, PAD, Vocabulary
 from tcup.nets.workers import Workers
-from tcup.scoring.multiwoz import key_bits
+from tcup.scoring.multiwoz import KEY_TAGS, key_bits
 
 _MEMORY_TURNS = 7_000
 """How far back "of late" reaches: about one test split."""
+_TRIGRAM_BASE = 2053
+"""Stored counts are in the order of these codes. With more words than this, a few trigrams share a count."""
 
 
 class Novelty:
     """A count-based bonus. Only trigrams that people wrote twice or more earn it, so nonsense does not."""
 
-    def __init__(self, human: np.ndarray) -> None:
-        codes, counts = np.unique(ngrams(human, 3)[1], return_counts=True)
-        self.codes = np.append(codes[counts > 1], np.iinfo(np.int64).max)
-        self.recent = np.zeros(len(self.codes), np.float32)
+    def __init__(self, human: Tensor, trials: int, dtype: torch.dtype) -> None:
+        codes, counts = ngram_codes(human, 3, _TRIGRAM_BASE).unique(return_counts=True)
+        self.codes = torch.cat([codes[(counts > 1) & (codes != NO_NGRAM)], codes.new_tensor([NO_NGRAM])])
+        self.recent = torch.zeros(trials, len(self.codes), dtype=dtype, device=human.device)
 
-    def _known(self, tokens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        rows, codes = ngrams(tokens, 3)
-        places = np.searchsorted(self.codes, codes)
-        known = self.codes[places] == codes
-        return rows[known], places[known]
+    def _look_up(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """[trials, trigrams] where each trigram's count is, and [..., trigrams] whether it has one."""
+        codes = ngram_codes(tokens, 3, _TRIGRAM_BASE)
+        places = torch.searchsorted(self.codes, codes)
+        return places.flatten(1), (self.codes[places] == codes) & (codes != NO_NGRAM)
 
-    def __call__(self, tokens: np.ndarray) -> np.ndarray:
-        """[rows] the mean over a row's trigrams of exp(-recent uses): the chance that each is new."""
-        rows, places = self._known(tokens)
-        trigrams = np.maximum((tokens != PAD).sum(1) - 2, 1)
-        return np.bincount(rows, np.exp(-self.recent[places]), len(tokens)) / trigrams
+    def __call__(self, tokens: Tensor) -> Tensor:
+        """The mean over a response's trigrams of exp(-recent uses): the chance that each is new."""
+        places, known = self._look_up(tokens)
+        new = (-self.recent).exp().gather(1, places).view_as(known)
+        return (new * known).sum(-1) / ((tokens != PAD).sum(-1) - 2).clamp_min(1)
 
-    def remember(self, tokens: np.ndarray, workers: Workers) -> None:
-        uses = np.bincount(self._known(tokens)[1], minlength=len(self.codes))
-        summed = workers.total(np.append(uses, len(tokens)).astype(np.float32))
-        self.recent = self.recent * np.exp(-summed[-1] / _MEMORY_TURNS) + summed[:-1]
+    def remember(self, tokens: Tensor, responses: int, workers: Workers) -> None:
+        """`responses` is how many each trial gave, over all workers."""
+        places, known = self._look_up(tokens)
+        uses = torch.zeros_like(self.recent).scatter_add_(1, places, known.flatten(1).to(self.recent.dtype))
+        self.recent = workers.total(uses).add_(self.recent, alpha=math.exp(-responses / _MEMORY_TURNS))
 
 
 class Rewards:
-    def __init__(self, settings: ReinforceSettings, data: Dataset, vocabulary: Vocabulary) -> None:
-        self.settings = settings
-        self.word_bits = np.array([key_bits(word) for word in vocabulary.words], np.uint8)
-        responses = data.host_tokens[1::2]
-        self.human = np.where(responses == END, PAD, responses)
-        self.novelty = Novelty(self.human if settings.variety_weight else self.human[:0])
+    def __init__(self, settings: PerTrial, data: Dataset, vocabulary: Vocabulary) -> None:
+        self.settings, self.words = settings, len(vocabulary)
+        weights = settings["variety_weight"]
+        self.human = data.tokens[1::2].long().masked_fill(data.tokens[1::2] == END, PAD)
+        rewarded = self.human if settings.uses("variety_weight") else self.human[:0]
+        self.novelty = Novelty(rewarded, len(weights), weights.dtype)
+        # A byte for each key tag and one for any of them, so that one sum over a response counts them all.
+        tags = range(len(KEY_TAGS))
+        counters = [
+            sum((bits >> tag & 1) << 8 * tag for tag in tags) + (bool(bits) << 8 * len(tags))
+            for bits in map(key_bits, vocabulary.words)
+        ]
+        self._counters = torch.tensor(counters, device=data.device)
+        self._bytes = 8 * torch.arange(len(tags) + 1, device=data.device)
+        self._bits = 1 << torch.arange(len(tags), device=data.device)
 
-    def bits(self, tokens: np.ndarray) -> np.ndarray:
-        """[rows] the key placeholders of each response: all that Success depends on."""
-        return np.bitwise_or.reduce(self.word_bits[tokens], axis=1)
+    def _placeholders(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """[..., tags] whether a response has each key tag, and [...] how many key placeholders it has."""
+        counts = self._counters[tokens].sum(-1, keepdim=True) >> self._bytes & 255
+        return counts[..., :-1] > 0, counts[..., -1]
 
-    def language(self, tokens: np.ndarray, turns: np.ndarray) -> np.ndarray:
-        """[rows] the weighted sum of the language rewards, for responses to these turns."""
+    def bits(self, tokens: Tensor) -> Tensor:
+        """The key placeholders of each response: all that Success depends on."""
+        return (self._placeholders(tokens)[0] * self._bits).sum(-1, dtype=torch.uint8)
+
+    def language(self, tokens: Tensor, turns: Tensor) -> Tensor:
+        """The weighted sum of the language rewards, for responses to these turns."""
         settings, human = self.settings, self.human[turns]
-        reward = -settings.length_cost * np.abs((tokens != PAD).sum(1) - (human != PAD).sum(1))
-        if settings.overlap_weight:
-            reward += settings.overlap_weight * overlap(tokens, human)
-        if settings.variety_weight:
-            reward += settings.variety_weight * self.novelty(tokens)
-        if settings.placeholder_cost:
-            reward -= settings.placeholder_cost * _count(self.bits(tokens) & ~self.bits(human))
-        if settings.repetition_cost:
-            said_again = (self.word_bits[tokens] > 0).sum(1) - _count(self.bits(tokens))
-            reward -= settings.repetition_cost * (repeats(tokens, 3) + said_again)
+        reward = -settings["length_cost"] * ((tokens != PAD).sum(-1) - (human != PAD).sum(-1)).abs()
+        tags, placeholders = self._placeholders(tokens)
+        if settings.uses("overlap_weight"):
+            reward += settings["overlap_weight"] * overlap(tokens, human, self.words, reward.dtype)
+        if settings.uses("variety_weight"):
+            reward += settings["variety_weight"] * self.novelty(tokens)
+        if settings.uses("placeholder_cost"):
+            reward -= settings["placeholder_cost"] * (tags & ~self._placeholders(human)[0]).sum(-1)
+        if settings.uses("repetition_cost"):
+            said_again = repeats(tokens, 3, self.words) + placeholders - tags.sum(-1)
+            reward -= settings["repetition_cost"] * said_again
         return reward
-
-
-def _count(bits: np.ndarray) -> np.ndarray:
-    return np.unpackbits(bits[:, None], axis=1).sum(1, dtype=np.int64)

@@ -101,6 +101,12 @@ class ReinforceSettings(TrainingSettings):
     def active(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude=set() if self.kl_weight else {"kl_to"})
 
+    def pack_key(self) -> tuple[Any, ...] | None:
+        """What the trials of a pack have in common. One that trains the encoder shares nothing."""
+        if self.train == "encoder":
+            return None
+        return self.epochs, self.validate_every, self.precision, self.batch_size, self.samples, self.credit
+
 
 class CorpusSettings(Settings):
     demo_dialogues: NonNegativeInt = 0

@@ -4,17 +4,21 @@ The paper gives the KL terms no weights; here each has one, against the response
 """
 
 import math
-from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from tcup.data.multiwoz import Corpus, is_placeholder
-from tcup.latent.dataset import build_vocabulary, chunks
+from tcup.latent.dataset import Indices, build_vocabulary, chunks
+from tcup.latent.heads import PriorHeads
 from tcup.latent.model import LatentActionModel
+from tcup.latent.policy import save_policy
 from tcup.latent.settings import SupervisedSettings
 from tcup.latent.trainer import LatentTrainer
+from tcup.nets.cuda_graph import Graphed
 from tcup.nets.losses import weighted_cross_entropy
 from tcup.nets.muon import Muon
 from tcup.nets.runtime import Runtime
@@ -23,8 +27,7 @@ from tcup.nets.workers import Workers
 _WARM_UP = 0.1
 
 
-@dataclass(frozen=True)
-class Noise:
+class Noise(NamedTuple):
     """All the random draws of a step, one row per turn."""
 
     latent: Tensor
@@ -54,48 +57,69 @@ class SupervisedTrainer(LatentTrainer):
             for name, weights in self.model.named_parameters()
             if settings.elbo == "full" or not name.startswith("posterior")
         ]
-        self.optimiser = Muon.of(
-            trained, settings.optimiser, runtime.dtype, betas=(0.9, 0.98), weight_decay=settings.weight_decay
-        )
+        adam: dict[str, Any] = {"betas": (0.9, 0.98), "weight_decay": settings.weight_decay}
+        self.graphed: Graphed | None = None
+        if runtime.device.type == "cuda" and workers.size == 1:
+            self.graphed = Graphed(self.fixed_shape_step)
+            adam |= {"capturable": True, "lr": torch.zeros((), device=runtime.device)}
+        self.optimiser = Muon.of(trained, settings.optimiser, runtime.dtype, **adam)
 
-    def full_elbo(self, turns: np.ndarray, noise: Noise) -> dict[str, Tensor]:
+    def full_elbo(self, utterances: Indices, noise: Noise) -> dict[str, Tensor]:
+        """`utterances` [turns, k] has each turn's context, and last its response."""
         model, family, settings = self.model, self.model.family, self.settings
-        utterances = np.column_stack([self.data.context_utterances(turns, settings.history), 2 * turns + 1])
+        responses = utterances[:, -1]
         with_response = model.encoder.read(self.data, utterances) * noise.keep_utterances
-        features = self.data.features[self.data.on_device(turns)]
+        features = self.data.features[self.data.on_device(responses // 2)]
         prior = model.prior(with_response[:, : model.context_width], features)
         posterior = model.posterior(with_response, features)
 
         source = torch.where(noise.use_prior, prior, posterior) if settings.coin_flip else posterior
-        reconstruction = self.reconstruction(family.sample(source, noise.latent), turns, noise)
+        reconstruction = self.reconstruction(family.sample(source, noise.latent), responses, noise)
         kl = 0.5 * (family.kl(posterior, prior) + family.kl(prior, posterior)).sum()
         prior_kl = family.kl(prior, torch.zeros_like(prior)).sum()
         loss = reconstruction + settings.kl_weight * kl + settings.prior_kl_weight * prior_kl
         return {"loss": loss, "reconstruction": reconstruction, "kl": kl, "prior_kl": prior_kl}
 
-    def lite_elbo(self, turns: np.ndarray, noise: Noise) -> dict[str, Tensor]:
-        model, family = self.model, self.model.family
-        context = model.read_context(self.data, turns) * noise.keep_utterances[:, : model.context_width]
-        prior = model.prior(context, self.data.features[self.data.on_device(turns)])
+    def lite_elbo(self, utterances: Indices, noise: Noise) -> dict[str, Tensor]:
+        model, family, responses = self.model, self.model.family, utterances[:, -1]
+        context = (
+            model.encoder.read(self.data, utterances[:, :-1])
+            * noise.keep_utterances[:, : model.context_width]
+        )
+        prior = model.prior(context, self.data.features[self.data.on_device(responses // 2)])
 
-        reconstruction = self.reconstruction(family.sample(prior, noise.latent), turns, noise)
+        reconstruction = self.reconstruction(family.sample(prior, noise.latent), responses, noise)
         prior_kl = family.kl(prior, torch.zeros_like(prior)).sum()
         loss = reconstruction + self.settings.kl_weight * prior_kl
         return {"loss": loss, "reconstruction": reconstruction, "prior_kl": prior_kl}
 
-    def reconstruction(self, latent: Tensor, turns: np.ndarray, noise: Noise) -> Tensor:
-        """The cross-entropy of the turns' responses, summed, with more weight on placeholders."""
-        responses = self.data.text(2 * turns + 1)
+    def reconstruction(self, latent: Tensor, utterances: Indices, noise: Noise) -> Tensor:
+        """The cross-entropy of these responses, summed, with more weight on placeholders."""
+        responses = self.data.text(utterances)
         logits = self.model.decoder(latent, responses, noise.keep_inputs, noise.keep_states)
         weights = self.word_weights[responses.tokens] * responses.packing.real
         return weighted_cross_entropy(logits, responses.tokens, weights)
 
+    def mean_elbo(self, utterances: Indices, noise: Noise, turns: int) -> dict[str, Tensor]:
+        elbo = self.full_elbo if self.settings.elbo == "full" else self.lite_elbo
+        return {name: total / turns for name, total in elbo(utterances, noise).items()}
+
     def terms(self, batch: np.ndarray) -> dict[str, Tensor]:
         share = self.workers.share(len(batch))
         noise = self.draw(len(batch), share, self.noise)
-        elbo = self.full_elbo if self.settings.elbo == "full" else self.lite_elbo
-        totals = elbo(batch[share], noise) if len(batch[share]) else {}
-        return {name: total / len(batch) for name, total in totals.items()}
+        return self.mean_elbo(self.utterances(batch[share]), noise, len(batch)) if len(batch[share]) else {}
+
+    def step(self, batch: np.ndarray) -> dict[str, Tensor]:
+        if self.graphed is None or len(batch) != self.settings.batch_size:
+            return super().step(batch)
+        noise = self.draw(len(batch), slice(None), self.noise)
+        return self.graphed(self.data.on_device(self.utterances(batch)), *noise)
+
+    def fixed_shape_step(self, utterances: Tensor, *noise: Tensor) -> dict[str, Tensor]:
+        return self.descend(lambda: self.mean_elbo(utterances, Noise(*noise), len(utterances)))
+
+    def utterances(self, turns: np.ndarray) -> np.ndarray:
+        return np.column_stack([self.data.context_utterances(turns, self.settings.history), 2 * turns + 1])
 
     def draw(self, turns: int, share: slice, generator: torch.Generator) -> Noise:
         """One share of the noise for a global batch."""
@@ -106,6 +130,12 @@ class SupervisedTrainer(LatentTrainer):
         ].split(widths, 1)
         keep = [(mask >= settings.dropout) / (1 - settings.dropout) for mask in masks]
         return Noise(self.model.family.noise(turns, generator)[share], coin < 0.5, *keep)
+
+    def save(self, folder: Path, trial: int = 0) -> None:
+        save_policy(folder, self.model, self.corpus)
+
+    def priors(self) -> PriorHeads:
+        return PriorHeads.copies(self.model.prior)
 
     def batches(self, seed: int, epoch: int) -> list[np.ndarray]:
         random = self.seed_epoch(seed, epoch)

@@ -1,22 +1,21 @@
 """What TCUP's two stages have in common: their data, their noise and their validation."""
 
+from abc import abstractmethod
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 import torch
 
 from tcup.data.multiwoz import Corpus
 from tcup.latent.dataset import Dataset
+from tcup.latent.heads import PriorHeads
 from tcup.latent.inference import Responder
 from tcup.latent.model import LatentActionModel
-from tcup.latent.policy import save_policy
+from tcup.latent.validation import PackScorer
 from tcup.nets.runtime import Runtime
 from tcup.nets.settings import TrainingSettings
 from tcup.nets.training import Trainer, Validation
 from tcup.nets.workers import Workers
-from tcup.protocol.trainable import Breakdown
-from tcup.scoring.multiwoz.scorer import Scorer, scores_from_counts
 
 
 class LatentTrainer(Trainer):
@@ -43,15 +42,16 @@ class LatentTrainer(Trainer):
         self.noise.manual_seed(int(order.integers(1 << 62)))
         return order
 
+    @abstractmethod
+    def priors(self) -> PriorHeads:
+        """Each trial's prior as it is now."""
+
     @cached_property
-    def _validation(self) -> tuple[Responder, Scorer]:
-        data = Dataset.of(self.corpus.split("validation"), self.model.vocabulary, self.runtime.device)
-        return Responder(self.model, data, self.frozen_encoder), Scorer(self.corpus, "validation")
+    def _validation(self) -> tuple[Responder, PackScorer]:
+        vocabulary = self.model.vocabulary
+        data = Dataset.of(self.corpus.split("validation"), vocabulary, self.runtime.device)
+        return Responder(self.model, data, self.frozen_encoder), PackScorer(self.corpus, data, vocabulary)
 
-    def validate(self) -> Validation:
-        responder, scorer = self._validation
-        responses = responder.responses(self.workers)
-        return Validation(scorer.score(responses), Breakdown(scorer.counts(responses), scores_from_counts))
-
-    def save(self, folder: Path) -> None:
-        save_policy(folder, self.model, self.corpus)
+    def validate(self) -> list[Validation]:
+        responder, score = self._validation
+        return [each for tokens in responder.tokens(self.priors(), self.workers) for each in score(tokens)]

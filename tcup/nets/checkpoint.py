@@ -1,6 +1,8 @@
 """Models and optimisers on disk, as safetensors and JSON. Reading them runs no code."""
 
 import json
+import os
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,7 +14,9 @@ from safetensors.torch import load_file, save_file
 from tcup.documents import read_json
 from tcup.errors import InputError
 
-FORMAT = 1
+WHOLE, LAYERED = 1, 2
+"""The formats. A layered checkpoint has what its stage trained in WEIGHTS, over its parent's in FROZEN."""
+FROZEN = "frozen.safetensors"
 DESCRIPTION, WEIGHTS, OPTIMISER = "model.json", "weights.safetensors", "optimiser.safetensors"
 
 
@@ -32,9 +36,25 @@ def load_tensors(path: Path) -> dict[str, torch.Tensor]:
 
 def save_model(folder: Path, kind: str, model: torch.nn.Module, description: Mapping[str, Any]) -> None:
     """`description` is the JSON from which a model of this `kind` can be built again."""
-    document = {"format": FORMAT, "kind": kind, **description}
+    document = {"format": WHOLE, "kind": kind, **description}
     (folder / DESCRIPTION).write_text(json.dumps(document), encoding="utf-8")
     save_tensors(folder / WEIGHTS, model.state_dict())
+
+
+def save_layered(folder: Path, parent: Path, trained: Mapping[str, torch.Tensor]) -> None:
+    """Save a model that differs from `parent` only in `trained`, which covers a layered parent's layer."""
+    description = json.loads((parent / DESCRIPTION).read_bytes())
+    link(parent / (FROZEN if description["format"] == LAYERED else WEIGHTS), folder / FROZEN)
+    (folder / DESCRIPTION).write_text(json.dumps(description | {"format": LAYERED}), encoding="utf-8")
+    save_tensors(folder / WEIGHTS, trained)
+
+
+def link(source: Path, target: Path) -> None:
+    """A hard link takes no space, and is still a whole file when its folder is copied."""
+    try:
+        os.link(source, target)
+    except OSError:  # Another file system, or one without hard links.
+        shutil.copyfile(source, target)
 
 
 def load_description(folder: Path, kind: str) -> dict[str, Any]:
@@ -44,14 +64,16 @@ def load_description(folder: Path, kind: str) -> dict[str, Any]:
     document = read_json(path)
     if not isinstance(document, dict) or document.get("kind") != kind:
         raise InputError(f"{path}: kind: not a {kind} checkpoint")
-    if document.get("format") != FORMAT:
+    if document.get("format") not in (WHOLE, LAYERED):
         raise InputError(f"{path}: format: version {document.get('format')} needs a newer tcup")
     return document
 
 
 def load_weights(folder: Path, model: torch.nn.Module) -> None:
+    layered = read_json(folder / DESCRIPTION).get("format") == LAYERED
+    frozen = load_tensors(folder / FROZEN) if layered else {}
     try:
-        model.load_state_dict(load_tensors(folder / WEIGHTS))
+        model.load_state_dict(frozen | load_tensors(folder / WEIGHTS))
     except RuntimeError as error:
         raise InputError(f"{folder / WEIGHTS}: does not fit {DESCRIPTION} ({error})") from error
 

@@ -62,6 +62,10 @@ class Muon(torch.optim.AdamW):
             momentum = state["momentum"].lerp_(gradient, 1 - _MOMENTUM)
             update = orthogonalised(gradient.lerp(momentum, _MOMENTUM).to(self.dtype))
             size = group["lr"] * _ADAM_UPDATE_SIZE * max(matrix.shape) ** 0.5
-            matrix.mul_(1 - group["lr"] * group["weight_decay"]).add_(update, alpha=-size)
+            matrix.mul_(1 - group["lr"] * group["weight_decay"])
+            if isinstance(size, Tensor):  # Reading it on the host would stop a GPU.
+                matrix.addcmul_(update, size, value=-1)
+            else:
+                matrix.add_(update, alpha=-size)
             matrix.grad = None  # So that AdamW passes over it.
         return super().step(closure)

@@ -36,6 +36,8 @@ class Packing:
     """[slots] where the token at the same distance from the row's end is."""
     real: Tensor
     """[slots] 1.0 for a token and 0.0 for filler."""
+    padded: bool = False
+    """Whether every row has a slot at every step."""
 
     @classmethod
     def of(cls, lengths: np.ndarray, device: torch.device) -> "Packing":
@@ -50,7 +52,9 @@ class Packing:
         filler = round_up(len(rows) + ROW_MULTIPLE, _TOKEN_MULTIPLE) - len(rows)
 
         def moved(array: np.ndarray, tail: int = 0) -> Tensor:
-            return torch.from_numpy(np.concatenate([array, np.zeros(tail, array.dtype)])).to(device)
+            return torch.from_numpy(np.concatenate([array, np.zeros(tail, array.dtype)])).to(
+                device, non_blocking=True
+            )
 
         return cls(
             sizes=sizes.tolist(),
@@ -63,11 +67,32 @@ class Packing:
             real=moved(np.ones(len(rows), np.float32), filler),
         )
 
+    @classmethod
+    def with_padding(cls, lengths: Tensor, width: int) -> "Packing":
+        """A layout whose shapes do not depend on the lengths, worked out on the device, for a CUDA graph."""
+        count, order = len(lengths), torch.arange(len(lengths), device=lengths.device)
+        steps = torch.arange(width, device=lengths.device)[:, None].expand(width, count)
+        return cls(
+            sizes=[count] * width,
+            tokens=count * width,
+            order=order,
+            last=(lengths - 1) * count + order,
+            rows=order.repeat(width),
+            steps=steps.flatten(),
+            mirror=((lengths - 1 - steps) % width * count + order).flatten(),
+            real=(steps < lengths).flatten().float(),
+            padded=True,
+        )
+
     def pack(self, padded: Tensor) -> Tensor:
         """[rows, steps, ...] to [slots, ...]."""
+        if self.padded:
+            return padded[:, : len(self.sizes)].transpose(0, 1).flatten(0, 1)
         return padded[self.rows, self.steps]
 
     def unpack(self, packed: Tensor) -> Tensor:
-        """[slots, ...] to [rows, steps, ...], with zeros after each row's end."""
+        """[slots, ...] to [rows, steps, ...], with zeros after each row's end unless it is `padded`."""
+        if self.padded:
+            return packed.unflatten(0, (len(self.sizes), -1)).transpose(0, 1)
         padded = packed.new_zeros(len(self.order), len(self.sizes), *packed.shape[1:])
         return padded.index_put((self.rows[: self.tokens], self.steps[: self.tokens]), packed[: self.tokens])

@@ -15,7 +15,9 @@ from tcup.nets.packing import Packing
 
 def run_gru(gru: nn.GRU, packing: Packing, inputs: Tensor, initial: Tensor | None = None) -> Tensor:
     """inputs [slots, in] and initial [directions, rows, hidden] to states [slots, directions * hidden]."""
-    if inputs.device.type != "cpu":
+    if packing.padded and gru.bidirectional:
+        return _run_padded_both_ways(gru, packing, inputs, initial)
+    if packing.padded or inputs.device.type != "cpu":
         return run_module(
             gru, packing, inputs, None if initial is None else initial[:, packing.order].float()
         )
@@ -40,9 +42,9 @@ def run_lstm(lstm: nn.LSTM, packing: Packing, inputs: Tensor, constant: Tensor, 
 
     `initial` [rows, hidden] is the first hidden state; the cell starts at zero.
     """
-    hidden = initial[packing.order].float()
-    if inputs.device.type != "cpu":
-        joined = torch.cat([inputs, constant[packing.rows]], dim=1)
+    hidden = initial.index_select(0, packing.order).float()
+    if packing.padded or inputs.device.type != "cpu":
+        joined = torch.cat([inputs, constant.index_select(0, packing.rows)], dim=1)
         return run_module(lstm, packing, joined, (hidden[None], torch.zeros_like(hidden)[None]))
     from_inputs, from_constant = lstm_projections(lstm, inputs, constant[packing.order])
     return LstmSteps.apply(packing.sizes, hidden, lstm.weight_hh_l0, from_inputs, from_constant.float())
@@ -63,6 +65,19 @@ def run_module(
     """Run torch's own layer. `initial` is in the packing's order."""
     # Autocast would run cuDNN's recurrence in fp16, whose gradients underflow without loss scaling.
     with torch.autocast(inputs.device.type, enabled=False):
+        if packing.padded:
+            return module(inputs.float().unflatten(0, (len(packing.sizes), -1)), initial)[0].flatten(0, 1)
         sequence = PackedSequence(inputs[: packing.tokens].float(), torch.tensor(packing.sizes))
         states = module(sequence, initial)[0].data
     return functional.pad(states, (0, 0, 0, len(inputs) - packing.tokens))
+
+
+def _run_padded_both_ways(gru: nn.GRU, packing: Packing, inputs: Tensor, initial: Tensor | None) -> Tensor:
+    """The backward direction must not start in the padding, so it reads a copy that has its padding first."""
+    shape = len(packing.sizes), len(packing.order)
+    padding_first = inputs.index_select(0, packing.mirror).unflatten(0, shape).flip(0)
+    both = torch.cat([inputs.unflatten(0, shape), padding_first], dim=1).float()
+    with torch.autocast(inputs.device.type, enabled=False):
+        left, right = gru(both, None if initial is None else initial.float().repeat(1, 2, 1))[0].chunk(2, 1)
+    backward = right[..., gru.hidden_size :].flip(0).flatten(0, 1).index_select(0, packing.mirror)
+    return torch.cat([left[..., : gru.hidden_size].flatten(0, 1), backward], dim=1)

@@ -28,6 +28,11 @@ class Runtime:
         half = precision == "bf16" or (precision == "auto" and has_bf16(device))
         return cls(chosen, torch.bfloat16 if half else torch.float32)
 
+    @property
+    def exact(self) -> torch.dtype:
+        """The type of weights, rewards and losses: fp32, unless the products are more exact than that."""
+        return torch.promote_types(self.dtype, torch.float32)
+
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
 
@@ -42,11 +47,12 @@ def has_bf16(device: str) -> bool:
 
 @contextmanager
 def repeatable() -> Iterator[None]:
-    """Compute on one thread, so that near-ties fall the same way however many CPUs there are."""
+    """Compute on one thread and without TF32, so that near-ties fall the same way on any machine."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        yield
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            yield
     finally:
         torch.set_num_threads(threads)
 

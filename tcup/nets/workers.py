@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor, distributed
 
@@ -16,19 +15,17 @@ R = TypeVar("R")
 class Workers:
     rank: int = 0
     size: int = 1
-    device: str = "cpu"
 
     def share(self, rows: int) -> slice:
         """This worker's part of a batch, which may be empty."""
         return slice(self.rank * rows // self.size, (self.rank + 1) * rows // self.size)
 
-    def total(self, values: np.ndarray) -> np.ndarray:
+    def total(self, values: Tensor) -> Tensor:
         """The sum of every worker's `values`."""
-        if self.size == 1:
-            return values
-        summed = torch.tensor(values, device=self.device)
-        distributed.all_reduce(summed)
-        return summed.cpu().numpy()
+        if self.size > 1:
+            values = values.clone()
+            distributed.all_reduce(values)
+        return values
 
     def sum_gradients(self, parameters: Sequence[Tensor]) -> None:
         """Add the workers' gradients up, in one message.

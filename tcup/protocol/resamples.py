@@ -4,6 +4,7 @@ The draws depend only on the number of dialogues. Two checkpoints scored on the 
 meet the same resamples, and their difference is a paired bootstrap.
 """
 
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -22,18 +23,23 @@ class Resamples(BaseModel):
     metrics: dict[str, list[float]]
 
 
-def resample(breakdown: Breakdown) -> Resamples:
-    statistics = np.asarray(breakdown.statistics)
-    dialogues = len(statistics)
+@lru_cache(maxsize=2)
+def _draws(dialogues: int) -> np.ndarray:
+    """[draws, dialogues] how often each resample holds each dialogue."""
     # NumPy promises that this generator's stream never changes, so stored resamples stay paired.
     generator = np.random.RandomState(0)
-    draws = [
-        breakdown.metrics(
-            np.bincount(generator.randint(dialogues, size=dialogues), minlength=dialogues) @ statistics
-        )
-        for _ in range(_DRAWS)
-    ]
-    columns = {name: np.array([draw.get(name) for draw in draws], float) for name in draws[0]}
+    drawn = (generator.randint(dialogues, size=dialogues) for _ in range(_DRAWS))
+    return np.array([np.bincount(each, minlength=dialogues) for each in drawn], float)
+
+
+def resample(breakdown: Breakdown) -> Resamples:
+    statistics = np.asarray(breakdown.statistics)
+    totals = (_draws(len(statistics)) @ statistics).astype(np.result_type(statistics, np.int64))
+    if breakdown.metrics_of_many:
+        columns = breakdown.metrics_of_many(totals)
+    else:
+        draws = [breakdown.metrics(total) for total in totals]
+        columns = {name: np.array([draw.get(name) for draw in draws], float) for name in draws[0]}
     return Resamples(
         metrics={name: values.tolist() for name, values in columns.items() if np.isfinite(values).all()}
     )

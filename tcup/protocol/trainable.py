@@ -38,6 +38,8 @@ class Breakdown:
     """[dialogues, k] counts, in the split's order, that add up over dialogues."""
     metrics: Callable[["np.ndarray"], Mapping[str, float]]
     """The metrics of any set of dialogues, from the [k] sum of their rows."""
+    metrics_of_many: Callable[["np.ndarray"], Mapping[str, "np.ndarray"]] | None = None
+    """The same for [sets, k] sums at once, which is quicker."""
 
 
 @dataclass(frozen=True)

@@ -58,3 +58,12 @@ def bleu_score(counts: np.ndarray) -> float:
     return BLEU.compute_bleu(
         grams[:ORDERS], grams[ORDERS:], length, reference_length, smooth_method="exp"
     ).score
+
+
+def bleu_scores(counts: np.ndarray) -> np.ndarray:
+    """`bleu_score` of each row, to within rounding."""
+    lengths, reference_lengths, matches, ngrams = np.split(counts, [1, 2, 2 + ORDERS], axis=1)
+    if not matches.all():  # Smoothing is left to sacreBLEU.
+        return np.array([bleu_score(row) for row in counts])
+    brevity = np.minimum(1 - reference_lengths / lengths, 0)[:, 0]
+    return 100 * np.exp(brevity + np.log(matches / ngrams).mean(axis=1))

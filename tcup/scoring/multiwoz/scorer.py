@@ -10,7 +10,7 @@ import numpy as np
 from tcup.data.multiwoz.corpus import Corpus, Labels
 from tcup.data.multiwoz.state import BeliefState
 from tcup.errors import InputError
-from tcup.scoring.bleu import bleu_counts, bleu_score, bleu_tokens
+from tcup.scoring.bleu import bleu_counts, bleu_score, bleu_scores, bleu_tokens
 from tcup.scoring.multiwoz.normalisation import key_bits, normalise_response
 from tcup.scoring.multiwoz.references import prepared_references
 from tcup.scoring.multiwoz.richness import richness
@@ -35,14 +35,15 @@ class Scorer:
         """The number of turns of each dialogue, in the order that responses must have."""
         self._offsets = np.cumsum([0, *self.lengths.values()])
         self.references_key, prepared = prepared_references(corpus, split, references)
-        self._references: list[str] = []
+        self.references: list[str] = []
+        """Each turn's, as BLEU's tokens."""
         for name, length in self.lengths.items():
             if (found := len(prepared.get(name, ()))) != whole[name]:
                 raise InputError(
                     f"{references}: has {found} references for {name} of the {split} split, "
                     f"which has {whole[name]} system turns"
                 )
-            self._references += prepared[name][:length]
+            self.references += prepared[name][:length]
 
     @cached_property
     def labels(self) -> list[Labels]:
@@ -71,7 +72,7 @@ class Scorer:
             results = results or self.judge(responses)
             inform, success = np.array([(result.inform, result.success) for result in results]).T
         by_turn = bleu_counts(
-            [bleu_tokens(normalise_response(response)) for response in responses], self._references
+            [bleu_tokens(normalise_response(response)) for response in responses], self.references
         )
         return np.column_stack(
             [np.ones_like(inform), inform, success, np.add.reduceat(by_turn, self._offsets[:-1])]
@@ -111,4 +112,11 @@ def scores_from_counts(totals: np.ndarray) -> dict[str, float]:
     """The headline scores of any set of dialogues, from the sum of their rows of `Scorer.counts`."""
     inform, success = (100 * int(count) / int(totals[0]) for count in totals[1:3])
     bleu = bleu_score(totals[3:])
+    return {"inform": inform, "success": success, "bleu": bleu, "combined": bleu + (inform + success) / 2}
+
+
+def scores_from_many_counts(totals: np.ndarray) -> dict[str, np.ndarray]:
+    """`scores_from_counts` of each row."""
+    inform, success = 100 * totals[:, 1:3].T / totals[:, 0]
+    bleu = bleu_scores(totals[:, 3:])
     return {"inform": inform, "success": success, "bleu": bleu, "combined": bleu + (inform + success) / 2}

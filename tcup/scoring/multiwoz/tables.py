@@ -4,7 +4,8 @@ With gold states, a dialogue's result depends only on the key bits of its respon
 is made once, and what remains is a few integer operations a turn.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from tcup.scoring.multiwoz import success
 _CACHE_KEY = "success-tables-1"
 
 
-class _Task(NamedTuple):
+class Task(NamedTuple):
     """One domain of one dialogue's goal. Offer 0 is none, and offer i is the one that its i-th turn makes."""
 
     offering: int
@@ -44,53 +45,25 @@ class SuccessTables:
     """`dialogues` are indices into the split; `bits` has the key bits of their turns, in that order."""
 
     def __init__(self, rows: Iterable[Any]) -> None:
-        self._lengths: list[int] = []
-        self._tasks: list[list[_Task]] = []
+        self.lengths: list[int] = []
+        self.tasks: list[list[Task]] = []
         for length, tasks in rows:
-            self._lengths.append(length)
-            self._tasks.append([_Task._make((*head, tuple(map(tuple, turns)))) for *head, turns in tasks])
+            self.lengths.append(length)
+            self.tasks.append([Task._make((*head, tuple(map(tuple, turns)))) for *head, turns in tasks])
 
     def outcomes(self, dialogues: np.ndarray, bits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Inform and Success, each [dialogues] bool."""
-        worst = np.array([min(points, default=2) for points in self._points(dialogues, bits)])
+        said, lengths = bits.tolist(), [self.lengths[index] for index in dialogues]
+        if len(said) != sum(lengths):
+            raise ValueError(f"these dialogues have {sum(lengths)} turns, and need key bits for each")
+        starts = zip(dialogues, accumulate(lengths, initial=0), strict=False)
+        worst = np.array(
+            [
+                min((task.points(said, start) for task in self.tasks[index]), default=2)
+                for index, start in starts
+            ]
+        )
         return worst >= 1, worst == 2
-
-    def scores(self, dialogues: np.ndarray, bits: np.ndarray) -> np.ndarray:
-        """[dialogues] float32: the mean over goal domains of ½ for a match, and then ½ for all requests."""
-        scores = [
-            sum(points) / (2 * len(points)) if points else 1 for points in self._points(dialogues, bits)
-        ]
-        return np.array(scores, np.float32)
-
-    def credit(self, dialogues: np.ndarray, base_bits: np.ndarray, other_bits: np.ndarray) -> np.ndarray:
-        """[turns] float32: how a dialogue's score changes when one turn alone takes its other bits."""
-        bits, others = base_bits.tolist(), other_bits.tolist()
-        credit = np.zeros(len(bits), np.float32)
-        for start, tasks in self._walk(dialogues, bits, others):
-            for task in tasks:
-                base, relevant = task.points(bits, start), task.offering | task.requested
-                for turn, _, _ in task.turns:
-                    index = start + turn
-                    if (own := bits[index]) & relevant != others[index] & relevant:
-                        bits[index] = others[index]
-                        credit[index] = (task.points(bits, start) - base) / (2 * len(tasks))
-                        bits[index] = own
-        return credit
-
-    def _points(self, dialogues: np.ndarray, bits: np.ndarray) -> list[list[int]]:
-        said = bits.tolist()
-        return [[task.points(said, start) for task in tasks] for start, tasks in self._walk(dialogues, said)]
-
-    def _walk(self, dialogues: np.ndarray, *columns: Sequence[int]) -> Iterator[tuple[int, list[_Task]]]:
-        """Where each dialogue's turns start, and its tasks."""
-        indices = np.asarray(dialogues).tolist()
-        turns = sum(self._lengths[index] for index in indices)
-        if any(len(column) != turns for column in columns):
-            raise ValueError(f"these dialogues have {turns} turns, and need key bits for each")
-        start = 0
-        for index in indices:
-            yield start, self._tasks[index]
-            start += self._lengths[index]
 
 
 def success_tables(corpus: Corpus, split: str) -> SuccessTables:
@@ -103,7 +76,7 @@ def success_tables(corpus: Corpus, split: str) -> SuccessTables:
     )
 
 
-def table_row(labels: Labels, database: Database) -> tuple[int, list[_Task]]:
+def table_row(labels: Labels, database: Database) -> tuple[int, list[Task]]:
     """A dialogue's length and its tasks."""
     active = success.estimated_domains(labels.states)
     tasks = []
@@ -117,7 +90,7 @@ def table_row(labels: Labels, database: Database) -> tuple[int, list[_Task]]:
                 offers.append(venues)
         matching = _as_bits(success.is_matched(offer, domain, goal, database) for offer in offers)
         tasks.append(
-            _Task(success.offering_bit(domain), success.requested_bits(domain, goal), matching, (*turns,))
+            Task(success.offering_bit(domain), success.requested_bits(domain, goal), matching, (*turns,))
         )
     return len(labels.states), tasks
 

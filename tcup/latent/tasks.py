@@ -1,0 +1,83 @@
+"""Inform and Success on the device, for every trial and sample of a pack at once.
+
+A task is one domain of one dialogue's goal. It earns 1 point if the last venue offered matches the goal,
+and 2 if the requests were answered too. One domain is active in a turn, so a turn has at most one task.
+`bits` are [..., turns]: the key placeholders of the response to each turn of a batch.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tcup.latent.dataset import Batch
+from tcup.scoring.multiwoz import SuccessTables
+
+
+class Tasks:
+    def __init__(self, tables: SuccessTables, device: torch.device) -> None:
+        turns = sum(tables.lengths)
+        longest = max((len(task.turns) for tasks in tables.tasks for task in tasks), default=0)
+        # A row describes the task of one turn. A turn without a task gets one that is always met.
+        self._steps = np.zeros(turns, np.int64)
+        distance = np.zeros((turns, longest), np.int64)  # to each turn of the same task
+        counted = np.zeros((turns, longest), np.uint8)  # the key bits that count in those turns
+        offering, requested = np.zeros((2, turns), np.uint8)
+        matching = np.ones((turns, longest + 1), bool)  # for each offer that may stand at the end
+        next_offer = np.zeros((turns, longest + 1), np.int64)  # after this turn offers, for each one before
+        siblings = np.ones(turns, np.int64)
+        idle_points = np.full(len(tables.tasks), 2)  # the worst of the tasks that have no turn
+        start = 0
+        for dialogue, (length, tasks) in enumerate(zip(tables.lengths, tables.tasks, strict=True)):
+            for task in tasks:
+                if not task.turns:
+                    idle_points[dialogue] = min(idle_points[dialogue], task.points([], 0))
+                    continue
+                places, bits, keeps = zip(*task.turns, strict=True)
+                rows, steps = start + np.array(places), len(places)
+                self._steps[rows], siblings[rows] = steps, len(tasks)
+                offering[rows], requested[rows] = task.offering, task.requested
+                distance[rows, :steps], counted[rows, :steps] = rows - rows[:, None], bits
+                offers = range(steps + 1)
+                matching[rows, : steps + 1] = [task.matching >> offer & 1 for offer in offers]
+                next_offer[rows, : steps + 1] = [
+                    [offer if kept >> offer & 1 else own for offer in offers]
+                    for own, kept in enumerate(keeps, 1)
+                ]
+            start += length
+        arrays = (distance, counted, offering, requested, matching, next_offer, siblings, idle_points)
+        (
+            self.distance,
+            self.counted,
+            self.offering,
+            self.requested,
+            self.matching,
+            self.next_offer,
+            self.siblings,
+            self.idle_points,
+        ) = (torch.from_numpy(array).to(device) for array in arrays)
+
+    def points(self, batch: Batch, bits: Tensor, others: Tensor) -> Tensor:
+        """[..., turns] the points of each turn's task, if that turn says `bits` and the rest say `others`."""
+        turns, steps = batch.turns, int(self._steps[batch.host_turns].max(initial=0))
+        distance = self.distance[turns, :steps].T
+        rows = distance + torch.arange(len(turns), device=turns.device)
+        said = (
+            torch.where(distance == 0, bits[..., None, :], others[..., rows]) & self.counted[turns, :steps].T
+        )
+        offers = (said & self.offering[turns]).bool()
+        offer, provided = torch.zeros_like(bits, dtype=torch.int64), torch.zeros_like(bits)
+        for turn, own, offers_one in zip(turns + distance, said.unbind(-2), offers.unbind(-2), strict=True):
+            offer = torch.where(offers_one, self.next_offer[turn, offer], offer)
+            provided |= own
+        answered = (self.requested[turns] & ~provided) == 0
+        return self.matching[turns, offer] * (1 + answered)
+
+    def worst(self, batch: Batch, bits: Tensor) -> Tensor:
+        """[..., dialogues] the points of each dialogue's worst task: 1 or more is Inform, and 2 is Success."""
+        points = self.points(batch, bits, bits)
+        idle = self.idle_points[batch.dialogues].expand(*bits.shape[:-1], -1)
+        return idle.scatter_reduce(-1, batch.dialogue_of_turn.expand_as(points), points, "amin")
+
+    def score(self, batch: Batch, bits: Tensor, others: Tensor, dtype: torch.dtype) -> Tensor:
+        """[..., turns] `points` as a share of the most that the turn's dialogue can earn."""
+        return self.points(batch, bits, others).to(dtype) / (2 * self.siblings[batch.turns])
