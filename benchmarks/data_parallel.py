@@ -43,8 +43,7 @@ def work(rank: int, data: Path, parent: Path, meeting: Path, steps: int) -> None
     corpus, runtime, both = load_corpus(data), Runtime.start(), Workers(rank, 2)
     trainers = {"SL": SupervisedTrainer(PAPER, corpus, 0, runtime, both)}
     for train in ("heads", "encoder"):
-        trainer = ReinforceTrainer(ReinforceSettings(train=train), parent, corpus, runtime, both)
-        trainer.optimiser.param_groups[0]["lr"] = 0.0
+        trainer = ReinforceTrainer([ReinforceSettings(train=train)], parent, corpus, runtime, both)
         trainers[f"RL, {train}"] = trainer
     for name, trainer in trainers.items():
         distributed.barrier()

@@ -66,11 +66,6 @@ def main() -> None:
         cpu_seconds(lambda: tables.outcomes(everyone, bits), 20),
         cpu_seconds(lambda: scorer.judge(responses)),
     )
-    batch = bits[: corpus.split("test").offsets[32]]
-    show(
-        "Credit for 32 dialogues, every turn changed",
-        cpu_seconds(lambda: tables.credit(everyone[:32], batch, batch ^ 63), 100),
-    )
 
     said, human = (
         [normalise_response(text) for text in texts] for texts in (responses, corpus.split("test").responses)

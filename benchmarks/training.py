@@ -26,6 +26,7 @@ from tcup.latent.settings import GaussianLatent, ReinforceSettings, SupervisedSe
 from tcup.latent.supervised import SupervisedTrainer
 from tcup.latent.trainer import LatentTrainer
 from tcup.nets.runtime import Runtime
+from tcup.nets.training import Trainer
 from tcup.nets.workers import Workers
 
 PAPER = SupervisedSettings(latent=GaussianLatent(size=200), encoder=300, hidden=300, head=300, attention=True)
@@ -83,7 +84,7 @@ def compare(
         ]
     )
     fast, slow = sum(map(turns_in, batches[:steps])) / times.sum(0)
-    per_turn = operations(lambda: ours.step(batches[0])) / turns_in(batches[0])
+    per_turn = operations(lambda: Trainer.step(ours, batches[0])) / turns_in(batches[0])
     share = fast * per_turn / matrix_rate(ours.runtime)
     print(f"{name:12} {fast:9,.0f} {slow:9,.0f} {fast / slow:7.1f} {share:12.0%}", flush=True)
 
@@ -103,7 +104,7 @@ def main() -> None:
     print(f"{corpus.name}, {runtime.device}, {runtime.dtype}: {matrix_rate(runtime) / 1e9:,.0f} GFLOP/s")
 
     supervised = SupervisedTrainer(PAPER, corpus, 0, runtime, Workers())
-    supervised.optimiser.param_groups[0]["lr"] = PAPER.learning_rate
+    supervised.set_learning_rate(PAPER.learning_rate)
     with tempfile.TemporaryDirectory() as folder:
         parent = options.checkpoint or Path(folder)
         if not options.checkpoint:
@@ -112,14 +113,14 @@ def main() -> None:
             supervised.model.save(parent)
 
         print(f"{'turns/s':12} {'tcup':>9} {'plain':>9} {'ratio':>7} {'matrix rate':>12}")
-        data, model = supervised.data, deepcopy(supervised.model)
+        data, model = supervised.data, deepcopy(supervised.model).to(runtime.device)
         compare(
             "SL", supervised, PlainTrainer(model, data, corpus, [model]).supervised_step, len, options.steps
         )
         for train in ("heads", "encoder"):
             settings = ReinforceSettings(train=train, replay_fraction=0.3, learning_rate=1e-5)
-            ours = ReinforceTrainer(settings, parent, corpus, runtime, Workers())
-            ours.optimiser.param_groups[0]["lr"] = settings.learning_rate
+            ours = ReinforceTrainer([settings], parent, corpus, runtime, Workers())
+            ours.set_learning_rate(settings.learning_rate)
             model = LatentActionModel.load(parent).to(runtime.device)
             plain = PlainTrainer(model, data, corpus, [model.prior] + [model.encoder] * (train == "encoder"))
             compare(

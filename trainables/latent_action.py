@@ -65,8 +65,16 @@ def _responder(checkpoint: Path, corpus: Corpus, split: Split) -> "Responder":
 class LatentAction(Trainable):
     name = "tcup"
     stages = (
-        training_stage("sl", SupervisedSettings, supervise, select="bleu"),
-        training_stage("rl", ReinforceSettings, reinforce, select="combined"),
+        training_stage("sl", SupervisedSettings, supervise, select="bleu", gpu_share=0.25),
+        training_stage(
+            "rl",
+            ReinforceSettings,
+            reinforce,
+            select="combined",
+            run_many=reinforce_many,
+            pack_key=ReinforceSettings.pack_key,
+            pack_bytes=_trial_bytes,
+        ),
     )
     objectives: Mapping[str, Direction] = {"success": "max", "bleu": "max"}
     data_settings = CorpusSettings

@@ -1,6 +1,7 @@
 """What a pack of RL trials holds: the parts that they share, and each trial's weights and memory."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -60,7 +61,7 @@ class Pack(LatentTrainer):
         self.frozen_encoder = self.settings.train == "heads"
         self.tasks = Tasks(success_tables(corpus, "train"), device)
         self.details = Details(corpus.split("train").domains, device)
-        self.decode = greedy_decoder(model.decoder.to(runtime.exact), runtime.dtype)
+        self.decode = greedy_decoder(deepcopy(model.decoder).to(runtime.exact), runtime.dtype)
 
         self.per_trial = PerTrial(settings, runtime)
         self.rewards = Rewards(self.per_trial, self.data, model.vocabulary)
@@ -109,7 +110,7 @@ class Pack(LatentTrainer):
         clip_each(parameters, self.trials, GRADIENT_LIMIT)
 
     def priors(self) -> PriorHeads:
-        return self.heads
+        return PriorHeads({name: weights.float() for name, weights in self.heads.weights.items()})
 
     def keep(self, trials: Sequence[int]) -> None:
         self.trials, self.heads = len(trials), self.heads.only(trials)

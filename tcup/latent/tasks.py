@@ -73,7 +73,7 @@ class Tasks:
         return self.matching[turns, offer] * (1 + answered)
 
     def worst(self, batch: Batch, bits: Tensor) -> Tensor:
-        """[..., dialogues] the points of each dialogue's worst task: 1 or more is Inform, and 2 is Success."""
+        """[..., dialogues] the points of each dialogue's worst task: 1 or 2 is Inform, and 2 is Success."""
         points = self.points(batch, bits, bits)
         idle = self.idle_points[batch.dialogues].expand(*bits.shape[:-1], -1)
         return idle.scatter_reduce(-1, batch.dialogue_of_turn.expand_as(points), points, "amin")

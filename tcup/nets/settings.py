@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 from pydantic import PositiveInt
 
@@ -30,7 +30,7 @@ S = TypeVar("S", bound=TrainingSettings)
 
 
 def training_stage(
-    name: str, settings: type[S], run: Callable[[S, Path | None, Context], None], select: str
+    name: str, settings: type[S], run: Callable[[S, Path | None, Context], None], select: str, **more: Any
 ) -> Stage[S]:
     """A stage that uses the training loop. Its steps are epochs, and it can have several workers."""
     return Stage(
@@ -41,4 +41,5 @@ def training_stage(
         steps=lambda s: s.epochs,
         distributed=True,
         precision=settings.precision_on,
+        **more,
     )

@@ -113,10 +113,10 @@ def test_training_needs_no_split_but_train(restaurant_corpus, trained_gdp):
     training = Reinforcement(
         load_agent(Path(trained_gdp["checkpoint"])), only_train, ReinforceSettings(), *on_cpu()
     )
-    reported = training.run_epoch(0, 1)
+    [reported] = training.run_epoch(0, 1)
     held_out = sum(len(dialogue.turns) for dialogue in training.held_out)
     assert len(training.examples.cues) + held_out == sum(len(d.turns) for d in only_train.splits["train"])
-    assert training.validate().metrics["apra"] == 100
+    assert training.validate()[0].metrics["apra"] == 100
     assert 0 < reported["policy_cpu_seconds"] < reported["cpu_seconds"]
 
 
@@ -132,4 +132,4 @@ def test_both_stages_run_on_a_gpu(policy, precision, restaurant_corpus, small_si
     for epoch in range(1, settings.epochs + 1):
         supervised.run_epoch(0, epoch)
     Reinforcement(agent, restaurant_corpus, ReinforceSettings(), *on_gpu).run_epoch(0, 1)
-    assert supervised.validate().metrics["act_accuracy"] > 90
+    assert supervised.validate()[0].metrics["act_accuracy"] > 90

@@ -34,8 +34,10 @@ def outcomes(corpus, parent, workers):
     runtime = Runtime.start(precision="fp32")
     supervised = SupervisedSettings(embedding=8, encoder=8, hidden=16, head=16, history=1)
     rules = {
-        "turn credit": ReinforceSettings(credit="turn", kl_to="supervised", **RL),
-        "dialogue credit": ReinforceSettings(credit="dialogue", train="encoder", **RL),
+        "turn credit": [
+            ReinforceSettings(credit="turn", kl_to=each, **RL) for each in ("supervised", "standard")
+        ],
+        "dialogue credit": [ReinforceSettings(credit="dialogue", train="encoder", **RL)],
     }
     results = {}
     for shares in TURNS:
@@ -44,15 +46,14 @@ def outcomes(corpus, parent, workers):
             trainers[name] = ReinforceTrainer(rule, parent, corpus, runtime, workers)
         for name, trainer in trainers.items():
             # Adam would blow rounding errors up to full size wherever a gradient is near zero.
-            trainer.optimiser = torch.optim.SGD(trainer.optimiser.param_groups[0]["params"], lr=0.02)
-            before = torch.nn.utils.parameters_to_vector(trainer.model.parameters()).detach()
+            trained = trainer.optimiser.param_groups[0]["params"]
+            trainer.optimiser = torch.optim.SGD(trained, lr=0.02)
+            before = torch.nn.utils.parameters_to_vector(trained).detach()
             trainer.noise.manual_seed(1)
             for batch in (TURNS if name == "sl" else DIALOGUES)[shares]:
                 trainer.step(batch)
-            results[name, shares] = (
-                torch.nn.utils.parameters_to_vector(trainer.model.parameters()).detach() - before
-            )
-    trainer = ReinforceTrainer(ReinforceSettings(), parent, corpus, runtime, workers)
+            results[name, shares] = torch.nn.utils.parameters_to_vector(trained).detach() - before
+    trainer = ReinforceTrainer([ReinforceSettings()], parent, corpus, runtime, workers)
     assert len(trainer.data) > inference.CHUNK
     results["responses"] = inference.Responder(trainer.model, trainer.data).responses(workers)
     return results

@@ -1,16 +1,15 @@
 """Each fast path against the plain PyTorch that it replaces."""
 
-from collections import Counter
-
 import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from plain_rewards import counted, plain_overlap
 from torch.nn import functional
 
 from tcup.latent.dataset import MAX_LENGTH, Dataset
-from tcup.latent.greedy import NEVER_SAID, GreedyDecoder
+from tcup.latent.greedy import NEVER_SAID, FusedGreedyDecoder, GreedyDecoder
 from tcup.latent.model import LatentActionModel
 from tcup.latent.ngrams import overlap, repeats
 from tcup.nets.losses import weighted_cross_entropy
@@ -86,11 +85,9 @@ def test_packed_logits_equal_those_of_each_response_alone(model, data):
 
 
 @torch.no_grad()
-@pytest.mark.parametrize("check_every", [1, 8], ids=["as on a cpu", "as on a gpu"])
-def test_greedy_decoding_equals_decoding_one_row_at_a_time(model, check_every):
-    latents = some_latents(model, 40)
-    decode = GreedyDecoder(model.decoder)
-    decode.check_every = check_every
+@pytest.mark.parametrize("kind", [GreedyDecoder, FusedGreedyDecoder])
+def test_greedy_decoding_equals_decoding_one_row_at_a_time(model, kind):
+    latents, decode = some_latents(model, 40), kind(model.decoder)
     said = [[word for word in row if word != PAD] for row in decode(latents).tolist()]
     assert said == [plain_greedy(model.decoder, latent) for latent in latents]
     assert len({len(row) for row in said}) > 2, "rows must finish at different steps"
@@ -104,15 +101,6 @@ def test_weighted_cross_entropy_equals_torch():
     torch.testing.assert_close(torch.autograd.grad(ours, logits), torch.autograd.grad(theirs, logits))
 
 
-def counted(row, order):
-    return Counter(tuple(row[i : i + order]) for i in range(len(row) - order + 1))
-
-
-def plain_overlap(row, reference):
-    pairs = [(counted(row, order), counted(reference, order)) for order in (1, 2, 3, 4)]
-    return np.mean([2 * (a & b).total() / max(a.total() + b.total(), 1) for a, b in pairs])
-
-
 ROW = st.lists(st.sampled_from([4, 5, 999]), max_size=9)
 
 
@@ -120,7 +108,11 @@ ROW = st.lists(st.sampled_from([4, 5, 999]), max_size=9)
 @given(st.lists(st.tuples(ROW, ROW), min_size=1, max_size=5))
 def test_ngram_arithmetic_equals_counting_by_hand(pairs):
     rows, references = (
-        np.array([row + [PAD] * (9 - len(row)) for row in side]) for side in zip(*pairs, strict=True)
+        torch.tensor([row + [PAD] * (9 - len(row)) for row in side]) for side in zip(*pairs, strict=True)
     )
-    assert overlap(rows, references) == pytest.approx([plain_overlap(*pair) for pair in pairs])
-    assert repeats(rows, 3).tolist() == [counted(row, 3).total() - len(counted(row, 3)) for row, _ in pairs]
+    assert overlap(rows[None], references, 1000, torch.float64)[0].tolist() == pytest.approx(
+        [plain_overlap(*pair) for pair in pairs]
+    )
+    assert repeats(rows, 3, 1000).tolist() == [
+        counted(row, 3).total() - len(counted(row, 3)) for row, _ in pairs
+    ]

@@ -1,47 +1,47 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 import torch
+from plain_rewards import PlainRewards
 
+from tcup.latent.dataset import Batch
 from tcup.latent.details import Details
+from tcup.latent.model import LatentActionModel
 from tcup.latent.reinforce import ReinforceTrainer
 from tcup.latent.replay import Replay
 from tcup.latent.rewards import Novelty
 from tcup.latent.settings import ReinforceSettings
+from tcup.nets.runtime import Runtime
 from tcup.nets.vocabulary import PAD
 from tcup.nets.workers import Workers
 from tcup.scoring.multiwoz import ADDRESS, NAME, PHONE, POST
 
+REWARDS = {"detail_weight": 0.05, "overlap_weight": 0.3, "variety_weight": 0.2}
+COSTS = {"placeholder_cost": 0.03, "length_cost": 0.002, "repetition_cost": 0.01}
+
 
 @pytest.fixture
 def trainer_with(parent, small_corpus, cpu):
-    def trainer(**changes):
-        return ReinforceTrainer(ReinforceSettings(**changes), parent, small_corpus, cpu, Workers())
-
-    return trainer
-
-
-def roll_out(trainer, dialogues, seed=0):
-    turns = trainer.data.turns_of(dialogues)
-    own = np.ones(len(turns) * trainer.settings.samples, bool)
-    return trainer.roll_out(
-        dialogues, trainer.policy(turns).detach(), own, torch.Generator().manual_seed(seed)
+    return lambda **changes: ReinforceTrainer(
+        [ReinforceSettings(**changes)], parent, small_corpus, cpu, Workers()
     )
 
 
 @pytest.mark.parametrize(("train", "changed"), [("heads", {"prior"}), ("encoder", {"prior", "encoder"})])
-def test_the_decoder_stays_frozen(trainer_with, train, changed):
+def test_the_decoder_stays_frozen(trainer_with, parent, train, changed, tmp_path):
     trainer = trainer_with(train=train)
-    before = {name: value.clone() for name, value in trainer.model.state_dict().items()}
+    trainer.set_learning_rate(1e-3)
     trainer.step(np.arange(16))
-    after = trainer.model.state_dict()
+    trainer.save(tmp_path)
+    before, after = (LatentActionModel.load(folder).state_dict() for folder in (parent, tmp_path))
     assert {name.split(".")[0] for name in before if not torch.equal(before[name], after[name])} == changed
 
 
 def test_contexts_encoded_once_give_the_policy_of_the_live_encoder(trainer_with):
-    turns = np.array([40, 3, 17, 18])
-    torch.testing.assert_close(
-        trainer_with(train="heads").policy(turns), trainer_with(train="encoder").policy(turns)
-    )
+    heads, encoder = trainer_with(train="heads"), trainer_with(train="encoder")
+    batch = heads.data.batch(np.array([40, 3, 17, 18]))
+    torch.testing.assert_close(heads.policy(batch), encoder.policy(batch))
 
 
 def test_the_kl_to_the_supervised_policy_starts_at_zero(trainer_with):
@@ -53,47 +53,89 @@ def test_the_kl_to_the_supervised_policy_starts_at_zero(trainer_with):
     assert kl["standard"] > 1
 
 
-def test_turn_credit_is_what_swapping_that_turn_alone_changes(trainer_with):
-    trainer = trainer_with(credit="turn", samples=2, overlap_weight=0.3)
-    dialogues = np.arange(30)
-    rollout = roll_out(trainer, dialogues)
-    sampled, greedy = trainer.decode(rollout.latent), trainer.decode(rollout.mode)
-    turns = rollout.turns[: len(greedy)]
+def turn_advantages(plain, dialogues, samples, greedy):
+    def reward(dialogue, said, turn):
+        return plain.task(dialogue, said) + plain.shaping(dialogue, said, turn)
 
-    def total(tokens):
-        task = trainer.tables.scores(dialogues, trainer.rewards.bits(tokens)).sum()
-        return task + trainer.rewards.language(tokens, turns).sum()
+    return [
+        [
+            reward(number, [*base[:turn], said[turn], *base[turn + 1 :]], turn) - reward(number, base, turn)
+            for number, said, base in zip(dialogues, sample, greedy, strict=True)
+            for turn in range(len(said))
+        ]
+        for sample in samples
+    ]
 
-    expected = []
-    for row, tokens in enumerate(sampled):
-        swapped = greedy.copy()
-        swapped[row % len(greedy)] = tokens
-        expected.append(total(swapped) - total(greedy))
-    assert trainer.turn_credit(rollout).advantage == pytest.approx(expected, abs=1e-4)
-    assert max(np.abs(expected)) > 0.15
+
+def dialogue_advantages(plain, dialogues, samples, greedy):
+    rewards = [
+        [
+            plain.judge(number, said).success + plain.shaping(number, said, turn)
+            for number, said in zip(dialogues, sample, strict=True)
+            for turn in range(len(said))
+        ]
+        for sample in samples
+    ]
+    return np.array(rewards) - np.mean(rewards)
+
+
+@pytest.mark.parametrize(
+    ("credit", "expected"), [("turn", turn_advantages), ("dialogue", dialogue_advantages)]
+)
+def test_a_packs_advantages_equal_those_of_the_plain_version(parent, small_corpus, credit, expected):
+    settings = [
+        ReinforceSettings(credit=credit, samples=2, **each) for each in (REWARDS, REWARDS | COSTS, {})
+    ]
+    trainer = ReinforceTrainer(
+        settings, parent, small_corpus, Runtime(torch.device("cpu"), torch.float64), Workers()
+    )
+    vocabulary, dialogues = trainer.model.vocabulary, np.arange(29, -1, -1)
+    plain = [PlainRewards(each, small_corpus, vocabulary) for each in settings]
+    bounds = list(pairwise(np.cumsum([0, *trainer.data.sizes_of(dialogues)])))
+
+    def said(latents):
+        words = [vocabulary.decode(row) for row in trainer.decode(latents).tolist()]
+        return [words[start:stop] for start, stop in bounds]
+
+    for _ in range(2):  # The second round meets the first one's trigrams.
+        _, rollout = trainer.roll_out(dialogues)
+        credited = getattr(trainer, f"{credit}_credit")(rollout)
+        for trial, rewards in enumerate(plain):
+            samples, greedy = [said(each) for each in rollout.latent[trial]], said(rollout.mode[trial, 0])
+            advantages = np.array(expected(rewards, dialogues, samples, greedy))
+            assert credited.advantage[trial].numpy() == pytest.approx(advantages, abs=1e-12)
+            assert np.abs(advantages).max() > 0.15
+            remembered = [greedy] if credit == "turn" else samples
+            rewards.remember([words for sample in remembered for dialogue in sample for words in dialogue])
 
 
 def test_full_replay_still_has_an_advantage_and_only_successes(trainer_with):
     trainer = trainer_with(replay_fraction=1)
     dialogues = np.arange(trainer.data.dialogues)
-    first = roll_out(trainer, dialogues)
+    _, first = trainer.roll_out(dialogues)
     won = trainer.dialogue_credit(first).successful
-    assert 0 < won.mean() < 1
-    assert trainer.replay.filled.tolist() == won.tolist()
+    assert 0 < won.float().mean() < 1
+    assert trainer.replay.filled.tolist() == won[0].tolist()
 
-    second = roll_out(trainer, dialogues, seed=1)
+    _, second = trainer.roll_out(dialogues)
     credited = trainer.dialogue_credit(second)
     torch.testing.assert_close(credited.latent[won], first.latent[won], atol=1e-2, rtol=1e-3)
     assert torch.equal(credited.latent[~won], second.latent[~won])
-    assert credited.advantage[won] == pytest.approx(1 - credited.successful.mean())
+    assert credited.advantage[won].numpy() == pytest.approx(1 - credited.successful.float().mean().item())
 
 
 def test_the_replay_fraction_is_the_share_that_is_swapped():
-    turns = np.arange(1000)
-    replay = Replay(1000, 2, 0.3, torch.device("cpu"))
-    replay.keep(turns, torch.ones(1000, 2), np.ones(1000), np.ones(1000, bool))
-    latent, swapped = replay.swap(turns, torch.zeros(1000, 2), turns / 1000)
-    assert swapped.sum() == latent[:, 0].sum() == 300
+    turns, ones = torch.arange(1000), torch.ones(3, 1, 1000, 2)
+    replay = Replay(torch.tensor([0.3, 0, 0.75]).view(3, 1, 1), 1000, 2)
+    replay.store(turns, ones, ones[..., 0], ones[..., 0].bool())
+    latent, swapped = replay.swap(turns, 0 * ones, (turns + 0.5) / 1000)
+    assert swapped.sum((1, 2)).tolist() == latent[..., 0].sum((1, 2)).tolist() == [300, 0, 750]
+
+
+def test_replay_stores_the_last_sample_that_succeeded():
+    replay, samples = Replay(torch.ones(1, 1, 1), 1, 1), torch.arange(1.0, 5).view(1, 4, 1)
+    replay.store(torch.tensor([0]), samples[..., None], -samples, (samples == 1) | (samples == 3))
+    assert (replay.latents.item(), replay.rewards.item()) == (3, -3)
 
 
 def test_costs_count_extra_and_repeated_placeholders(trainer_with):
@@ -103,24 +145,24 @@ def test_costs_count_extra_and_repeated_placeholders(trainer_with):
         ids = trainer.model.vocabulary.encode(text.split())
         return ids + [PAD] * (rewards.human.shape[1] - len(ids))
 
-    rewards.human[0] = row("[name] is [address]")
-    said = np.array([row("[name]"), row("[name] [phone] [postcode]"), row("[address] , [address]")])
-    assert rewards.language(said, np.zeros(3, int)).tolist() == [-200, -2, -10]
+    rewards.human[0] = torch.tensor(row("[name] is [address]"))
+    said = torch.tensor([[[row("[name]"), row("[name] [phone] [postcode]"), row("[address] , [address]")]]])
+    assert rewards.language(said, torch.zeros(3, dtype=int)).tolist() == [[[-200, -2, -10]]]
 
 
 def test_novelty_pays_for_human_trigrams_until_they_are_used():
     common, once = [4, 5, 6, PAD], [7, 8, 9, PAD]
-    novelty = Novelty(np.array([common, common, once]))
-    said = np.array([common, once, [6, 5, 4, PAD]])
-    assert novelty(said).tolist() == [1, 0, 0]
-    novelty.remember(np.array([common] * 3), Workers())
-    assert novelty(said) == pytest.approx([np.exp(-3), 0, 0])
+    novelty = Novelty(torch.tensor([common, common, once]), 1, torch.float32)
+    said = torch.tensor([[common, once, [6, 5, 4, PAD]]])
+    assert novelty(said).tolist() == [[1, 0, 0]]
+    novelty.remember(torch.tensor([[common] * 3]), 3, Workers())
+    assert novelty(said)[0].tolist() == pytest.approx([np.exp(-3), 0, 0])
 
 
 def test_a_detail_counts_once_for_each_venue_domain_of_each_dialogue():
-    details = Details(["hotel", "hotel", "attraction", "taxi", "hotel"])
-    base = np.array([PHONE | NAME, PHONE | POST, 0, PHONE, 0], np.uint8)
-    other = np.array([0, ADDRESS, PHONE, PHONE, POST], np.uint8)
-    turns, sizes = np.arange(5), np.array([4, 1])
-    assert details.given(turns, sizes, base, base).tolist() == [2, 2, 0, 0, 0]
-    assert details.given(turns, sizes, base, other).tolist() == [2, 2, 1, 0, 1]
+    details = Details(["hotel", "hotel", "attraction", "taxi", "hotel"], torch.device("cpu"))
+    base = torch.tensor([PHONE | NAME, PHONE | POST, 0, PHONE, 0], dtype=torch.uint8)
+    other = torch.tensor([0, ADDRESS, PHONE, PHONE, POST], dtype=torch.uint8)
+    batch = Batch(np.arange(5), torch.arange(2), torch.arange(5), torch.tensor([0, 0, 0, 0, 1]))
+    assert details.given(batch, base, base).tolist() == [2, 2, 0, 0, 0]
+    assert details.given(batch, other, base).tolist() == [2, 2, 1, 0, 1]

@@ -20,7 +20,7 @@ EVERYTHING = {"replay_fraction": 0.3, "variety_weight": 0.1, "overlap_weight": 0
 
 
 def weights(training):
-    return training.model.state_dict()
+    return [training.model.state_dict(), training.priors().weights]
 
 
 def assert_resumes_exactly(start, folder):
@@ -46,26 +46,30 @@ def test_a_resumed_supervised_stage_ends_with_the_same_weights(
 @pytest.mark.parametrize("rule", [{"credit": "turn"}, {"credit": "dialogue", "train": "encoder"}], ids=str)
 def test_a_resumed_rl_stage_ends_with_the_same_weights(parent, small_corpus, cpu, rule, tmp_path):
     settings = ReinforceSettings(epochs=2, **EVERYTHING, **rule)
-    assert_resumes_exactly(lambda: ReinforceTrainer(settings, parent, small_corpus, cpu, Workers()), tmp_path)
+    assert_resumes_exactly(
+        lambda: ReinforceTrainer([settings], parent, small_corpus, cpu, Workers()), tmp_path
+    )
 
 
 def test_the_seed_decides_the_result(small_corpus, small_settings, cpu):
     def loss(seed):
         training = SupervisedTrainer(small_settings(), small_corpus, seed, cpu, Workers())
-        return training.run_epoch(seed, 1)["loss"]
+        return training.run_epoch(seed, 1)[0]["loss"]
 
     assert loss(1) == loss(1) != loss(2)
 
 
-def test_rl_raises_success_over_its_parent(parent, small_corpus, cpu):
+def test_rl_raises_success_over_its_parent(parent, small_corpus, cpu, tmp_path):
     settings = ReinforceSettings(
         epochs=25, validate_every=25, samples=2, learning_rate=3e-3, credit="turn", kl_to="supervised"
     )
-    training = ReinforceTrainer(settings, parent, small_corpus, cpu, Workers())
+    training = ReinforceTrainer([settings], parent, small_corpus, cpu, Workers())
     responder = Responder(training.model, training.data)
     scorer = Scorer(small_corpus, "train")
     before = scorer.score(responder.responses())["success"]
     list(training.validations(0))
+    training.save(tmp_path)
+    responder = Responder(LatentActionModel.load(tmp_path), training.data)
     assert scorer.score(responder.responses())["success"] > before + 10
 
 
@@ -92,7 +96,7 @@ def test_a_live_dialogue_gets_the_responses_that_evaluation_scores(parent, small
     ("name", "damage", "cause"),
     [
         ("weights.safetensors", lambda content: content[:100], "missing or damaged"),
-        ("model.json", lambda content: content.replace(b'"format": 1', b'"format": 2'), "needs a newer tcup"),
+        ("model.json", lambda content: content.replace(b'"format": 1', b'"format": 3'), "needs a newer tcup"),
         ("model.json", lambda content: content.replace(b'"hidden": 40', b'"hidden": 41'), "does not fit"),
         ("model.json", lambda content: content.replace(b'"vocabulary": [', b'"words": ['), "damaged"),
     ],

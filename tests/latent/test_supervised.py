@@ -1,8 +1,11 @@
+import numpy as np
 import pytest
 import torch
+from operators import Operators
 from torch import distributions
 
 from tcup.latent.supervised import SupervisedTrainer
+from tcup.nets.cuda_graph import Graphed
 from tcup.nets.workers import Workers
 
 
@@ -77,3 +80,41 @@ def test_the_prior_never_sees_the_turns_own_response(trainer_with):
 def test_settings_that_the_lite_elbo_ignores_do_not_split_a_stage(small_settings):
     assert small_settings(elbo="lite", coin_flip=False).active() == small_settings(elbo="lite").active()
     assert small_settings(coin_flip=False).active() != small_settings().active()
+
+
+@pytest.mark.parametrize(
+    "changes", [{}, {"family": "categorical", "attention": True}, {"elbo": "lite", "history": 2}], ids=str
+)
+def test_fixed_shapes_give_the_same_loss_and_gradients(trainer_with, changes):
+    trainer = trainer_with(**changes)
+    utterances, noise = trainer.utterances(np.arange(3, 27)), trainer.draw(24, slice(None), trainer.noise)
+    parameters = trainer.optimiser.param_groups[0]["params"]
+    packed, padded = (
+        trainer.mean_elbo(each, noise, 24) for each in (utterances, torch.from_numpy(utterances))
+    )
+    torch.testing.assert_close(padded, packed)
+    gradients = [torch.autograd.grad(terms["loss"], parameters) for terms in (padded, packed)]
+    torch.testing.assert_close(*gradients, atol=1e-5, rtol=1e-3)
+
+
+def test_the_captured_step_keeps_its_shapes_and_never_waits(trainer_with):
+    trainer = trainer_with()
+
+    def operators_of(turns):
+        inputs = torch.from_numpy(trainer.utterances(turns)), *trainer.draw(8, slice(None), trainer.noise)
+        with Operators() as operators:
+            trainer.fixed_shape_step(*inputs)
+        return operators
+
+    _, first, second = (operators_of(np.arange(start, start + 8)) for start in (0, 8, 21))
+    assert first.calls == second.calls
+    assert first.waits == 0
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine on which capturing fails")
+def test_without_a_graph_training_goes_on_with_a_warning(trainer_with):
+    plain, fallen_back = trainer_with(batch_size=128), trainer_with(batch_size=128)
+    fallen_back.graphed = Graphed(fallen_back.fixed_shape_step)
+    with pytest.warns(UserWarning, match="no CUDA graph could be captured"):
+        [terms] = fallen_back.run_epoch(0, 1)
+    assert terms["loss"] == pytest.approx(plain.run_epoch(0, 1)[0]["loss"], rel=1e-3)

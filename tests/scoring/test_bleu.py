@@ -1,9 +1,10 @@
+import numpy as np
 import pytest
 import sacrebleu
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tcup.scoring.bleu import bleu_counts, bleu_score, bleu_tokens
+from tcup.scoring.bleu import bleu_counts, bleu_score, bleu_scores, bleu_tokens
 
 TEXTS = st.lists(st.sampled_from(["a", "a", "b", "b.", "1,5", "NAME"]), max_size=9).map(" ".join)
 
@@ -18,3 +19,11 @@ def test_counts_and_score_are_sacrebleus(pairs):
     for row, (hypothesis, reference) in zip(counts.tolist(), pairs, strict=True):
         alone = sacrebleu.corpus_bleu([hypothesis], [[reference]])
         assert row == [alone.sys_len, alone.ref_len, *alone.counts, *alone.totals]
+
+
+@pytest.mark.parametrize("fewest", [0, 1])
+def test_many_scores_at_once_are_sacrebleus(fewest):
+    counts = np.array(
+        [[90, 100, 60, 30, 9, fewest, 90, 80, 70, 60], [120, 100, 70, 40, 20, 5, 120, 110, 100, 90]]
+    )
+    assert bleu_scores(counts) == pytest.approx([bleu_score(row) for row in counts], rel=1e-12)

@@ -5,11 +5,15 @@ from itertools import accumulate
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tcup.data.multiwoz import Database
 from tcup.data.multiwoz.corpus import Goal, Labels
+from tcup.latent.dataset import Dataset
+from tcup.latent.tasks import Tasks
+from tcup.nets.vocabulary import SPECIALS, Vocabulary
 from tcup.scoring.multiwoz import NAME, PHONE, REFERENCE, TRAINID, SuccessTables
 from tcup.scoring.multiwoz.success import judge_dialogue
 from tcup.scoring.multiwoz.tables import table_row
@@ -95,15 +99,26 @@ def test_the_tables_equal_the_plain_form(drawn):
     inform, success = tables.outcomes(order, base_bits)
     assert inform.tolist() == [result.inform for result in results]
     assert success.tolist() == [result.success for result in results]
-    assert tables.scores(order, base_bits) == pytest.approx([plain_score(*case[:2]) for case in batch])
+
+    offsets = np.cumsum([0, *tables.lengths])
+    blank = [""] * offsets[-1]
+    data = Dataset(
+        blank, blank, np.zeros((len(blank), 1)), offsets, Vocabulary(SPECIALS), torch.device("cpu")
+    )
+    tasks, on_device = Tasks(tables, data.device), data.batch(order)
+    base_bits, other_bits = torch.from_numpy(base_bits), torch.from_numpy(other_bits)
+    assert tasks.worst(on_device, base_bits).tolist() == [
+        result.inform + result.success for result in results
+    ]
     credit = [
         plain_score(labels, [*base[:turn], other[turn], *base[turn + 1 :]]) - plain_score(labels, base)
         for labels, base, other in batch
         for turn in range(len(base))
     ]
-    assert tables.credit(order, base_bits, other_bits) == pytest.approx(credit)
+    changed, plain = tasks.score(on_device, torch.stack([other_bits, base_bits]), base_bits, torch.float64)
+    assert (changed - plain).tolist() == pytest.approx(credit)
 
 
 def test_bits_of_the_wrong_length_are_refused():
     with pytest.raises(ValueError, match="have 2 turns"):
-        SuccessTables([(2, [])]).scores(np.array([0]), np.zeros(3, np.uint8))
+        SuccessTables([(2, [])]).outcomes(np.array([0]), np.zeros(3, np.uint8))
