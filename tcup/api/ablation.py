@@ -1,6 +1,5 @@
 """Runs a spec's variants across seeds, and compares them."""
 
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ from tcup.record.locations import Location
 from tcup.record.record import Record
 from tcup.spec.messages import suggestion
 from tcup.spec.spec import Overrides, Spec
+from tcup.tracking.findings import Findings
 from tcup.tracking.rebuild import attach
 
 DEFAULT_SEEDS = 3
@@ -87,13 +87,10 @@ def ablate(
 
 
 def _publish(record: Record, result: Mapping[str, Any], spec: Spec, say: Callable[[str], None]) -> None:
-    """Put the tables and plots in the sweep's folder, and on its parent run."""
+    """Put the tables and plots in the sweep's folder, and the comparison in MLflow."""
     files = store_comparison(record, result)
     if spec.tracking.enabled:
-        with tempfile.TemporaryDirectory(prefix="tcup-") as scratch:
-            for name, content in files.items():
-                Path(scratch, name).write_bytes(content)
-            try:
-                attach(record, list(Path(scratch).iterdir()), spec.tracking.uri)
-            except TcupError as error:
-                say(f"The table and plots are not in MLflow yet; `tcup sync` adds them. {error}")
+        try:
+            attach(record, files, spec.tracking.uri, lambda *_: Findings(comparison=result))
+        except TcupError as error:
+            say(f"The comparison is not in MLflow yet; `tcup sync` adds it. {error}")

@@ -7,6 +7,7 @@ from typing import Any
 
 from tcup.analysis.summary import heading, stage_cost
 from tcup.api.results import status
+from tcup.api.tracking import findings
 from tcup.cluster.driver import launch_on_ray
 from tcup.cluster.session import cluster_address
 from tcup.errors import InputError
@@ -63,7 +64,9 @@ def run_sweep(
 
     def followers(record: Record) -> list[Listener]:
         tracking = loaded.tracking
-        mirror = [Mirror(record, tracking.uri, tracking.experiment, say)] if tracking.enabled else []
+        mirror = (
+            [Mirror(record, tracking.uri, tracking.experiment, say, findings)] if tracking.enabled else []
+        )
         return [*listeners, *mirror]
 
     launch = (

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from tcup.errors import InputError
 from tcup.patching import environment, patched
-from tcup.tracking.database import prepare_database
+from tcup.tracking.database import prepare_database, reconnect_to_replaced_files
 from tcup.tracking.location import Destination
 
 if TYPE_CHECKING:
@@ -49,11 +49,10 @@ def quiet_mlflow() -> Iterator[None]:
 def connect(destination: Destination) -> "MlflowClient":
     from mlflow import MlflowClient
 
-    # A pooled connection would go on writing to an SQLite file that has since been replaced.
-    with environment({"MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool"} if destination.database else {}):
-        if destination.database:
-            prepare_database(destination.database)
-        return MlflowClient(destination.uri, registry_uri=destination.uri)
+    if destination.database:
+        reconnect_to_replaced_files()
+        prepare_database(destination.database)
+    return MlflowClient(destination.uri, registry_uri=destination.uri)
 
 
 @contextmanager

@@ -4,11 +4,12 @@ import hashlib
 import json
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
-from tcup.record.entries import StageStatus, Trial
+from tcup.record.entries import Header, StageRun, StageStatus, Trial
 from tcup.record.snapshot import Snapshot
 from tcup.spec.space import flatten
 
@@ -16,6 +17,13 @@ _LONGEST_NAME = 250
 _LONGEST_VALUE = 5000
 
 _STATUSES: dict[StageStatus, str] = {"complete": "FINISHED", "pruned": "FINISHED", "failed": "FAILED"}
+
+RunKey = int | str | None
+"""A trial's number, a variant's name as `safe_value` gives it, or None for the sweep's own run."""
+
+SWEEP_TAG = "tcup.sweep"
+VARIANT_TAG = "tcup.variant"
+"""Not `variant`, which selects the variant's trials."""
 
 
 class Point(NamedTuple):
@@ -35,9 +43,16 @@ class RunContent:
     params: dict[str, str]
     tags: dict[str, str]
     points: list[Point]
+    parent: str | None = None
+    """The variant whose run it is nested in, if it is not directly under the sweep's."""
 
     def digest(self) -> str:
-        return _hash(json.dumps([self.status, self.tags, self.points], sort_keys=True))
+        return _hash(json.dumps(self.points))
+
+
+def split_prefix(header: Header) -> str:
+    """Names the data that the stages' scores come from."""
+    return f"{header.reports_on}/"
 
 
 def front_trials(snapshot: Snapshot) -> set[int]:
@@ -55,11 +70,13 @@ def trial_content(snapshot: Snapshot, trial: Trial, on_front: bool, live: bool) 
     ]
     if state in ("complete", "pruned") and (chosen := snapshot.chosen(trial)):
         points += [
-            Point(safe_name(name), value, _milliseconds(chosen.time), chosen.step)
+            Point(safe_name(prefix + name), value, _milliseconds(chosen.time), chosen.step)
+            for prefix in ("", split_prefix(snapshot.header))
             for name, value in chosen.metrics.items()
         ]
     tags: dict[str, Any] = {"trial": trial.id, "state": state, "pareto": on_front, **_data_tags(snapshot)}
     tags |= {"seed": trial.seed} | {f"stage.{stage.name}": stage.key for stage in chain}
+    tags |= _source_tags(chain)
     if trial.variant is not None:
         tags["variant"] = trial.variant
     if state == "failed":
@@ -75,7 +92,42 @@ def trial_content(snapshot: Snapshot, trial: Trial, on_front: bool, live: bool) 
         params=_texts({**trial.params, **flatten(trial.settings)}),
         tags=_texts(tags),
         points=points,
+        parent=None if trial.variant is None else safe_value(trial.variant),
     )
+
+
+def variant_content(snapshot: Snapshot, trials: Sequence[Trial], live: bool) -> RunContent:
+    """The run that holds a variant's trials, one for each seed. Its scores come from a comparison."""
+    first = trials[0]
+    stages = [stage for trial in trials for stage in snapshot.chain(trial)]
+    started = _milliseconds(first.created)
+    return RunContent(
+        name=safe_value(first.variant)[:250],
+        status="RUNNING" if live else _overall_status(Counter(map(snapshot.state, trials))),
+        started=started,
+        ended=max([started, *(_milliseconds(stage.updated or 0) for stage in stages)]),
+        params=_texts({**first.params, **flatten(first.settings)}),
+        tags=_texts({VARIANT_TAG: first.variant, **_data_tags(snapshot), **_source_tags(stages)}),
+        points=[],
+    )
+
+
+def variants(snapshot: Snapshot) -> dict[str, list[Trial]]:
+    found: dict[str, list[Trial]] = {}
+    for trial in snapshot.trials.values():
+        if trial.variant is not None:
+            found.setdefault(safe_value(trial.variant), []).append(trial)
+    return found
+
+
+def sweep_status(snapshot: Snapshot) -> str:
+    return _overall_status(Counter(map(snapshot.state, snapshot.trials.values())))
+
+
+def _overall_status(states: Counter[StageStatus]) -> str:
+    results = states["complete"] + states["pruned"]
+    finished = results + states["failed"] == states.total() > 0
+    return "KILLED" if not finished else "FINISHED" if results else "FAILED"
 
 
 def sweep_content(snapshot: Snapshot, live: bool) -> RunContent:
@@ -89,7 +141,7 @@ def sweep_content(snapshot: Snapshot, live: bool) -> RunContent:
     }
     # A parameter can never change, but a sweep that is extended changes its spec.
     spec = {name: value for name, value in header.spec.items() if name != "tracking"}
-    tags = {"spec": spec, **_data_tags(snapshot)}
+    tags = {"spec": spec, **_data_tags(snapshot), **_source_tags(snapshot.stages.values())}
     status, ended, points = "RUNNING", started, []
     if not live:
         states = Counter(snapshot.state(trial) for trial in snapshot.trials.values())
@@ -97,13 +149,13 @@ def sweep_content(snapshot: Snapshot, live: bool) -> RunContent:
         ended = max([started, *(_milliseconds(stage.updated or 0) for stage in snapshot.stages.values())])
         points = [Point("hypervolume", snapshot.hypervolume(), ended, results)] if results else []
         tags |= {f"trials.{state}": states[state] for state in _STATUSES}
-        finished = results + states["failed"] == len(snapshot.trials) > 0
-        status = "KILLED" if not finished else "FINISHED" if results else "FAILED"
+        status = _overall_status(states)
     return RunContent(
         safe_value(header.name)[:250], status, started, ended, _texts(params), _texts(tags), points
     )
 
 
+@lru_cache(maxsize=4096)
 def safe_name(name: str) -> str:
     """A name that MLflow accepts. One that had to change gets a hash, so that two never become one."""
     parts = re.sub(r"[^\w.\- /]", "_", name).split("/")
@@ -126,6 +178,16 @@ def _texts(values: Mapping[str, Any]) -> dict[str, str]:
 
 def _data_tags(snapshot: Snapshot) -> dict[str, Any]:
     return {"data": snapshot.header.data.name, "demo": snapshot.header.data.demo}
+
+
+def _source_tags(stages: Iterable[StageRun]) -> dict[str, str]:
+    """The code that trained the stages. MLflow's pages show the commit as a run's version."""
+    made_by = [each for stage in stages for each in stage.made_by]
+    found = {
+        "tcup.version": dict.fromkeys(each.tcup for each in made_by),
+        "mlflow.source.git.commit": dict.fromkeys(each.commit for each in made_by if each.commit),
+    }
+    return {name: ", ".join(values) for name, values in found.items() if values}
 
 
 def _milliseconds(seconds: float) -> int:

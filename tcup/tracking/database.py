@@ -6,10 +6,14 @@ import shutil
 import sqlite3
 from collections.abc import Callable
 from contextlib import closing
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from tcup.cache import cache_folder
+
+DATABASE = "mlflow.db"
 
 # Every column in which MLflow keeps an absolute path.
 _PATH_COLUMNS = (
@@ -34,6 +38,30 @@ def prepare_database(database: Path) -> None:
             _create(template, _migrate)
         _create(database, lambda path: shutil.copyfile(template, path))
     _relocate(database)
+
+
+@cache
+def reconnect_to_replaced_files() -> None:
+    """MLflow pools its connections, and one would go on using a file that was deleted, moved or replaced.
+
+    Opening a connection for each query instead nearly doubles the cost of a run.
+    """
+    from sqlalchemy import event, exc, pool
+
+    def inode(path: str) -> int | None:
+        return os.stat(path).st_ino if os.path.exists(path) else None
+
+    @event.listens_for(pool.Pool, "connect")
+    def note_file(connection: Any, entry: Any) -> None:
+        if isinstance(connection, sqlite3.Connection):
+            path = connection.execute("PRAGMA database_list").fetchone()[2]
+            if Path(path).name == DATABASE:
+                entry.info["tcup.file"] = path, inode(path)
+
+    @event.listens_for(pool.Pool, "checkout")
+    def check_file(connection: Any, entry: Any, proxy: Any) -> None:
+        if (opened := entry.info.get("tcup.file")) and inode(opened[0]) != opened[1]:
+            raise exc.DisconnectionError
 
 
 def _create(target: Path, write: Callable[[Path], object]) -> None:

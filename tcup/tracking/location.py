@@ -14,7 +14,7 @@ from tcup.cache import cache_folder
 from tcup.credentials import without_credentials
 from tcup.errors import TcupError
 from tcup.record.record import Record
-from tcup.tracking.database import sqlite_uri
+from tcup.tracking.database import DATABASE, sqlite_uri
 
 LINKS = "tracking.json"
 """In the record: the mirror's address, without credentials, and the ids of its runs."""
@@ -54,7 +54,7 @@ class Destination:
 def own_database(record: Record) -> Destination:
     """SQLite in the sweep's folder or, as it cannot live in an object store, in the cache."""
     folder = record.store.folder or cache_folder() / "mlflow" / record.header.id
-    database = folder / "mlflow.db"
+    database = folder / DATABASE
     return Destination(sqlite_uri(database), database)
 
 

@@ -4,30 +4,40 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tcup.record.record import Record
 from tcup.record.snapshot import Snapshot
 from tcup.tracking.client import check_uri, quiet_mlflow
-from tcup.tracking.content import front_trials, sweep_content, trial_content
+from tcup.tracking.content import sweep_status
+from tcup.tracking.findings import Analyse, Findings, nothing, write_findings
 from tcup.tracking.location import destination, tracking_uri, write_links
 
 if TYPE_CHECKING:
-    from tcup.tracking.runs import Runs
+    from tcup.tracking.writer import Writer
 
 _BATCH_SECONDS = 2
 _PATIENCE_SECONDS = 75
 """How long a finished sweep waits for a store that it has reached before."""
 _HURRY_SECONDS = 5
 """The same for an interrupted sweep, or a store that was never reached."""
+_LINKS_GROWTH = 1.1
+"""While the sweep runs, the list of run ids is written again once it has grown by this factor."""
 
 
 class Mirror:
     """A sweep's listener."""
 
     def __init__(
-        self, record: Record, uri: str | None, experiment: str | None, say: Callable[[str], None]
+        self,
+        record: Record,
+        uri: str | None,
+        experiment: str | None,
+        say: Callable[[str], None],
+        analyse: Analyse = nothing,
     ) -> None:
+        """`analyse` is called when a sweep ends that was not interrupted."""
+        self._analyse, self._findings = analyse, Findings()
         self._record, self._experiment, self._say = record, experiment, say
         self._destination = destination(record, uri)
         check_uri(self._destination)
@@ -40,9 +50,8 @@ class Mirror:
         self._closing = threading.Event()
         self._abandoned = False
 
-        self._runs: Runs | None = None
-        self._front: set[int] = set()
-        self._linked: dict[str, Any] = {}
+        self._writer: Writer | None = None
+        self._linked = 0
         self._reached = False
         self._failing = False
         self._last_success = 0.0
@@ -62,10 +71,15 @@ class Mirror:
     def close(self, snapshot: Snapshot) -> None:
         """Wait for the last writes for as long as they make progress."""
         self.update(snapshot, ())
-        self._last_success = time.monotonic()
-        self._closing.set()
-        finished = sweep_content(snapshot, live=False).status != "KILLED"
+        finished = sweep_status(snapshot) != "KILLED"
         with self._stack:
+            try:
+                self._findings = self._analyse(self._record, snapshot) if finished else Findings()
+            except Exception as error:  # a plot is not worth the sweep's exit code
+                self._say(f"The front's plot and table are not in MLflow: {self._destination.explain(error)}")
+            finally:
+                self._last_success = time.monotonic()
+                self._closing.set()
             self._thread.join(_HURRY_SECONDS)
             if self._thread.is_alive() and not self._out_of_patience(finished):
                 self._say(f"Writing the last results to MLflow at {self._destination}.")
@@ -88,7 +102,7 @@ class Mirror:
             try:
                 self._flush(live=not last)
             except Exception as error:  # whatever MLflow, its drivers or a full disk raise
-                self._runs = None
+                self._writer = None
                 if not self._failing and not self._abandoned:
                     self._say(
                         f"MLflow at {self._destination} cannot be written; the sweep goes on, and the mirror "
@@ -106,28 +120,23 @@ class Mirror:
 
     def _flush(self, live: bool) -> None:
         from tcup.tracking.runs import Runs
+        from tcup.tracking.writer import Writer
 
         with self._lock:
             snapshot, changed, self._changed = self._snapshot, self._changed, set()
         assert snapshot is not None
-        fresh = self._runs is None
-        if self._runs is None:
-            self._runs = Runs(self._destination, snapshot.header, self._experiment)
-            self._reached = True
-        if fresh or not live:
-            changed = set(snapshot.trials)
-            self._runs.write(None, sweep_content(snapshot, live))
-        elif not changed:
-            return
-        before, self._front = self._front, front_trials(snapshot)
-        for number in sorted(changed | (before ^ self._front)):
-            if self._abandoned or (live and self._closing.is_set()):
-                return  # the last flush covers every trial
-            trial = snapshot.trials[number]
-            if live and snapshot.chain(trial)[0].state == "pending" and not self._runs.run_id(number):
-                continue
-            self._runs.write(number, trial_content(snapshot, trial, number in self._front, live))
+        if self._writer is None:
+            self._writer = Writer(Runs(self._destination, snapshot.header, self._experiment))
+            self._reached, self._linked = True, 0
+        writer, runs = self._writer, self._writer.runs
+        for _ in (
+            writer.follow(snapshot, changed, _BATCH_SECONDS / 2) if live else writer.finish(snapshot, changed)
+        ):
             self._last_success = time.monotonic()
-        if (ids := self._runs.ids()) != self._linked:
-            write_links(self._record, self._destination, ids)
-            self._linked = ids
+            if self._abandoned or (live and self._closing.is_set()):
+                return  # the last flush covers what is left
+        if not live or len(runs) > _LINKS_GROWTH * self._linked:
+            write_links(self._record, self._destination, runs.ids())
+            self._linked = len(runs)
+        if not live:
+            write_findings(runs, snapshot, self._findings)

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,8 +10,8 @@ from tcup.errors import InputError
 from tcup.record.lease import driver_is_alive
 from tcup.record.record import Record
 from tcup.tracking.client import mlflow_errors
-from tcup.tracking.content import front_trials, sweep_content, trial_content
 from tcup.tracking.database import sqlite_uri
+from tcup.tracking.findings import Analyse, nothing, write_findings
 from tcup.tracking.location import Destination, destination, tracking_uri, write_links
 
 if TYPE_CHECKING:
@@ -20,19 +20,19 @@ if TYPE_CHECKING:
 _ATTACHMENTS = "attachments"
 
 
-def rebuild(record: Record, target: Destination) -> "Runs":
+def rebuild(record: Record, target: Destination, analyse: Analyse = nothing) -> "Runs":
     """Add to `target` whatever it lacks. While a driver is at work the mirror is left to it."""
     with mlflow_errors(target):
         from tcup.tracking.runs import Runs
+        from tcup.tracking.writer import Writer
 
         runs = Runs(target, record.header, None)
         if driver_is_alive(record.store):
             return runs
         snapshot = record.snapshot()
-        runs.write(None, sweep_content(snapshot, live=False))
-        front = front_trials(snapshot)
-        for trial in snapshot.trials.values():
-            runs.write(trial.id, trial_content(snapshot, trial, trial.id in front, live=False))
+        for _ in Writer(runs).finish(snapshot):
+            pass
+        write_findings(runs, snapshot, analyse(record, snapshot))
         if record.store.names(_ATTACHMENTS):
             with tempfile.TemporaryDirectory(prefix="tcup-") as scratch:
                 runs.upload(None, record.store.fetch(_ATTACHMENTS, Path(scratch)))
@@ -41,22 +41,24 @@ def rebuild(record: Record, target: Destination) -> "Runs":
     return runs
 
 
-def attach(record: Record, files: Sequence[Path], uri: str | None = None) -> None:
+def attach(
+    record: Record, files: Mapping[str, bytes], uri: str | None = None, analyse: Analyse = nothing
+) -> None:
     """Put files on the sweep's parent run. The record keeps them too, so `tcup sync` restores them."""
-    for file in files:
-        record.store.write(f"{_ATTACHMENTS}/{file.name}", file.read_bytes())
-    rebuild(record, destination(record, uri))
+    for name, content in files.items():
+        record.store.write(f"{_ATTACHMENTS}/{name}", content)
+    rebuild(record, destination(record, uri), analyse)
 
 
 def sync(
-    folder: str | os.PathLike[str], to: str | None, optuna: str | os.PathLike[str] | None
+    folder: str | os.PathLike[str], to: str | None, optuna: str | os.PathLike[str] | None, analyse: Analyse
 ) -> dict[str, Any]:
     record = Record.open(folder)
     if driver_is_alive(record.store):
         raise InputError(f"{folder}: the sweep is running, and its driver keeps the mirror up to date")
     result = {} if optuna is None else {"optuna_storage": _export_study(record, os.fspath(optuna))}
     target = destination(record, to)
-    ids = rebuild(record, target).ids()
+    ids = rebuild(record, target, analyse).ids()
     return {"tracking_uri": str(target), "parent_run": ids["parent"], "runs": len(ids["trials"]), **result}
 
 

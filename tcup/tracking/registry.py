@@ -47,6 +47,8 @@ def register(
         )
     with mlflow_errors(target), tempfile.TemporaryDirectory(prefix="tcup-") as scratch:
         import mlflow
+        from mlflow.models import ModelSignature
+        from mlflow.types import ColSpec, Schema
 
         model, path = Path(scratch, "model"), f"models/{provenance.key}-{provenance.step}"
         mlflow.pyfunc.save_model(
@@ -54,6 +56,8 @@ def register(
             loader_module=pyfunc.__name__,
             data_path=str(checkpoint),
             model_config={"trainable": trainable} if trainable else None,
+            # With an input schema, MLflow would refuse a bare string and drop keys that it does not list.
+            signature=ModelSignature(outputs=Schema([ColSpec("string")])),
             pip_requirements=_requirements(),
         )
         client = runs.client

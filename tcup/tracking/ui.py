@@ -10,27 +10,35 @@ from tcup.errors import InputError
 from tcup.record.record import Record
 from tcup.tracking.client import OFFLINE
 from tcup.tracking.database import artifact_root
-from tcup.tracking.location import Destination, destination, links
+from tcup.tracking.findings import Analyse
+from tcup.tracking.location import Destination, destination, links, tracking_uri
 from tcup.tracking.rebuild import rebuild
+from tcup.tracking.view import page
 
 _USUAL_PORT = 5000
 
 
 def show(
-    folder: str, host: str, port: int | None, tell: Callable[[str], None], note: Callable[[str], None]
+    folder: str,
+    host: str,
+    port: int | None,
+    tell: Callable[[str], None],
+    note: Callable[[str], None],
+    analyse: Analyse,
 ) -> None:
     """`tell` the address of a sweep's pages, and serve them unless a tracking server already does."""
     record = Record.open(folder)
     target = destination(record)
     if target.uri.startswith(("http:", "https:")):
-        page = f"/#/experiments/{found}" if (found := links(record).get("experiment")) else ""
-        tell(f"This sweep is mirrored to a server: open {str(target).rstrip('/')}{page}")
+        tell(f"This sweep is mirrored to a server: open {str(target).rstrip('/')}{page(links(record))}")
         return
     port = free_port(host, port)
-    experiment = rebuild(record, target).experiment
+    ids = rebuild(record, target, analyse).ids()
+    if ids["view"] is None and tracking_uri(record) == str(target):  # a driver is at work, and has stored it
+        ids["view"] = links(record).get("view")
     shown = f"[{host}]" if ":" in host else host
     note("Starting MLflow, which takes some seconds. Ctrl-C ends it.")
-    tell(f"http://{shown}:{port}/#/experiments/{experiment}/runs?workflowType=machine_learning")
+    tell(f"http://{shown}:{port}{page(ids)}")
     serve(target, host, port)
 
 

@@ -21,8 +21,7 @@ def folder(sweep):
 
 
 def test_a_moved_folder_keeps_its_runs_and_their_files(sweep, folder, mirrored, tmp_path):
-    (tmp_path / "table.csv").write_text("variant,success\n")
-    attach(sweep.record, [tmp_path / "table.csv"])
+    attach(sweep.record, {"table.csv": b"variant,success\n"})
     before = [run.info.run_id for run in mirrored(tracking_uri(sweep.record))[2]]
     moved = folder.rename(tmp_path / "moved")
 

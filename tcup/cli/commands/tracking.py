@@ -19,7 +19,7 @@ def ui(
     ] = "127.0.0.1",
 ) -> None:
     """Serve MLflow's UI on a sweep."""
-    from tcup.tracking.ui import show
+    from tcup.api.tracking import show
 
     show(folder, host, port, print, note)
 

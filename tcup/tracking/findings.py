@@ -1,0 +1,68 @@
+"""What analysis has found about a sweep, and where that goes in MLflow."""
+
+import tempfile
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tcup.record.record import Record
+from tcup.record.snapshot import Snapshot
+from tcup.tracking.content import safe_name, safe_value
+
+if TYPE_CHECKING:
+    from tcup.tracking.runs import Runs
+
+
+@dataclass(frozen=True)
+class Findings:
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    """For the sweep's own run."""
+    comparison: Mapping[str, Any] | None = None
+    """As `ablate` gives it."""
+
+
+Analyse = Callable[[Record, Snapshot], Findings]
+
+
+def nothing(record: Record, snapshot: Snapshot) -> Findings:
+    return Findings()
+
+
+def write_findings(runs: "Runs", snapshot: Snapshot, findings: Findings) -> None:
+    if findings.files:
+        with tempfile.TemporaryDirectory(prefix="tcup-") as scratch:
+            for name, content in findings.files.items():
+                Path(scratch, name).write_bytes(content)
+            runs.upload(None, Path(scratch))
+    if comparison := findings.comparison:
+        for variant in comparison["variants"]:
+            _write_variant(runs, snapshot, variant, comparison)
+
+
+def _write_variant(
+    runs: "Runs", snapshot: Snapshot, variant: Mapping[str, Any], comparison: Mapping[str, Any]
+) -> None:
+    key, split = safe_value(variant["name"]), comparison["split"]
+    if runs.run_id(key) is None:
+        return
+    scores = {"seeds": len(variant["seeds"]), "flagged": variant["flagged"]}
+    scores |= {f"cost/{name}": value for name, value in variant["cost"].items()}
+    for name, interval in variant["metrics"].items():
+        is_baseline = variant["difference"] is None
+        difference = {"mean": 0.0} if is_baseline else variant["difference"].get(name, {})
+        scores |= _figures(f"{split}/{name}", interval) | _figures(f"{split}/{name}_difference", difference)
+    runs.score(key, {safe_name(name): value for name, value in scores.items()})
+    runs.tag(key, {"baseline": safe_value(comparison["baseline"])})
+    for run in variant["runs"]:
+        trial = snapshot.trials.get(run["trial"])
+        if trial and (chosen := snapshot.chosen(trial)):
+            own = {safe_name(f"{split}/{name}"): value for name, value in run["metrics"].items()}
+            runs.score(trial.id, own, chosen.step)
+
+
+def _figures(name: str, interval: Mapping[str, Any]) -> dict[str, Any]:
+    """Named as in ablation.csv. The margin is the figure after the ± in ablation.md."""
+    mean, low, high = (interval.get(part) for part in ("mean", "low", "high"))
+    margin = None if high is None else high - mean
+    return {name: mean, f"{name}_low": low, f"{name}_high": high, f"{name}_margin": margin}

@@ -1,0 +1,47 @@
+"""The view of MLflow's runs table that `tcup ui` links to: the sweep's runs, with the columns that matter."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from tcup.record.snapshot import Snapshot
+from tcup.spec import space
+from tcup.tracking.content import SWEEP_TAG, safe_name, split_prefix
+
+_LONGEST_STATE = 5000
+
+
+def view_state(snapshot: Snapshot, parent: str | None) -> str:
+    header, trials = snapshot.header, snapshot.trials.values()
+    scores = [split_prefix(header) + name for name in header.objectives]
+    if any(trial.variant is not None for trial in trials):
+        scores = [f"test/{name}{part}" for name in header.objectives for part in ("", "_difference")] + scores
+        params = [name for trial in trials for name in trial.params]
+        order: dict[str, Any] = {"orderByKey": "attributes.start_time", "orderByAsc": True}
+    else:
+        params = [name for name, *_ in space.ranges({s.name: header.spec.get(s.name) for s in header.stages})]
+        best_is_lowest = next(iter(header.objectives.values())) == "min"
+        order = {"orderByKey": _column("metrics", scores[0]), "orderByAsc": best_is_lowest}
+    columns = [_column("metrics", name) for name in scores] + [_column("tags", "pareto")]
+    columns += [_column("params", name) for name in dict.fromkeys(params)]
+    state = {
+        "searchFilter": f"tags.`{SWEEP_TAG}` = '{header.id}'",
+        "runsExpanded": {parent: True},
+        "selectedColumns": columns,
+        **order,
+    }
+    while len(text := json.dumps(state)) > _LONGEST_STATE:
+        columns.pop()
+    return text
+
+
+def _column(kind: str, name: str) -> str:
+    return f"{kind}.`{safe_name(name)}`"
+
+
+def page(ids: Mapping[str, Any]) -> str:
+    """The part of the address that follows the server's. `ids` is as in tracking.json."""
+    if not ids.get("experiment"):
+        return ""
+    view = f"&viewStateShareKey={ids['view']}" if ids.get("view") else ""
+    return f"/#/experiments/{ids['experiment']}/runs?workflowType=machine_learning{view}"
