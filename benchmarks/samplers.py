@@ -157,7 +157,7 @@ def batches(trials: int) -> Iterator[range]:
 
 def run(problem: Problem, sampler: str, seed: int, trials: int) -> tuple[list[float], float]:
     """The share of the hypervolume after each trial, and the CPU seconds spent asking and telling."""
-    spec = problem.spec(seed).changed({"sampler": sampler})
+    spec = problem.spec(seed).changed({"sampler": sampler, "reference": problem.reference})
     stages: dict[str, StageRun] = {}
     snapshot = Snapshot(describe(spec, tcup.Data(Path(), "", problem.name), None), {}, stages)
     search, taken, spent = Search(spec, snapshot), set(), 0.0
@@ -173,7 +173,8 @@ def run(problem: Problem, sampler: str, seed: int, trials: int) -> tuple[list[fl
         for number, params, scores in zip(numbers, batch, problem.score(batch), strict=True):
             key = f"{number:x}"
             reports = [Report(step=step, metrics=each, time=0, seconds=0) for step, each in enumerate(scores)]
-            stages[key] = StageRun(key=key, name=list(spec.space)[-1], state="complete", reports=reports)
+            last, kept = list(spec.space)[-1], list(range(len(scores)))
+            stages[key] = StageRun(key=key, name=last, state="complete", reports=reports, kept=kept)
             settings: dict[str, Any] = {stage: {} for stage in spec.space}
             trial = Trial(
                 id=number, params=params, settings=settings, stages=[key] * len(settings), seed=seed

@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -112,6 +113,23 @@ def invoke():
 @pytest.fixture(scope="session")
 def toy():
     return TESTS / "plugins/toy.yaml"
+
+
+@pytest.fixture
+def browser_page():
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if chromium is None:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("needs chromium on PATH")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=chromium, args=["--disable-quic"], timeout=600_000
+        )
+        page = browser.new_page()
+        page.set_default_timeout(600_000)
+        yield page
+        browser.close()
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tcup.record.entries import StageRun
-from tcup.record.lease import driver_is_alive
+from tcup.record.lease import driver_is_alive, stopped_by
 from tcup.record.record import Record
 from tcup.record.snapshot import Checkpoint, Snapshot
 
@@ -15,6 +15,7 @@ def describe_sweep(record: Record) -> dict[str, Any]:
     return {
         **heading(record),
         "running": driver_is_alive(record.store),
+        "stopped_by": stopped_by(record.store),
         "trials": [
             {
                 "id": trial.id,

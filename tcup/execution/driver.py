@@ -63,8 +63,9 @@ class Setup:
         if spec.searches:
             from tcup.search.sampling import Search
 
-            open_ended = spec.time_budget is not None or spec.sampler == "grid"
-            proposer, trials = Search(spec, snapshot), spec.trials or (None if open_ended else DEFAULT_TRIALS)
+            open_ended = spec.time_budget or spec.stop_after or spec.sampler == "grid"
+            proposer = Search(spec, snapshot, [other.snapshot() for other in self.reuse])
+            trials = spec.trials or (None if open_ended else DEFAULT_TRIALS)
         else:
             proposer, trials = FixedTrials(spec.variant_trials()), None
         return Work(spec, proposer, trials, spec.searches, self.reuse, retry_failed, self.source)
@@ -111,9 +112,17 @@ def drive_sweep(
             watch = Watch(planner, heeded, lease, setup.spec.time_budget, say)
             if not watch.stopping() and planner.has_work():
                 launch(planner, watch)
+            lease.stopped_by = "error" if planner.trouble else watch.cause or planner.limit()
+        except BaseException as error:
+            lease.stopped_by = (
+                "interrupt" if interrupt.number or not isinstance(error, Exception) else "error"
+            )
+            raise
         finally:
             snapshot = planner.close()
     raise_if_failed(planner, snapshot, list(snapshot.trials.values()))
+    if lease.stopped_by == "stop_after":
+        say(f"The last {setup.spec.stop_after} trials have not grown the front. Raise stop_after to go on.")
     if planner.exhausted and work.trials:
         say(f"The space has only {len(snapshot.trials)} different configurations, and all have been tried.")
 

@@ -13,9 +13,11 @@ from tcup.execution.setbacks import Setbacks
 from tcup.execution.work import Work
 from tcup.record.entries import FINISHED, StageRun, Trial
 from tcup.record.identity import StageIndex
+from tcup.record.lease import StopCause
 from tcup.record.listener import Listener
 from tcup.record.record import Record
 from tcup.record.snapshot import Snapshot, checkpoint_name
+from tcup.search.stopping import Stagnation
 from tcup.spec.configuration import Configuration
 
 EARLY_FAILURES = 3
@@ -66,6 +68,7 @@ class Planner:
         self._launched: set[str] = set()
         self._polled = 0.0
         self._any_success = False
+        self._stagnation = Stagnation() if work.searching and work.spec.stop_after else None
         self._adopt_stored_trials()
 
     def _adopt_stored_trials(self) -> None:
@@ -148,8 +151,17 @@ class Planner:
         return not self.idle and self._may_ask() and time.monotonic() - lane.unfilled_since < FILL_SECONDS
 
     def _may_ask(self) -> bool:
-        spent = self.work.trials is not None and len(self._view.trials) >= self.work.trials
-        return not (spent or self.exhausted or self.stopping)
+        return not (self.limit() or self.stopping)
+
+    def limit(self) -> StopCause | None:
+        """Why no trial can be added now. An open one may yet grow the front, which lifts `stop_after`."""
+        if self.work.trials is not None and len(self._view.trials) >= self.work.trials:
+            return "trials"
+        if self.exhausted:
+            return "space" if self.work.searching else "trials"
+        if self._stagnation and self._stagnation.trials >= (self.work.spec.stop_after or 0):
+            return "stop_after"
+        return None
 
     def _add_trial(self) -> bool:
         if not self._may_ask():
@@ -209,6 +221,8 @@ class Planner:
                 self._open.remove(number)
                 self._any_success |= run.state != "failed"
                 self.work.proposer.tell(trial, self._view)
+                if self._stagnation:
+                    self._stagnation.tell(trial, self._view)
             elif not self._under_way(run.key):
                 self._enqueue(trial, run)
         first = [self._view.trials.get(number) for number in range(EARLY_FAILURES)]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from tcup.execution.interrupts import Interrupt
 from tcup.execution.planner import Planner
-from tcup.record.lease import Lease
+from tcup.record.lease import Lease, StopCause
 
 GRACE_SECONDS = 10
 """How long an interrupted sweep waits for its stages to reach their next checkpoint."""
@@ -24,16 +24,20 @@ class Watch:
         self._lease = lease
         self._budget = budget
         self._say = say
+        self.cause: StopCause | None = None
+        """Why it stopped the planner, if it has."""
 
     def stopping(self) -> bool:
         if not self._planner.stopping:
             if self._interrupt.number:
                 self._planner.stop()
+                self.cause = "interrupt"
                 self._say(
                     f"Stopping at the next checkpoint, or in {GRACE_SECONDS} s. Ctrl-C again stops now."
                 )
             elif self._budget is not None and self._lease.seconds() >= self._budget:
                 self._planner.stop()
+                self.cause = "time_budget"
                 self._say(f"The time_budget of {self._budget:g} s is spent. Raise it to go on.")
         return self._planner.stopping
 

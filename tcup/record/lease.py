@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
+from typing import Any, Literal
 
 from filelock import FileLock, Timeout
 
@@ -18,6 +18,8 @@ LOCK = ".lock"
 BEAT_SECONDS = 10
 SILENT_SECONDS = 60
 """A driver that has been silent for this long is taken for dead."""
+
+StopCause = Literal["trials", "space", "stop_after", "time_budget", "interrupt", "error"]
 
 
 def _last_beat(store: Store) -> dict[str, Any]:
@@ -39,11 +41,17 @@ def driver_is_alive(store: Store) -> bool:
     return True
 
 
+def stopped_by(store: Store) -> StopCause | None:
+    """Why the last driver ended. None while one runs, and after one that was killed."""
+    return _last_beat(store).get("stopped_by")
+
+
 class Lease:
     """Also the sweep's clock, which runs only while a driver does."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
+        self.stopped_by: StopCause | None = None
         self._origin = time.monotonic() - _last_beat(store).get("seconds", 0.0)
 
     def seconds(self) -> float:
@@ -51,6 +59,7 @@ class Lease:
 
     def beat(self, active: bool = True) -> None:
         driver = {"host": socket.gethostname(), "pid": os.getpid(), "active": active}
+        driver["stopped_by"] = None if active else self.stopped_by
         # A full disk is reported by the writes that matter.
         with suppress(OSError):
             self._store.write_json(DRIVER, driver | {"time": time.time(), "seconds": self.seconds()})

@@ -22,6 +22,8 @@ from tcup.spec.spec import Spec
 
 MAY_CHANGE = (
     "trials",
+    "stop_after",
+    "reference",
     "seeds",
     "baseline",
     "concurrency",

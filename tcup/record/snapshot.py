@@ -96,12 +96,16 @@ class Snapshot:
         return [checkpoints[index] for index in pareto.non_dominated(self._points(checkpoints))]
 
     def reference(self) -> dict[str, float]:
-        """The hypervolume's origin: zero, or a tenth past the worst value where that is worse."""
+        """The hypervolume's origin: the spec's `reference`, or else the floor.
+
+        For an objective with neither it is zero, or a tenth past the worst value where that is worse.
+        """
         checkpoints = self.checkpoints()
+        stated = self.header.floors | (self.header.spec.get("reference") or {})
         reference = {}
         for name, direction in self.header.objectives.items():
             values = [0.0, *(1.1 * checkpoint.metrics[name] for checkpoint in checkpoints)]
-            reference[name] = min(values) if direction == "max" else max(values)
+            reference[name] = stated.get(name, min(values) if direction == "max" else max(values))
         return reference
 
     def hypervolume(self) -> float:

@@ -23,7 +23,7 @@ _UNFINISHED_EACH = 4
 class Result:
     params: Params
     points: Sequence[Point]
-    """One for each report of the trial's last stage. Empty if it was pruned or failed."""
+    """One for each checkpoint of the trial's last stage. Empty if it was pruned or failed."""
 
 
 class Observation(NamedTuple):

@@ -35,7 +35,7 @@ class Search:
         self._sampler = SAMPLERS.get(spec.sampler)
         # With the count in the seed, a resumed search does not retrace its first draws.
         self._rng = random.Random(f"{spec.seed}/{len(snapshot.trials)}")
-        self.history = History(spec.objectives, spec.floors, {}, self._rng)
+        self.history = History(spec.objectives, spec.floors, spec.reference, self._rng)
         self._learned: set[str] = set()
         """The last stages of the complete trials, since two sweeps may hold the same one."""
         self._running: dict[int, space.Params] = {}

@@ -2,7 +2,7 @@
 
 import bisect
 
-from tcup.record.entries import FINISHED, Trial
+from tcup.record.entries import Trial
 from tcup.record.pareto import Point, non_dominated, to_point
 from tcup.record.snapshot import Snapshot
 
@@ -21,20 +21,12 @@ class Stagnation:
         self._within_floors = False
         self._count: int | None = 0
 
-    @classmethod
-    def of(cls, snapshot: Snapshot) -> "Stagnation":
-        stagnation = cls()
-        for trial in snapshot.trials.values():
-            if snapshot.state(trial) in FINISHED:
-                stagnation.tell(trial, snapshot)
-        return stagnation
-
     def tell(self, trial: Trial, snapshot: Snapshot) -> None:
         bisect.insort(self._finished, trial.id)
         self._count = None
         objectives = snapshot.header.objectives
         runs = (run for run in snapshot.chain(trial) if run.state != "failed")
-        for metrics in (report.metrics for run in runs for report in run.reports):
+        for metrics in (report.metrics for run in runs for report in run.kept_reports()):
             if objectives.keys() <= metrics.keys():
                 within_floors = snapshot.meets_floors(metrics)
                 if within_floors and not self._within_floors:

@@ -25,7 +25,7 @@ def as_result(trial: Trial, snapshot: Snapshot, spec: Spec, rng: random.Random) 
         return None
     points = []
     if snapshot.state(trial) == "complete":
-        scores = (report.metrics for report in snapshot.stages[trial.stages[-1]].reports)
+        scores = (report.metrics for report in snapshot.stages[trial.stages[-1]].kept_reports())
         points = [to_point(each, spec.objectives) for each in scores if spec.objectives.keys() <= each.keys()]
         if not points:
             return None

@@ -52,7 +52,11 @@ class Options(Settings):
     """Unset, they are the trainable's."""
     floors: dict[str, float] = Field(default_factory=dict)
     """The worst acceptable value of an objective."""
+    reference: dict[str, float] = Field(default_factory=dict)
+    """Where the hypervolume is measured from. An objective without a value here has its floor."""
     trials: int | None = Field(default=None, ge=1)
+    stop_after: int | None = Field(default=None, ge=1)
+    """A search ends once this many trials in a row have not grown the front."""
     concurrency: int | None = Field(default=None, ge=1)
     sampler: Literal["tpe", "gp", "nsga2", "random", "grid"] = "tpe"
     seed: Seed = 0

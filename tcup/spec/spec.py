@@ -196,8 +196,9 @@ class Spec(Options):
                 raise InputError(f"resources.workers: the stage {stage.name!r} runs on one worker only")
         if self.runs_locally and {each.launcher for each in self.stage_resources().values()} != {"local"}:
             raise InputError("resources.launcher: 'local' is for the whole sweep, not for some of its stages")
-        for name in self.floors.keys() - self.objectives.keys():
-            raise InputError(f"floors.{name}: not an objective{suggestion(name, self.objectives)}")
+        for key, limits in (("floors", self.floors), ("reference", self.reference)):
+            for name in limits.keys() - self.objectives.keys():
+                raise InputError(f"{key}.{name}: not an objective{suggestion(name, self.objectives)}")
         if self.baseline is not None and self.baseline not in self.variants:
             raise InputError(
                 f"baseline: no variant {self.baseline!r}{suggestion(self.baseline, self.variants)}"

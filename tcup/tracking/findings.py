@@ -50,7 +50,7 @@ def _write_variant(
     scores |= {f"cost/{name}": value for name, value in variant["cost"].items()}
     for name, interval in variant["metrics"].items():
         is_baseline = variant["difference"] is None
-        difference = {"mean": 0.0} if is_baseline else variant["difference"].get(name, {})
+        difference = dict.fromkeys(interval, 0.0) if is_baseline else variant["difference"].get(name, {})
         scores |= _figures(f"{split}/{name}", interval) | _figures(f"{split}/{name}_difference", difference)
     runs.score(key, {safe_name(name): value for name, value in scores.items()})
     runs.tag(key, {"baseline": safe_value(comparison["baseline"])})

@@ -58,6 +58,7 @@ def register(
             model_config={"trainable": trainable} if trainable else None,
             # With an input schema, MLflow would refuse a bare string and drop keys that it does not list.
             signature=ModelSignature(outputs=Schema([ColSpec("string")])),
+            input_example=[{"user": "hello"}],
             pip_requirements=_requirements(),
         )
         client = runs.client

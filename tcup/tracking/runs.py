@@ -154,9 +154,11 @@ class Runs:
 
     def _log(self, stored: _StoredRun, content: RunContent, tags: dict[str, str]) -> None:
         if stored.steps is None:
-            history = self.client.get_metric_history
             names = stored.metrics & {point.name for point in content.points}
-            stored.steps = {name: {each.step for each in history(stored.id, name)} for name in names}
+            stored.steps = {
+                name: {each.step for each in self.client.get_metric_history(stored.id, name)}
+                for name in names
+            }
         points = [point for point in content.points if point.step not in stored.steps.get(point.name, ())]
         metrics = [Metric(*point) for point in points]
         params = [Param(*item) for item in content.params.items() if item[0] not in stored.params]

@@ -11,28 +11,34 @@ from tcup.tracking.content import SWEEP_TAG, safe_name, split_prefix
 _LONGEST_STATE = 5000
 
 
-def view_state(snapshot: Snapshot, parent: str | None) -> str:
+def view_state(snapshot: Snapshot) -> str:
+    """Sorted by a metric, the table lists nested runs too. Only variants have `seeds`, so they come first."""
     header, trials = snapshot.header, snapshot.trials.values()
     scores = [split_prefix(header) + name for name in header.objectives]
     if any(trial.variant is not None for trial in trials):
         scores = [f"test/{name}{part}" for name in header.objectives for part in ("", "_difference")] + scores
-        params = [name for trial in trials for name in trial.params]
-        order: dict[str, Any] = {"orderByKey": "attributes.start_time", "orderByAsc": True}
+        named = dict.fromkeys(name for trial in trials for name in trial.params)
+        params = [name for name in named if len({repr(trial.params.get(name)) for trial in trials}) > 1]
+        order: dict[str, Any] = {"orderByKey": _column("metrics", "seeds"), "orderByAsc": False}
     else:
         params = [name for name, *_ in space.ranges({s.name: header.spec.get(s.name) for s in header.stages})]
         best_is_lowest = next(iter(header.objectives.values())) == "min"
         order = {"orderByKey": _column("metrics", scores[0]), "orderByAsc": best_is_lowest}
     columns = [_column("metrics", name) for name in scores] + [_column("tags", "pareto")]
-    columns += [_column("params", name) for name in dict.fromkeys(params)]
+    columns += [_column("params", name) for name in params]
     state = {
         "searchFilter": f"tags.`{SWEEP_TAG}` = '{header.id}'",
-        "runsExpanded": {parent: True},
-        "selectedColumns": columns,
         **order,
     }
-    while len(text := json.dumps(state)) > _LONGEST_STATE:
+    while len(text := json.dumps(state | _layout(columns))) > _LONGEST_STATE:
         columns.pop()
     return text
+
+
+def _layout(columns: list[str]) -> dict[str, Any]:
+    """Each column is wide enough for its name."""
+    widths = {column: 8 * len(column) - 30 for column in columns}
+    return {"selectedColumns": columns, "columnOrder": columns, "columnWidths": widths}
 
 
 def _column(kind: str, name: str) -> str:

@@ -50,7 +50,7 @@ class Writer:
 
     def _write_sweep(self, snapshot: Snapshot, live: bool) -> None:
         self.runs.write(None, content.sweep_content(snapshot, live))
-        self.runs.share_view(view_state(snapshot, self.runs.run_id(None)))
+        self.runs.share_view(view_state(snapshot))
 
     def _note(self, snapshot: Snapshot, changed: Iterable[int]) -> None:
         for number in changed:

@@ -1,5 +1,4 @@
 import os
-import shutil
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -14,23 +13,6 @@ PLAIN = {"trainable": "quiz:QUIZ", "tracking": False, "sl": {"resamples": False}
 RL = {"script": [[70, 18], [75, 16]], "resamples": False}
 GRID = {"replay_fraction": {"choice": [0, 0.5]}, "kl_weight": {"choice": [0, 0.1]}}
 SEARCH = PLAIN | {"sampler": "grid", "rl": RL | GRID | {"resamples": True}}
-
-
-@pytest.fixture
-def browser_page():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if chromium is None:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("needs chromium on PATH")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=chromium, args=["--disable-quic"], timeout=600_000
-        )
-        page = browser.new_page()
-        page.set_default_timeout(600_000)
-        yield page
-        browser.close()
 
 
 def test_the_report_draws_offline_and_saves_its_figures(trained, quiz, browser_page, tmp_path):

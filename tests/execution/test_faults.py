@@ -31,7 +31,12 @@ def test_a_stage_fails_alone_and_the_sampler_agrees(planning, fault, cause):
         "complete"
     ] * 2
     assert snapshot.error(snapshot.trials[1]).startswith(cause)
-    assert [len(result.points) for result in planner.work.proposer.history.results] == [4, 0, 4, 4]
+    assert [not result.points for result in planner.work.proposer.history.results] == [
+        False,
+        True,
+        False,
+        False,
+    ]
     assert snapshot.trials[1].stages[1] not in {point.stage for point in snapshot.checkpoints()}
 
 

@@ -43,7 +43,8 @@ class Bench:
             for step, (success, bleu) in enumerate(scores, 1)
         ]
         key = trial.stages[-1]
-        self.snapshot.stages[key] = StageRun(key=key, name="rl", state=state, reports=reports)
+        kept = [report.step for report in reports]
+        self.snapshot.stages[key] = StageRun(key=key, name="rl", state=state, reports=reports, kept=kept)
         self.search.tell(trial, self.snapshot)
 
     def run(self, outcome, rounds, size):

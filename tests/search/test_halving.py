@@ -21,6 +21,6 @@ def test_a_stage_that_falls_behind_is_pruned_at_its_rung_and_a_shared_one_never(
     resumed = Search(load_spec(toy, [*settings, "sampler=tpe"]), snapshot)
     for trial in snapshot.trials.values():
         resumed.tell(trial, snapshot)
-    assert [len(result.points) for result in resumed.history.results] == [4, 4, 4, 0, 4]
+    assert [bool(result.points) for result in resumed.history.results] == [True, True, True, False, True]
     with planning("early_stopping=true", out="fresh") as planner:
         assert planner.next_job(slots=1).halving is None

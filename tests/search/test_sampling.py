@@ -60,3 +60,9 @@ def test_a_floor_steers_the_search(sweep_here):
     seeds = [f"seed={seed}" for seed in range(3)]
     steered = sum(late_shortfall(seed, "floors={bleu: 13.1}") for seed in seeds)
     assert steered < sum(map(late_shortfall, seeds)) / 2
+
+
+def test_a_reused_sweep_teaches_the_sampler(sweep_here, planning, tmp_path):
+    sweep_here("trials=5", *QUICK, out="first")
+    with planning("rl.epochs=2", reuse=[tmp_path / "first"]) as planner:
+        assert planner.work.proposer.history.told == 5

@@ -1,5 +1,8 @@
 import itertools
 
+import pytest
+
+import tcup
 from tcup.search.stopping import Stagnation
 
 
@@ -26,3 +29,29 @@ def test_it_counts_the_trials_since_the_front_last_grew_in_whatever_order_they_e
 def test_once_a_point_meets_the_floors_only_such_points_count(bench):
     outcomes = [[[(50, 5)]], [[(60, 5)]], [[(10, 12)]], [[(99, 11)]]]
     assert counts(bench("floors={bleu: 12}"), outcomes) == [0, 0, 0, 1]
+
+
+@pytest.fixture
+def sweep(toy, tmp_path):
+    def run(*overrides):
+        settings = ["resources.launcher=local", "tracking=false", "sl.epochs=1", "rl.epochs=1", *overrides]
+        status = tcup.run_sweep(toy, out=tmp_path / "sweep", overrides=settings)
+        return len(status["trials"]), status["stopped_by"]
+
+    return run
+
+
+def test_a_sweep_ends_when_the_front_stands_still_and_goes_on_with_more_patience(sweep):
+    same = ("rl.script=[[90, 90]]", "trials=null")
+    assert sweep(*same, "stop_after=3") == (4, "stop_after")
+    assert sweep(*same, "stop_after=3") == (4, "stop_after")
+    assert sweep(*same, "stop_after=20") == (21, "stop_after")
+    assert sweep(*same, "trials=22") == (22, "trials")
+
+
+@pytest.mark.parametrize(
+    ("overrides", "cause"),
+    [(["time_budget=1e-9"], "time_budget"), (["rl.kl_weight=0", "rl.replay_fraction=0"], "space")],
+)
+def test_status_names_the_other_causes(sweep, overrides, cause):
+    assert sweep(*overrides)[1] == cause

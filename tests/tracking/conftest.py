@@ -46,14 +46,14 @@ def sweep(tmp_path, monkeypatch):
 
 @pytest.fixture
 def mirrored():
-    """Reads a store back with MLflow's own client: its parent runs, and its child runs in trial order."""
+    """Reads a store back with MLflow's own client: its parent runs, and its trials' runs in order."""
 
     def read(uri):
         from mlflow import MlflowClient
 
         client = MlflowClient(uri)
         runs = client.search_runs([found.experiment_id for found in client.search_experiments()])
-        children = [run for run in runs if "mlflow.parentRunId" in run.data.tags]
+        children = [run for run in runs if "trial" in run.data.tags]
         parents = [run for run in runs if "mlflow.parentRunId" not in run.data.tags]
         return client, parents, sorted(children, key=lambda run: int(run.data.tags["trial"]))
 

@@ -8,13 +8,14 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from tcup.errors import InputError
-from tcup.record.entries import Report
+from tcup.errors import InputError, TcupError
+from tcup.record.entries import Environment, Report
 from tcup.record.lease import hold_lease
 from tcup.tracking import mirror as mirror_module
 from tcup.tracking.content import safe_name
-from tcup.tracking.location import Destination, tracking_uri
+from tcup.tracking.location import Destination, destination, tracking_uri
 from tcup.tracking.mirror import Mirror
+from tcup.tracking.rebuild import rebuild
 
 
 @pytest.fixture(autouse=True)
@@ -42,7 +43,7 @@ def eventually(condition):
 def test_each_trial_is_a_child_run_with_its_curves_and_its_chosen_scores(sweep, mirrored, monkeypatch):
     monkeypatch.setenv("MLFLOW_RUN_ID", "0" * 32)
     sweep.trial(0, "complete", [(49, 8), (89, 6), (19, 7)], variant="no replay")
-    sweep.trial(1, "pruned", [(30, 4)])
+    sweep.trial(1, "pruned", [(30, 4)], made_by=[Environment(tcup="0.7", commit="abc123", device="cpu")])
     sweep.trial(2, "failed", [(99, 99)], error="loss is NaN")
     environment = dict(os.environ)
     mirror_once(sweep.record)
@@ -51,14 +52,21 @@ def test_each_trial_is_a_child_run_with_its_curves_and_its_chosen_scores(sweep, 
     assert [run.info.status for run in (parent, *runs)] == ["FINISHED", "FINISHED", "FINISHED", "FAILED"]
     assert [run.data.tags["state"] for run in runs] == ["complete", "pruned", "failed"]
     assert [run.data.tags["pareto"] for run in runs] == ["true", "false", "false"]
-    assert {run.data.tags["mlflow.parentRunId"] for run in runs} == {parent.info.run_id}
+    variant, *others = [client.get_run(run.data.tags["mlflow.parentRunId"]) for run in runs]
+    assert (variant.info.run_name, variant.info.status) == ("no replay", "FINISHED")
+    assert {variant.data.tags["mlflow.parentRunId"], *(run.info.run_id for run in others)} == {
+        parent.info.run_id
+    }
     best, _, failed = runs
     assert best.data.params == {"sl.size": "8", "rl.rate": "0.0"}
     assert (best.data.tags["variant"], best.data.tags["seed"]) == ("no replay", "7")
     assert curve(client, best, "sl/success") == [(1, 10), (2, 20)]
     assert curve(client, best, "rl/success") == [(1, 49), (2, 89), (3, 19)]
     assert (best.data.metrics["success"], best.data.metrics["bleu"]) == (89, 6)
+    assert (best.data.metrics["validation/success"], best.data.metrics["validation/bleu"]) == (89, 6)
     assert failed.data.tags["error"] == "rl: loss is NaN"
+    for run in (parent, runs[1]):
+        assert (run.data.tags["tcup.version"], run.data.tags["mlflow.source.git.commit"]) == ("0.7", "abc123")
     assert "success" not in failed.data.metrics
     assert parent.data.metrics["hypervolume"] == 20 * 9 + (49 - 20) * 8 + (89 - 49) * 6
     ids = sweep.record.store.read_json("tracking.json")["trials"]
@@ -123,6 +131,63 @@ def test_answers_that_are_lost_after_the_write_double_nothing(sweep, mirrored, m
     assert [len(curve(client, run, "rl/bleu")) for run in runs] == [1, 301, 601]
     assert [len(curve(client, run, "success")) for run in runs] == [1, 1, 1]
     assert "has caught up" in said[-1]
+
+
+def test_a_kill_before_a_runs_metrics_arrive_loses_none(sweep, mirrored, monkeypatch):
+    from mlflow import MlflowClient
+
+    mirror_once(sweep.record)
+    sweep.trial(0, "complete", [(30, 8)])
+    log_batch = MlflowClient.log_batch
+
+    def dying(client, run, metrics=(), params=(), *rest, **options):
+        if params:
+            raise ConnectionError
+        log_batch(client, run, metrics, params, *rest, **options)
+
+    with monkeypatch.context() as patch, pytest.raises(TcupError):
+        patch.setattr(MlflowClient, "log_batch", dying)
+        rebuild(sweep.record, destination(sweep.record))
+    assert [run.data.metrics for run in mirrored(tracking_uri(sweep.record))[2]] == [{}]
+    mirror_once(sweep.record)
+    [run] = mirrored(tracking_uri(sweep.record))[2]
+    assert (run.info.status, run.data.metrics["success"]) == ("FINISHED", 30)
+
+
+def test_a_quick_trial_takes_three_calls_and_an_unchanged_one_none(sweep):
+    from tcup.tracking.runs import Runs
+    from tcup.tracking.writer import Writer
+
+    class Counting:
+        def __getattr__(self, name):
+            calls.append(name)
+            return getattr(client, name)
+
+    writer = Writer(Runs(destination(sweep.record), sweep.record.header, None))
+    list(writer.follow(sweep.trial(0, "complete", [(30, 8)]), {0}, pause=60))
+    client, writer.runs.client, calls = writer.runs.client, Counting(), []
+    with hold_lease(sweep.record.store):
+        list(writer.follow(sweep.trial(1, "running", [(5, 5)]), {1}, pause=60))
+    assert calls == []
+    list(writer.follow(sweep.trial(1, "complete", [(5, 5), (6, 6)]), {1}, pause=60))
+    assert calls == ["create_run", "log_batch", "set_terminated"]
+
+
+def test_a_trial_that_fails_gives_the_front_back(sweep, mirrored):
+    from tcup.tracking.runs import Runs
+    from tcup.tracking.writer import Writer
+
+    target = destination(sweep.record)
+    writer = Writer(Runs(target, sweep.record.header, None))
+    sweep.trial(0, "complete", [(1, 1)])
+    list(writer.follow(sweep.trial(1, "complete", [(30, 8)]), {0, 1}, pause=0))
+    with hold_lease(sweep.record.store):
+        for state, expected in (
+            ("running", ["false", "false", "true"]),
+            ("failed", ["true", "true", "false"]),
+        ):
+            list(writer.follow(sweep.trial(2, state, [(90, 90)]), {2}, pause=0))
+            assert [run.data.tags["pareto"] for run in mirrored(target.uri)[2]] == expected
 
 
 def test_odd_names_and_long_values_arrive(sweep, mirrored):

@@ -41,6 +41,7 @@ def test_the_alias_names_the_latest_version_which_answers_after_a_move(sweep, tm
     moved = sweep.record.store.folder.rename(tmp_path / "moved")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", sync(moved)["tracking_uri"])
     model = mlflow.pyfunc.load_model(made["model_uri"])
+    assert model.metadata.signature.outputs.input_types() == [mlflow.types.DataType.string]
     assert model.predict("hello") == ["new hello {}"]
     turns = [{"user": "a", "state": {"area": "north"}}, {"user": "b"}]
     expected = ["new a {'state': {'area': 'north'}}", "new b {}"]

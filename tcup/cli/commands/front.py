@@ -66,7 +66,8 @@ def pareto(
     for place, entry in enumerate(points, 1):
         if entry["flags"]:
             print(printable(f"#{place} is flagged: {' '.join(entry['flags'])}"))
-    return print(f"Hypervolume: {result['hypervolume']:.6g}")
+    origin = ", ".join(f"{name}={value:.6g}" for name, value in result["reference"].items())
+    return print(printable(f"Hypervolume: {result['hypervolume']:.6g}, measured from {origin}"))
 
 
 def _plot(result: Mapping[str, Any]) -> None:

@@ -138,6 +138,8 @@ def _show_summary(result: Mapping[str, Any], trace: bool) -> None:
     unfinished = states["pending"] and not result["running"]
     print("Trials:", ", ".join(f"{count} {state}" for state, count in states.items()) or "none", end="")
     print(" (no driver is running; the same command resumes)" if unfinished else "")
+    if result["stopped_by"] not in (None, "trials"):
+        print(f"Stopped by: {result['stopped_by']}")
     print(
         printable(
             f"Stages: {', '.join(f'{count} {name}' for name, count in names.items())}, {span(seconds)} in all"

@@ -1,0 +1,47 @@
+import math
+import shutil
+from importlib.metadata import version
+
+import pytest
+
+import tcup
+
+VARIANTS = {"full": {}, "no KL": {"rl.kl_weight": 0}}
+
+
+def test_variants_hold_their_seeds_and_the_latest_comparison_even_in_a_rebuilt_mirror(
+    toy, tmp_path, mirrored
+):
+    def ablate(**options):
+        overrides = {"resources.launcher": "local", "variants": VARIANTS}
+        return tcup.ablate(toy, out=tmp_path / "sweep", overrides=overrides, **options)
+
+    def read(uri):
+        client, [parent], trials = mirrored(uri)
+        full, other = (client.get_run(run.data.tags["mlflow.parentRunId"]) for run in trials[:2])
+        assert other.data.tags["mlflow.parentRunId"] == parent.info.run_id
+        assert [run.data.tags["mlflow.parentRunId"] for run in trials] == [
+            full.info.run_id,
+            other.info.run_id,
+        ] * 2
+        assert {each.path for each in client.list_artifacts(parent.info.run_id)} > {"front.md", "ablation.md"}
+        assert {run.data.tags["tcup.version"] for run in (parent, other, *trials)} == {version("tcup")}
+        return other.data.metrics, trials[1].data.metrics
+
+    result = ablate(seeds=2)
+    expected = result["variants"][1]
+    variant, trial = read(result["tracking_uri"])
+    for name, figures in (("test/success", "metrics"), ("test/success_difference", "difference")):
+        assert [variant[name + part] for part in ("", "_low", "_high")] == list(
+            expected[figures]["success"].values()
+        )
+    assert trial["test/success"] == expected["runs"][0]["metrics"]["success"]
+    assert trial["test/success"] == pytest.approx(trial["validation/success"] - 1), "as the toy scores test"
+
+    (tmp_path / "sweep" / "mlflow.db").unlink()
+    shutil.rmtree(tmp_path / "sweep" / "mlflow-artifacts")
+    assert read(tcup.sync(tmp_path / "sweep")["tracking_uri"]) == (variant, trial)
+
+    variant, _ = read(ablate(seeds=1, baseline="no KL")["tracking_uri"])
+    assert (variant["seeds"], variant["test/success"]) == (1, trial["test/success"])
+    assert variant["test/success_difference"] == 0 and math.isnan(variant["test/success_low"])

@@ -1,0 +1,104 @@
+"""MLflow's pages and its model server, as a user meets them."""
+
+import itertools
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from importlib.metadata import files
+from urllib.error import URLError
+from urllib.request import Request, urlopen
+
+import pytest
+
+import tcup
+from tcup.tracking.ui import free_port
+
+VARIANTS = {"full": {}, "no KL": {"rl.kl_weight": 0}, "supervised": {"until": "sl"}}
+LOCAL = {"resources.launcher": "local"}
+
+
+@contextmanager
+def running(*arguments, **environment):
+    process = subprocess.Popen(
+        [sys.executable, "-m", *map(str, arguments)],
+        stdout=subprocess.PIPE,
+        text=True,
+        env=os.environ | environment,
+        start_new_session=True,
+    )
+    try:
+        yield process
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.communicate()
+
+
+def wait_for(address, process):
+    deadline = time.monotonic() + 300
+    while process.poll() is None and time.monotonic() < deadline:
+        try:
+            return urlopen(address).close()
+        except URLError:
+            time.sleep(0.2)
+    pytest.fail(f"{address} did not answer")
+
+
+def test_two_variants_compared_in_a_browser_show_the_numbers_of_the_table(toy, tmp_path, browser_page):
+    folder, page = tmp_path / "ablation", browser_page
+    tcup.ablate(toy, out=folder, seeds=3, overrides=LOCAL | {"variants": VARIANTS})
+    with running("tcup", "ui", folder, "--port", 0, PYTHONUNBUFFERED="1") as server:
+        link = server.stdout.readline().strip()
+        origin = link.partition("/#")[0]
+        wait_for(f"{origin}/health", server)
+        page.route(lambda url: not url.startswith(origin), lambda route: route.abort())
+        page.set_viewport_size({"width": 2800, "height": 900})
+        page.set_default_timeout(120_000)
+        page.goto(link)
+        for name in ("full", "no KL"):
+            row = page.get_by_role("row").filter(has=page.get_by_text(name, exact=True))
+            row.get_by_role("checkbox").check()
+        headers = {text.strip() for text in page.get_by_role("columnheader").all_inner_texts()}
+        assert {"test/success", "validation/success", "rl.kl_weight"} <= headers
+        page.get_by_role("button", name="Compare", exact=True).click()
+        page.get_by_text("test/bleu_margin", exact=True).wait_for()
+        # The grid lists the names of its visible rows, and then their cells.
+        lines = page.inner_text("body").partition("\nflagged\n")[2].splitlines()
+    names = ["flagged", *itertools.takewhile(lambda line: line[0].isalpha(), lines)]
+    shown = dict(zip(names, lines[len(names) :: 2], strict=False))
+    table = (folder / "ablation.md").read_text()
+    means, differences = (re.findall(r"[-+\d.]+", row) for row in table.splitlines() if "no KL" in row)
+    for name, figure in zip(
+        ("", "_margin", "_difference", "_difference_margin"), [*means[3:5], *differences[2:4]], strict=True
+    ):
+        assert float(shown[f"test/bleu{name}"]) == pytest.approx(float(figure), abs=0.006)
+
+
+def test_a_registered_model_answers_over_http(toy, tmp_path):
+    status = tcup.run_sweep(toy, out=tmp_path / "sweep", trials=1, overrides=LOCAL)
+    picked = tcup.pick(status["folder"], tmp_path / "best", register="bot", trainable="toy:TRAINABLE")
+    weights = json.loads((tmp_path / "best" / "weights.json").read_text())
+    port, uri = free_port("127.0.0.1", 0), picked["registered"]["model_uri"]
+    # MLflow starts it by name, and the environment may not be activated.
+    uvicorn = next(file.locate() for file in files("uvicorn") if file.name == "uvicorn")
+    with running(
+        *("mlflow", "models", "serve", "-m", uri, "--env-manager", "local", "--port", port),
+        MLFLOW_TRACKING_URI=status["tracking_uri"],
+        PYTHONPATH=str(toy.parent),
+        PATH=os.pathsep.join([str(uvicorn.parent), os.environ["PATH"]]),
+    ) as server:
+        wait_for(f"http://127.0.0.1:{port}/ping", server)
+        turn = {"user": "a cheap hotel", "state": {"hotel": {"pricerange": "cheap"}}}
+        for body in ({"inputs": [turn]}, {"inputs": ["a cheap hotel"]}, {"dataframe_records": [turn]}):
+            request = Request(
+                f"http://127.0.0.1:{port}/invocations",
+                json.dumps(body).encode(),
+                {"Content-Type": "application/json"},
+            )
+            with urlopen(request) as answer:
+                assert json.load(answer) == {"predictions": [f"a cheap hotel {weights}"]}
