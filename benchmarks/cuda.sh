@@ -1,10 +1,12 @@
 #!/usr/bin/env bash
-# The CUDA tests and the speed benchmark, on a machine that has a GPU build of torch.
-# It needs numpy, pydantic, pyyaml, rapidfuzz, sacrebleu, sacremoses, safetensors, pytest and hypothesis,
-# and not tcup itself. Arguments go to the benchmark, such as --data PATH.
+# Every CUDA test, then the GPU benchmark beside release 2e0acb3. Arguments go to the benchmark, such as --data PATH.
+# Run it in a clone, with tcup installed. Ray and MLflow are not needed.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-export PYTHONPATH=$PWD${PYTHONPATH:+:$PYTHONPATH}
 python3 -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch finds no CUDA device")'
-python3 -m pytest -m cuda tests/latent
-python3 benchmarks/training.py --device cuda --steps 30 "$@"
+python3 -m pytest -m cuda -n 4 --dist load tests/latent tests/gdp
+
+release=$(mktemp -d)
+trap 'rm -rf "$release"' EXIT
+git archive 2e0acb3 tcup trainables | tar -x -C "$release"
+python3 benchmarks/gpu.py --release "$release" "$@"

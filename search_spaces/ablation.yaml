@@ -3,6 +3,7 @@
 #   shuff  the coin flip          kl     the KL penalty in RL   rep   replay
 trainable: tcup
 objectives: {success: max, bleu: max}
+resources: {gpus: auto}
 sl:
   latent: {kind: gaussian, size: 32}
   vocabulary: 500

@@ -1,7 +1,8 @@
-# MultiWOZ on two cores. The defaults are the best recipe found for the combined score.
+# MultiWOZ, small enough for two cores. The defaults are the best recipe found for the combined score.
 trainable: tcup
 objectives: {success: max, bleu: max}
 trials: 8
+resources: {gpus: auto}
 sl:
   latent:
     one_of:

@@ -2,6 +2,7 @@
 trainable: tcup
 objectives: {success: max, bleu: max}
 trials: 32
+resources: {gpus: auto}
 sl:
   latent:
     one_of:

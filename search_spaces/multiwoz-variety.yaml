@@ -2,6 +2,7 @@
 trainable: tcup
 objectives: {success: max, bleu: max, trigrams: max}
 trials: 8
+resources: {gpus: auto}
 sl:
   latent: {kind: gaussian, size: 64}
   vocabulary: 800

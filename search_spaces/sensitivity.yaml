@@ -3,6 +3,7 @@ trainable: tcup
 objectives: {success: max, bleu: max}
 sampler: grid
 trials: 32
+resources: {gpus: auto}
 sl:
   latent:
     one_of:

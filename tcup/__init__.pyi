@@ -20,6 +20,7 @@ from .cache import cache_folder as cache_folder
 from .errors import InputError as InputError
 from .errors import TcupError as TcupError
 from .execution.interrupts import Interrupted as Interrupted
+from .protocol.function import Function as Function
 from .protocol.resamples import write_resamples as write_resamples
 from .protocol.settings import Settings as Settings
 from .protocol.stage import Context as Context

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tcup.data.acts.corpus import NAMES, hold_out
-from tcup.data.acts.prepared import HOW_TO_GET, load_corpus, prepare_corpus, summary_of
+from tcup.data.acts.prepared import HOW_TO_GET, load_corpus, prepare_corpus, summary_of, training_share
 from tcup.errors import InputError
 from tcup.gdp.paper import published_scores
 from tcup.gdp.settings import DataSettings, ReinforceSettings, SupervisedSettings
@@ -85,7 +85,7 @@ class GenerativeDialoguePolicy(Trainable):
         if source is None:
             advice = HOW_TO_GET[settings.corpus] if settings.corpus else "; ".join(HOW_TO_GET.values())
             raise InputError(f"--data: this needs a corpus; {advice}")
-        folder = prepare_corpus(source, settings.corpus)
+        folder = training_share(prepare_corpus(source, settings.corpus), settings)
         summary = summary_of(folder)
         return Data(folder, summary["fingerprint"], summary["name"])
 

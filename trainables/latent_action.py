@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from tcup.data.demo import demo_corpus
 from tcup.data.multiwoz import Corpus, load_corpus, prepare_corpus
+from tcup.data.multiwoz.share import training_share
 from tcup.errors import InputError
 from tcup.latent.settings import CorpusSettings, ReinforceSettings, SupervisedSettings
 from tcup.nets.settings import training_stage
@@ -86,7 +87,8 @@ class LatentAction(Trainable):
             corpus = demo_corpus(settings.demo_dialogues)
         else:
             raise InputError("--data: this needs MultiWOZ 2.1; `tcup data download multiwoz` fetches it")
-        return Data(corpus.folder, corpus.fingerprint, corpus.name, corpus.demo)
+        # Any share is scored on the same dialogues, so it keeps the whole corpus's fingerprint.
+        return Data(training_share(corpus, settings).folder, corpus.fingerprint, corpus.name, corpus.demo)
 
     def evaluate(
         self, checkpoint: Path, data: Path, split: Split, references: Path | None = None

@@ -51,7 +51,10 @@ class _Runner:
         trainable = find_trainable(record.header.spec["trainable"], job.import_paths)
         self._stage = next(stage for stage in trainable.stages if stage.name == job.stage)
         self._settings = {
-            key: self._stage.settings.model_validate(chain[job.stage]) for key, chain in job.members.items()
+            key: self._stage.settings.model_validate(
+                chain[job.stage], context={"import_paths": job.import_paths}
+            )
+            for key, chain in job.members.items()
         }
         self._parent = record.store.fetch(job.parent, scratch / "parent") if job.parent else None
         self._data = job.data or record.fetch_data()

@@ -5,11 +5,12 @@ from typing import Literal
 from pydantic import Field
 
 from tcup.data.acts.corpus import Kind
+from tcup.data.share import ShareSettings
 from tcup.nets.settings import Precision, TrainingSettings
 from tcup.protocol.settings import Settings
 
 
-class DataSettings(Settings):
+class DataSettings(ShareSettings):
     corpus: Kind | None = None
     """The corpus that the space is meant for. Left out, either is taken."""
 

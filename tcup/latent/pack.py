@@ -22,6 +22,7 @@ from tcup.latent.rewards import Rewards
 from tcup.latent.settings import ReinforceSettings
 from tcup.latent.tasks import Tasks
 from tcup.latent.trainer import LatentTrainer
+from tcup.latent.user_reward import UserReward
 from tcup.nets.checkpoint import (
     OPTIMISER,
     WEIGHTS,
@@ -64,7 +65,8 @@ class Pack(LatentTrainer):
         self.decode = greedy_decoder(deepcopy(model.decoder).to(runtime.exact), runtime.dtype)
 
         self.per_trial = PerTrial(settings, runtime)
-        self.rewards = Rewards(self.per_trial, self.data, model.vocabulary)
+        users_own = UserReward(self.settings.reward, corpus.split("train")) if self.settings.reward else None
+        self.rewards = Rewards(self.per_trial, self.data, model.vocabulary, users_own)
         self.replay = Replay(self.per_trial["replay_fraction"], len(self.data), model.family.width)
         self.heads = PriorHeads.copies(model.prior, self.trials, runtime.exact)
         encoder = [] if self.frozen_encoder else model.encoder.parameters()

@@ -13,7 +13,9 @@ class PerTrial:
     def __init__(self, settings: Sequence[ReinforceSettings], runtime: Runtime) -> None:
         rows = [each.model_dump() | {"kl_to_supervised": each.kl_to == "supervised"} for each in settings]
         numbers = {
-            name: [row[name] for row in rows] for name, value in rows[0].items() if not isinstance(value, str)
+            name: [row[name] for row in rows]
+            for name, value in rows[0].items()
+            if isinstance(value, int | float)
         }
         self._used = {name for name, values in numbers.items() if any(values)}
         self._columns = {

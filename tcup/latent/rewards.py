@@ -11,6 +11,7 @@ from torch import Tensor
 from tcup.latent.dataset import Dataset
 from tcup.latent.ngrams import NO_NGRAM, ngram_codes, overlap, repeats
 from tcup.latent.per_trial import PerTrial
+from tcup.latent.user_reward import UserReward
 from tcup.nets.vocabulary import END, PAD, Vocabulary
 from tcup.nets.workers import Workers
 from tcup.scoring.multiwoz import KEY_TAGS, key_bits
@@ -49,8 +50,11 @@ class Novelty:
 
 
 class Rewards:
-    def __init__(self, settings: PerTrial, data: Dataset, vocabulary: Vocabulary) -> None:
-        self.settings, self.words = settings, len(vocabulary)
+    def __init__(
+        self, settings: PerTrial, data: Dataset, vocabulary: Vocabulary, users_own: UserReward | None
+    ) -> None:
+        self.settings, self.vocabulary, self.users_own = settings, vocabulary, users_own
+        self.words = len(vocabulary)
         weights = settings["variety_weight"]
         self.human = data.tokens[1::2].long().masked_fill(data.tokens[1::2] == END, PAD)
         rewarded = self.human if settings.uses("variety_weight") else self.human[:0]
@@ -88,4 +92,8 @@ class Rewards:
         if settings.uses("repetition_cost"):
             said_again = repeats(tokens, 3, self.words) + placeholders - tags.sum(-1)
             reward -= settings["repetition_cost"] * said_again
+        if self.users_own:
+            responses = [" ".join(self.vocabulary.decode(row)) for row in tokens.flatten(0, -2).tolist()]
+            given = self.users_own(responses, turns.expand_as(reward).flatten().tolist())
+            reward += settings["reward_weight"] * torch.from_numpy(given).to(reward).view_as(reward)
         return reward

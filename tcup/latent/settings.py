@@ -2,9 +2,19 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+)
 
+from tcup.data.share import ShareSettings
 from tcup.nets.settings import TrainingSettings
+from tcup.protocol.function import Function
 from tcup.protocol.settings import Settings
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
@@ -97,17 +107,39 @@ class ReinforceSettings(TrainingSettings):
     """Cost of each token more or fewer than the human response has."""
     repetition_cost: NonNegativeFloat = 0.0
     """Cost of each trigram or key placeholder that a response repeats."""
+    reward: Function | None = None
+    """A reward of your own, as `module:function`. It gives a number for each of some responses."""
+    reward_weight: float = 1.0
+
+    @field_validator("reward", mode="wrap")
+    @classmethod
+    def _tried_out(cls, given: Any, validate: ValidatorFunctionWrapHandler) -> Function | None:
+        reward: Function | None = validate(given)
+        if reward and isinstance(given, str):
+            from tcup.latent.user_reward import try_out
+
+            try_out(reward)
+        return reward
 
     def active(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude=set() if self.kl_weight else {"kl_to"})
+        unused = {"kl_to": not self.kl_weight, "reward": not self.reward, "reward_weight": not self.reward}
+        return self.model_dump(mode="json", exclude={name for name in unused if unused[name]})
 
     def pack_key(self) -> tuple[Any, ...] | None:
         """What the trials of a pack have in common. One that trains the encoder shares nothing."""
         if self.train == "encoder":
             return None
-        return self.epochs, self.validate_every, self.precision, self.batch_size, self.samples, self.credit
+        return (
+            self.epochs,
+            self.validate_every,
+            self.precision,
+            self.batch_size,
+            self.samples,
+            self.credit,
+            self.reward,
+        )
 
 
-class CorpusSettings(Settings):
+class CorpusSettings(ShareSettings):
     demo_dialogues: NonNegativeInt = 0
     """Without `--data`, train on a generated corpus of this many dialogues. With 0, `--data` is needed."""

@@ -50,6 +50,8 @@ class Header(Entry):
     objectives: dict[str, Direction]
     floors: dict[str, float] = {}
     stages: list[StageInfo]
+    functions: dict[str, str] = {}
+    """The hash of the code of each function of the user's that the spec names."""
     reports_on: str = "validation"
     data: DataInfo
 

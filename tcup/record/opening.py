@@ -43,6 +43,7 @@ def describe(spec: Spec, data: Data, source: Path | None) -> Header:
         spec=spec.document(),
         objectives=spec.objectives,
         floors=spec.floors,
+        functions=spec.functions(),
         reports_on=spec.method.reports_on,
         stages=[
             StageInfo(
@@ -107,6 +108,7 @@ def _identity(header: Header, trainable: Trainable) -> dict[str, Any]:
     ):
         spec[name] = _with_defaults(spec.get(name, {}), settings)
     identity = flatten({key: value for key, value in spec.items() if key not in MAY_CHANGE})
+    identity |= {f"code of {name}": source for name, source in header.functions.items()}
     identity["corpus fingerprint"] = header.data.fingerprint
     for stage in header.stages:
         identity[f"resources.{stage.name}.workers"] = stage.workers

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from tcup.credentials import without_credentials
 from tcup.documents import read_text
 from tcup.errors import InputError
+from tcup.protocol.function import functions_in
 from tcup.protocol.settings import Settings
 from tcup.protocol.trainable import Trainable
 from tcup.spec import space, yaml_text
@@ -27,9 +28,9 @@ Overrides = Sequence[str] | Mapping[str, Any]
 """As the command line gives them, `a.b=value`, or values by dotted name."""
 
 
-def _typed(model: type[S], given: Any, section: str = "") -> S:
+def _typed(model: type[S], given: Any, section: str = "", import_paths: Sequence[str] = ()) -> S:
     try:
-        return model.model_validate(given)
+        return model.model_validate(given, context={"import_paths": import_paths})
     except ValidationError as error:
         raise explain(error, model, given, section) from None
 
@@ -140,7 +141,7 @@ class Spec(Options):
     ) -> Configuration:
         """Type the values of a resolved space."""
         settings = {
-            stage.name: _typed(stage.settings, values[stage.name], stage.name)
+            stage.name: _typed(stage.settings, values[stage.name], stage.name, self.import_paths)
             for stage in self.method.stages
             if stage.name in values
         }
@@ -188,6 +189,13 @@ class Spec(Options):
             }
         for seed, (name, overrides) in itertools.product(self.seed_list(), variants.items()):
             yield self.point(overrides or {}, seed, name)
+
+    def functions(self) -> dict[str, str]:
+        """The user's functions that any trial may use, each with the hash of its code."""
+        points = [self.configure(*space.at(self.space, corner)) for corner in space.corners(self.space)]
+        points += [self.point(overrides or {}) for overrides in (*self.start, *self.variants.values())]
+        every = (settings.model_dump() for point in points for settings in point.settings.values())
+        return dict(found for settings in every for found in functions_in(settings))
 
     def _check(self) -> None:
         self.data_settings()

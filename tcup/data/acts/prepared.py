@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from tcup.data.acts.frames import frames_members, parse_frames, read_frames
 from tcup.data.acts.records import naming_the_key
 from tcup.data.archive import MAX_MEMBER_BYTES, Archive
 from tcup.data.multiwoz.layout import is_multiwoz
+from tcup.data.share import ShareSettings
 from tcup.data.store import build_once, digest, prepared_folder, read_lines, write_lines
 from tcup.documents import read_text
 from tcup.errors import InputError
@@ -45,6 +47,21 @@ def prepare_corpus(source: Path, kind: Kind | None = None) -> Path:
         _save((read_dstc2 if _kind_in(archive, kind) == "dstc2" else read_frames)(archive), draft)
 
     return prepared_folder(source, f"{_READER}-{kind or 'any'}", select, build)
+
+
+def training_share(folder: Path, share: ShareSettings) -> Path:
+    """The corpus in `folder` with only a share of its training dialogues. The held-out tenth is of those."""
+    if share.train_fraction == 1:
+        return folder
+
+    def build(draft: Path) -> None:
+        corpus = load_corpus(folder)
+        chosen = share.chosen([dialogue.id for dialogue in corpus.split("train") if dialogue.turns])
+        train = tuple(dialogue for dialogue in corpus.split("train") if dialogue.id in chosen)
+        _save(replace(corpus, splits=corpus.splits | {"train": train}), draft)
+
+    name = digest(summary_of(folder)["fingerprint"], share.train_fraction, share.train_seed)
+    return build_once(cache_folder() / "corpora" / f"share-{name}", build)
 
 
 def load_corpus(folder: Path) -> ActCorpus:
