@@ -83,8 +83,9 @@ class GenerativePolicy(Policy):
         A turn's rows attend as the queries of one product, so its memories are never copied.
         """
         rank = torch.arange(len(turn), device=turn.device) - torch.searchsorted(turn, turn)
-        queries = states.new_zeros(len(reading.cues), int(rank.max()) + 1, self.query.out_features)
-        to_context, to_belief = queries.index_put_((turn, rank), self.query(states)).chunk(2, -1)
+        own = self.query(states)
+        queries = own.new_zeros(len(reading.cues), int(rank.max()) + 1, self.query.out_features)
+        to_context, to_belief = queries.index_put_((turn, rank), own).chunk(2, -1)
         context, belief = reading.context.attend(to_context), reading.belief.attend(to_belief)
         joined = torch.cat([states, reading.cues[turn], context[turn, rank], belief[turn, rank]], -1)
         return self.output(self.dropout(self.mix(joined).tanh())) + self.never
