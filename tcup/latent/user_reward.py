@@ -60,6 +60,6 @@ def _checked(name: str, given: Any, responses: Sequence[str]) -> np.ndarray:
         raise InputError(f"{wanted}, not {given!r:.80}") from None
     if rewards.shape != (len(responses),):
         raise InputError(f"{wanted}, but for {len(responses)} it returned the shape {rewards.shape}")
-    for index in np.flatnonzero(~np.isfinite(rewards)):
+    for index in np.flatnonzero(~np.isfinite(rewards)).tolist():
         raise InputError(f"{wanted}, but it returned {rewards[index]} for {responses[index]!r}")
     return rewards
