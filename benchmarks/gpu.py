@@ -54,7 +54,9 @@ def work(job: dict[str, Any]) -> None:
             return True
 
         machine = {"rank": 0, "world_size": 1, "device": job["device"], "threads": 1}
-        return SimpleNamespace(data=data, seed=0, resume=None, report=report, **machine)
+        return SimpleNamespace(
+            data=data, seed=0, resume=None, report=report, progress=lambda position: None, **machine
+        )
 
     settings, parent = (
         [stage.settings(**each) for each in job["settings"]],

@@ -37,6 +37,9 @@ class PlainContext:
     reports: list[dict[str, Any]] = field(default_factory=list)
     began: float = field(default_factory=time.process_time)
 
+    def progress(self, position: float) -> None:
+        pass
+
     def report(
         self, step: int, metrics: Metrics, checkpoint: Writer | None = None, state: Writer | None = None
     ) -> bool:

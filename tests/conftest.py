@@ -138,10 +138,10 @@ def planning(toy, tmp_path):
 
     @contextmanager
     def open_planner(
-        *overrides, spec=toy, out="sweep", data=None, reuse=(), retry_failed=False, listeners=()
+        *overrides, spec=toy, out="sweep", data=None, reuse=(), retry_failed=False, revise=False, listeners=()
     ):
-        setup = Setup.check(load_spec(spec, overrides), data, tmp_path / out, reuse)
-        with drive(setup.store, setup.header) as (record, _):
+        setup = Setup.check(load_spec(spec, overrides), data, tmp_path / out, reuse, revise)
+        with drive(setup.store, setup.header, revise) as (record, _):
             planner = Planner(record, setup.work(record.snapshot(), retry_failed), listeners)
             planner.data = setup.data.folder
             yield planner

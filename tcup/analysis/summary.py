@@ -15,6 +15,7 @@ def describe_sweep(record: Record) -> dict[str, Any]:
     return {
         **heading(record),
         "running": driver_is_alive(record.store),
+        "revisions": [each.model_dump(exclude={"spec"}) for each in record.header.revisions],
         "stopped_by": stopped_by(record.store),
         "trials": [
             {

@@ -12,6 +12,7 @@ from tcup.api.sweeps import SpecSource, loaded_spec, run_sweep, silent
 from tcup.documents import read_text
 from tcup.errors import InputError, TcupError
 from tcup.protocol.trainable import Split
+from tcup.record.identity import stored_trials
 from tcup.record.listener import Listener
 from tcup.record.locations import Location
 from tcup.record.record import Record
@@ -36,6 +37,7 @@ def ablate(
     address: str | None = None,
     reuse: Sequence[Location] = (),
     retry_failed: bool = False,
+    revise: bool = False,
     listeners: Sequence[Listener] = (),
     say: Callable[[str], None] = silent,
 ) -> dict[str, Any]:
@@ -62,12 +64,13 @@ def ablate(
         address=address,
         reuse=reuse,
         retry_failed=retry_failed,
+        revise=revise,
         listeners=listeners,
         say=say,
     )
     record = Record.open(status["folder"])
-    snapshot, wanted = record.snapshot(), loaded.seed_list()
-    trials = [trial for trial in snapshot.trials.values() if trial.variant in names and trial.seed in wanted]
+    snapshot = record.snapshot()
+    trials = stored_trials(snapshot, loaded.method, loaded.variant_trials())
     trials.sort(key=lambda trial: (names.index(str(trial.variant)), trial.seed))
     others = [Record.open(location) for location in reuse]
     evaluations = Evaluations(record, None, loaded.trainable, references, others, say)

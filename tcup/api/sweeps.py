@@ -1,5 +1,6 @@
 """Runs a spec: as a sweep, or as one configuration in this process."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -19,7 +20,7 @@ from tcup.record.checkpoint import open_checkpoint
 from tcup.record.listener import Listener
 from tcup.record.locations import Location
 from tcup.record.record import Record
-from tcup.spec.spec import Overrides, Spec, load_spec
+from tcup.spec.spec import Overrides, Spec, load_spec, override_pairs
 from tcup.tracking.mirror import Mirror
 
 SpecSource = Location | Mapping[str, Any] | Spec
@@ -44,13 +45,15 @@ def run_sweep(
     address: str | None = None,
     reuse: Sequence[Location] = (),
     retry_failed: bool = False,
+    revise: bool = False,
     listeners: Sequence[Listener] = (),
     say: Callable[[str], None] = silent,
 ) -> dict[str, Any]:
     """Run, resume or extend the sweep in `out`, and give its `status`.
 
     `spec` is a file, a built-in space or a dict, and `trials` is the total. `reuse` names other sweeps
-    to take finished stages from. `say` gets the messages that the command prints.
+    to take finished stages from, and to learn from. With `revise`, the spec may differ from the stored one.
+    `say` gets the messages that the command prints.
     """
     loaded = loaded_spec(spec, overrides, trials)
     if loaded.runs_locally:
@@ -60,7 +63,7 @@ def run_sweep(
     elif cluster_address(address) is None:
         loaded = loaded.placed(has_gpu)
         check_machine(loaded.stage_resources())
-    setup = Setup.check(loaded, data, out or Path("sweeps", loaded.name), reuse)
+    setup = Setup.check(loaded, data, out or Path("sweeps", loaded.name), reuse, revise)
 
     def followers(record: Record) -> list[Listener]:
         tracking = loaded.tracking
@@ -91,11 +94,12 @@ def plan_sweep(
     trials: int | None = None,
     overrides: Overrides = (),
     reuse: Sequence[Location] = (),
+    revise: bool = False,
     say: Callable[[str], None] = silent,
 ) -> dict[str, Any]:
     """The stages that `run_sweep` would run, with time and disk estimated from a short probe."""
     loaded = loaded_spec(spec, overrides, trials).placed(has_gpu)
-    return forecast(Setup.check(loaded, data, out or Path("sweeps", loaded.name), reuse), say)
+    return forecast(Setup.check(loaded, data, out or Path("sweeps", loaded.name), reuse, revise), say)
 
 
 def train(
@@ -105,13 +109,21 @@ def train(
     data: Location | None = None,
     overrides: Overrides = (),
     until: str | None = None,
+    start_from: Location | None = None,
     reuse: Sequence[Location] = (),
+    revise: bool = False,
     listeners: Sequence[Listener] = (),
 ) -> dict[str, Any]:
-    """Train the space's defaults in this process, up to the stage `until`. It resumes as a sweep does."""
+    """Train the space's defaults in this process, up to the stage `until`. It resumes as a sweep does.
+
+    With `start_from`, only the last stage is trained, from that checkpoint.
+    """
+    if start_from is not None:
+        overrides = dict(override_pairs(overrides)) | {"start_from": os.fspath(start_from)}
     loaded = _for_this_process(loaded_spec(spec, overrides).on_one_worker())
+    loaded.refuse_untrained({"until": until})
     configuration = loaded.point({"until": until})
-    setup = Setup.check(loaded, data, out, reuse)
+    setup = Setup.check(loaded, data, out, reuse, revise)
     record, snapshot, trial = drive_here(setup, configuration, listeners)
     chosen = snapshot.chosen(trial)
     assert chosen is not None, "a complete stage has a checkpoint"

@@ -31,3 +31,4 @@ TrainableOption = Annotated[
     str | None,
     typer.Option("--trainable", metavar="MODULE:NAME", help="The trainable, if it is not an installed one."),
 ]
+Revise = Annotated[bool, typer.Option("--revise", help="Go on in the same folder with a changed spec.")]

@@ -3,31 +3,39 @@
 import time
 from collections import Counter
 from collections.abc import Set
+from typing import Any
 
 from rich.console import Group
 from rich.live import Live
 
 from tcup.cli.output import console, note, printable
 from tcup.cli.tables import pairs, scores_title, span, state_text, table
+from tcup.execution.pace import Pace
 from tcup.record.entries import FINISHED, StageRun
 from tcup.record.listener import Listener
 from tcup.record.snapshot import Snapshot
+
+_QUIET_SECONDS = 15
+"""Plain lines say how far a stage is, after this long without news of it."""
 
 
 def progress_listener() -> Listener:
     return LiveTable() if console(stderr=True).is_interactive else PlainLines()
 
 
-def _position(run: StageRun) -> str:
-    step = run.reports[-1].step if run.reports else 0
-    return f"{run.name} {step}" + ("" if run.last_step is None else f"/{run.last_step}")
+def _position(run: StageRun, between: str = ", ") -> str:
+    position = round(run.position or (run.reports[-1].step if run.reports else 0), 2)
+    total = "" if run.last_step is None else f"/{run.last_step}"
+    left = f"{between}{span(run.seconds_left)} left" if run.state == "running" and run.seconds_left else ""
+    return f"{run.name} {position:g}{total}{left}"
 
 
 class PlainLines:
-    """A line for each step, and one when a stage ends."""
+    """A line for each step, one now and then within a long step, and one when a stage ends."""
 
     def __init__(self) -> None:
         self._seen: dict[str, tuple[int, str]] | None = None
+        self._heard: dict[str, float] = {}
 
     def update(self, snapshot: Snapshot, changed: Set[int]) -> None:
         if self._seen is None:
@@ -52,7 +60,12 @@ class PlainLines:
                         else f" in {span(run.seconds)}"
                     )
                     lines.append(f"{run.name} {run.state}{how}")
+                now = time.monotonic()
+                quiet = run.state == "running" and now - self._heard.setdefault(run.key, now) > _QUIET_SECONDS
+                if quiet and not lines and run.position and run.position % 1:
+                    lines.append(_position(run))
                 for line in lines:
+                    self._heard[run.key] = now
                     note(printable(f"{time.strftime('%H:%M:%S')} trial {number} {line}"))
 
     def _steps(self, snapshot: Snapshot, run: StageRun, start: int) -> list[str]:
@@ -75,6 +88,7 @@ class LiveTable:
 
     def __init__(self) -> None:
         self._snapshot: Snapshot | None = None
+        self._pace = Pace(0)
         self._console = console(stderr=True)
         self._live = Live(
             console=self._console,
@@ -99,22 +113,34 @@ class LiveTable:
         trials = sorted(
             snapshot.trials.values(), key=lambda trial: (snapshot.state(trial) == "running", trial.id)
         )
-        rows = []
-        for trial in sorted(trials[-room:], key=lambda trial: trial.id):
+        # One member of a pack says how far all of them are.
+        running = sorted(
+            (r for r in snapshot.stages.values() if r.state == "running"), key=lambda r: r.position or 0
+        )
+        furthest = {run.pack or run.key: run for run in running}
+        rows: list[list[Any]] = []
+        for trial in trials[-room:]:
             run, chosen = snapshot.current(trial), snapshot.chosen(trial)
+            moving = furthest.get(run.pack or run.key, run) if run.state == "running" else run
             latest = run.reports[-1].metrics if run.reports else {}
             metrics = chosen.metrics if chosen and run.state in FINISHED else latest
-            state = state_text(run.state, "" if run.state == "complete" else _position(run))
+            state = state_text(run.state, "" if run.state == "complete" else _position(moving, "\n"))
             about = run.error or trial.variant or pairs(trial.params)
             rows.append([trial.id, state, *(metrics.get(name) for name in header.objectives), about])
         counts = Counter(map(snapshot.state, trials))
         summary = ", ".join(f"{count} {state}" for state, count in counts.items()) or "starting"
-        listed = table(
-            f"{header.name}: {summary}", ["trial", "state", *header.objectives, "parameters"], rows
-        )
-        # One line a trial, or the table would outgrow the screen.
-        for cell in listed.columns[-1].cells:
-            cell.no_wrap, cell.overflow = True, "ellipsis"  # type: ignore[union-attr]
+        self._pace.end = max(len(trials), header.spec.get("trials") or 0)
+        done = sum(counts[state] for state in FINISHED)
+        if done and (left := self._pace.seconds_left(done)):
+            summary += f"; about {span(left)} left"
+        # Parameters wrap, so older trials make room for them.
+        columns = ["trial", "state", *header.objectives, "parameters"]
+        while True:
+            listed = table(f"{header.name}: {summary}", columns, sorted(rows, key=lambda row: row[0]))
+            height = len(self._console.render_lines(listed, self._console.options.reset_height()))
+            if len(rows) <= 1 or height <= self._console.height - room - 6:
+                break
+            del rows[0]
         front = snapshot.front()
         points = (
             [each.trial, f"{each.name} {each.step}", *(each.metrics[name] for name in header.objectives)]

@@ -3,6 +3,7 @@
 import math
 import time
 import uuid
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from tcup.credentials import without_credentials
 from tcup.execution.batch import Batch
 from tcup.execution.job import Job, StageFailure, Worker, timed_out
+from tcup.execution.pace import Pace
 from tcup.execution.retention import thinned, without_dominated
 from tcup.protocol.stage import Metrics, Resume, Writer
 from tcup.record.checkpoint import PROVENANCE
@@ -17,6 +19,8 @@ from tcup.record.entries import Environment, Provenance, Report, StageRun, Stage
 from tcup.record.record import Record, state_name
 from tcup.record.snapshot import checkpoint_name
 from tcup.search.halving import passes, rung_points
+
+_PROGRESS_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,7 @@ class StageContext:
         self._has_state = False
         self._ending: StageStatus = "complete"
         self._left = False
+        self._pace: Pace | None = None
 
     def seconds(self) -> float:
         """How long the stage has run, with its earlier attempts. In a pack, that is its share."""
@@ -75,6 +80,7 @@ class StageContext:
 
     def begin(self, last_step: int | None, environment: Environment) -> None:
         self._forget_from(self.resume.step + 1 if self.resume else -math.inf)
+        self._pace = None if last_step is None else Pace(last_step)
         earlier = [each for each in self._run.made_by if each != environment] if self.resume else []
         self._save(
             made_by=[*earlier, environment],
@@ -84,8 +90,19 @@ class StageContext:
             error=None,
             trace=None,
             last_step=last_step,
+            position=None,
+            seconds_left=None,
             started=self._run.started or time.time(),
         )
+
+    def progress(self, position: float) -> None:
+        pause = _PROGRESS_SECONDS if self._record.store.folder else 10 * _PROGRESS_SECONDS
+        left = self._pace and self._pace.seconds_left(position)
+        if self.rank == 0 and not self._left and time.time() - (self._run.updated or 0) >= pause:
+            # Whatever is wrong, the next report meets it on every rank.
+            with suppress(StageFailure, OSError):
+                self._check_still_wanted()
+                self._save(position=position, seconds_left=left)
 
     def report(
         self, step: int, metrics: Metrics, checkpoint: Writer | None = None, state: Writer | None = None
@@ -114,7 +131,7 @@ class StageContext:
         if self.rank == 0 and checkpoint and step in run.stored:
             self._write_checkpoint(run.reports[-1], checkpoint)
         self._run = run
-        self._save()
+        self._save(position=step, seconds_left=self._pace and self._pace.seconds_left(step))
         self._worker.everyones(None)  # No rank writes while rank 0 tidies.
         if self._ending != "complete" and self._batch.is_pack:
             self.end()

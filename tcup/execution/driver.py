@@ -18,8 +18,10 @@ from tcup.record.entries import FINISHED, Header, Trial
 from tcup.record.lease import Lease
 from tcup.record.listener import Listener
 from tcup.record.locations import Location, open_store
-from tcup.record.opening import describe, drive, find_record, refuse_changes
+from tcup.record.opening import describe, drive, find_record
+from tcup.record.origin import with_origin
 from tcup.record.record import Record
+from tcup.record.revision import continued
 from tcup.record.snapshot import Snapshot
 from tcup.record.store import Store
 from tcup.search.proposals import FixedTrials, Proposer
@@ -41,21 +43,29 @@ class Setup:
     reuse: Sequence[Record]
     source: str | None
     """The hash of the plug-in's code."""
+    revise: bool = False
 
     @classmethod
-    def check(cls, spec: Spec, source: Location | None, out: Location, reuse: Sequence[Location]) -> "Setup":
+    def check(
+        cls,
+        spec: Spec,
+        source: Location | None,
+        out: Location,
+        reuse: Sequence[Location],
+        revise: bool = False,
+    ) -> "Setup":
         store = open_store(out)
         earlier = find_record(store)
         others = [Record.open(location) for location in reuse]
         path = None if source is None else Path(source).expanduser()
         data = spec.method.prepare(path, spec.data_settings())
-        header = describe(spec, data, path)
+        header, origins = with_origin(describe(spec, data, path), earlier)
         if earlier:
-            refuse_changes(earlier, header)
+            header = continued(earlier, header, revise)
         code = source_digest(spec.method)
         for record in filter(None, (earlier, *others)) if code else ():
             _warn_of_changed_code(record, spec, code)
-        return cls(spec, data, store, header, earlier, others, code)
+        return cls(spec, data, store, header, earlier, [*others, *origins], code, revise)
 
     def work(self, snapshot: Snapshot, retry_failed: bool = False) -> Work:
         spec = self.spec
@@ -85,7 +95,7 @@ def _warn_of_changed_code(record: Record, spec: Spec, source: str | None) -> Non
 @contextmanager
 def driving(setup: Setup) -> Iterator[tuple[Record, Lease]]:
     try:
-        with drive(setup.store, setup.header) as held:
+        with drive(setup.store, setup.header, setup.revise) as held:
             yield held
     except OSError as error:
         raise TcupError(_stopped(f"cannot write to {setup.store.location}: {error}")) from error
@@ -123,6 +133,9 @@ def drive_sweep(
     raise_if_failed(planner, snapshot, list(snapshot.trials.values()))
     if lease.stopped_by == "stop_after":
         say(f"The last {setup.spec.stop_after} trials have not grown the front. Raise stop_after to go on.")
+    if (revisions := record.header.revisions) and revisions[-1].trials == len(snapshot.trials):
+        more = " Raise --trials, which counts the earlier ones too." if work.searching else ""
+        say(f"No trial has been added since the spec was revised.{more}")
     if planner.exhausted and work.trials:
         say(f"The space has only {len(snapshot.trials)} different configurations, and all have been tried.")
 

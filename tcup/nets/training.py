@@ -47,6 +47,7 @@ class Trainer(ABC):
     def __init__(self, settings: TrainingSettings, runtime: Runtime, workers: Workers) -> None:
         self.settings: Any = settings
         self.runtime, self.workers = runtime, workers
+        self.show_progress: Callable[[float], None] = lambda epochs: None
 
     @abstractmethod
     def batches(self, seed: int, epoch: int) -> list[np.ndarray]:
@@ -116,8 +117,9 @@ class Trainer(ABC):
             len(self.logged), self.trials, dtype=self.runtime.exact, device=self.runtime.device
         )
         for index, batch in enumerate(batches):
-            progress = (epoch - 1 + (index + 0.5) / len(batches)) / self.settings.epochs
-            self.set_learning_rate(self.learning_rate(progress))
+            position = epoch - 1 + (index + 0.5) / len(batches)
+            self.show_progress(position)
+            self.set_learning_rate(self.learning_rate(position / self.settings.epochs))
             for name, value in self.step(batch).items():
                 sums[self.logged.index(name)].add_(value)
         means = (self.workers.total(sums) / len(batches)).T.tolist()
@@ -141,6 +143,7 @@ def machinery(settings: TrainingSettings, context: Context) -> tuple[Runtime, Wo
 def train(trainer: Trainer, contexts: Sequence[Context]) -> None:
     """Run a stage from where it was. A trial that is told to stop leaves, and the others go on."""
     first = contexts[0]
+    trainer.show_progress = lambda position: contexts[0].progress(position)
     for trial, context in enumerate(contexts):
         if context.resume:
             trainer.restore(context.resume.checkpoint, context.resume.state, trial)

@@ -53,6 +53,12 @@ class Context(Protocol):
     @property
     def resume(self) -> Resume | None: ...
 
+    def progress(self, position: float) -> None:
+        """Say how far the stage is, for the display: 2.5 is halfway through step 3.
+
+        It is cheap to call often. In a pack, a call on any one context stands for all.
+        """
+
     def report(
         self, step: int, metrics: Metrics, checkpoint: Writer | None = None, state: Writer | None = None
     ) -> bool:

@@ -38,6 +38,25 @@ class StageInfo(Entry):
     workers: int = 1
 
 
+class Origin(Entry):
+    """The checkpoint that the last stage starts from, in place of the stages before it."""
+
+    keys: list[Key]
+    """Under which it stands in for each of those stages. They come from its content."""
+    settings: dict[str, dict[str, Any]]
+    """Of those stages, as it was trained."""
+
+
+class Revision(Entry):
+    """What a sweep's spec was until `--revise` changed it."""
+
+    spec: dict[str, Any]
+    trials: int
+    """How many trials there were by then."""
+    changes: list[str]
+    time: float = Field(default_factory=time.time)
+
+
 class Header(Entry):
     """sweep.json"""
 
@@ -54,6 +73,8 @@ class Header(Entry):
     """The hash of the code of each function of the user's that the spec names."""
     reports_on: str = "validation"
     data: DataInfo
+    origin: Origin | None = None
+    revisions: list[Revision] = []
 
     def select(self, stage: str) -> str:
         return next(info.select for info in self.stages if info.name == stage)
@@ -125,6 +146,11 @@ class StageRun(Entry):
     """Shared by the stages that last ran as one batch."""
     reused: bool = False
     """Copied from another sweep."""
+    origin: str | None = None
+    """Where its one checkpoint came from, if `start_from` named it. It has no metrics, and is on no front."""
+    position: float | None = None
+    """How far it is, in steps: 2.5 is halfway through step 3."""
+    seconds_left: float | None = None
     made_by: list[Environment] = []
     """More than one if it was resumed somewhere else."""
 
@@ -143,7 +169,7 @@ class StageRun(Entry):
 
     def best(self, select: str) -> Report | None:
         """The checkpoint that the next stage starts from."""
-        return max(self.kept_reports(), key=lambda report: report.metrics[select], default=None)
+        return max(self.kept_reports(), key=lambda report: report.metrics.get(select, 0), default=None)
 
     def serves(self, as_parent: bool, select: str) -> bool:
         """Whether it has the weights that another sweep would need of it."""

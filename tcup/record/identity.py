@@ -6,7 +6,7 @@ since then takes its default on both sides, so it orphans nothing. A key is only
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from tcup.protocol.settings import Settings
 from tcup.protocol.trainable import Trainable
-from tcup.record.entries import Header, Trial
+from tcup.record.entries import Header, Origin, Trial
 from tcup.record.snapshot import Snapshot
 from tcup.spec.configuration import Configuration
 
@@ -32,9 +32,9 @@ class StageIndex:
 
     def trial(self, number: int, configuration: Configuration) -> Trial:
         """The trial that runs a configuration, sharing whichever stages are stored already."""
-        keys: list[str] = []
-        seeds = []
-        for name, settings in configuration.settings.items():
+        origin = self._header.origin or Origin(keys=[], settings={})
+        keys, seeds = list(origin.keys), [0] * len(origin.keys)
+        for name, settings in list(configuration.settings.items())[len(keys) :]:
             identity = self._identity(self._header, settings, keys, configuration.seed)
             # The seed leaves the settings out, so that variants with one seed meet the same noise.
             fresh_seed = int(_digest([configuration.seed, name]), 16) % 2**31
@@ -44,7 +44,8 @@ class StageIndex:
         return Trial(
             id=number,
             params=configuration.params,
-            settings={name: each.model_dump(mode="json") for name, each in configuration.settings.items()},
+            settings={name: each.model_dump(mode="json") for name, each in configuration.settings.items()}
+            | origin.settings,
             stages=keys,
             stage_seeds=seeds,
             seed=configuration.seed,
@@ -57,7 +58,8 @@ class StageIndex:
 
     def _learn(self, trial: Trial, snapshot: Snapshot, only_complete: bool) -> None:
         for position, (name, key) in enumerate(zip(trial.settings, trial.stages, strict=True)):
-            if snapshot.stages[key].state == "complete" or not only_complete:
+            run = snapshot.stages[key]
+            if run.origin is None and (run.state == "complete" or not only_complete):
                 settings = self._types[name].model_validate(trial.settings[name])
                 identity = self._identity(snapshot.header, settings, trial.stages[:position], trial.seed)
                 self._stored.setdefault(identity, (key, trial.stage_seed(position)))
@@ -78,6 +80,15 @@ class StageIndex:
                 "workers": stage.workers,
             }
         )
+
+
+def stored_trials(
+    snapshot: Snapshot, trainable: Trainable, configurations: Iterable[Configuration]
+) -> list[Trial]:
+    """The trials that run these configurations. After a revision, others may share their variant and seed."""
+    index = StageIndex(trainable, snapshot)
+    wanted = {(each.variant, index.trial(0, each).stages[-1]) for each in configurations}
+    return [trial for trial in snapshot.trials.values() if (trial.variant, trial.stages[-1]) in wanted]
 
 
 def _digest(content: Any) -> str:

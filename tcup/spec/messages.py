@@ -14,7 +14,9 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     """To follow a complaint: the likeliest meaning of `word`, or else the choices."""
     known = list(known)
     plain = str(word).lower().replace("-", "_")
-    close = difflib.get_close_matches(plain, known, n=1) or [name for name in known if name.startswith(plain)]
+    close = difflib.get_close_matches(plain, known, n=1) or [
+        name for name in known if name.startswith(plain) or name.endswith(f"_{plain}")
+    ]
     if close:
         return f" (did you mean {close[0]!r}?)"
     return f" (known: {', '.join(known)})" if known else ""

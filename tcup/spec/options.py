@@ -62,6 +62,8 @@ class Options(Settings):
     seed: Seed = 0
     start: list[dict[str, Any]] = Field(default_factory=list)
     """Points to try right after the defaults, as overrides."""
+    start_from: str | None = None
+    """A checkpoint for the last stage to start from. The stages before it are then not trained."""
     variants: dict[str, dict[str, Any] | None] = Field(default_factory=dict)
     """Named overrides to run in place of a search."""
     baseline: str | None = None

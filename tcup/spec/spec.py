@@ -66,6 +66,8 @@ class Spec(Options):
         sections: dict[str, Any] = {
             stage: {} if document.get(stage) is None else document[stage] for stage in stages
         }
+        for stage in stages[:-1] if options["start_from"] else ():  # There is nothing to search in them.
+            sections[stage] = space.at(sections[stage], {})[0]
         spec = cls(**options, name=name, space=sections, import_paths=tuple(import_paths))
         spec._check()
         return spec
@@ -80,7 +82,9 @@ class Spec(Options):
 
     def changed(self, overrides: Overrides) -> "Spec":
         document = self.document() | {"tracking": self.tracking.model_dump()}
-        return Spec.from_document(space.overridden(document, _pairs(overrides)), self.name, self.import_paths)
+        return Spec.from_document(
+            space.overridden(document, override_pairs(overrides)), self.name, self.import_paths
+        )
 
     def on_one_worker(self) -> "Spec":
         return self.changed({f"resources.{stage}.workers": 1 for stage in self.space})
@@ -166,6 +170,7 @@ class Spec(Options):
                     f"{key}: not in a stage{suggestion(key.partition('.')[0], [*stages, 'until'])}"
                 )
         kept = stages[: stages.index(until) + 1]
+        changes = {key: value for key, value in changes.items() if not self._is_given(key)}
         tree = {
             stage: section
             for stage, section in space.overridden(self.space, changes).items()
@@ -188,7 +193,17 @@ class Spec(Options):
                 ", ".join(f"{k}={v}" for k, v in point.items()): point for point in space.grid(self.space)
             }
         for seed, (name, overrides) in itertools.product(self.seed_list(), variants.items()):
+            self.refuse_untrained(overrides or {}, f"variants.{name}: ")
             yield self.point(overrides or {}, seed, name)
+
+    def _is_given(self, key: str) -> bool:
+        return self.start_from is not None and key.partition(".")[0] in list(self.space)[:-1]
+
+    def refuse_untrained(self, overrides: Mapping[str, Any], where: str = "") -> None:
+        """With `start_from`, a change to an earlier stage would have no effect."""
+        for key, value in overrides.items():
+            if self._is_given(str(value) if key == "until" else key):
+                raise InputError(f"{where}{key}: only the last stage is trained, from {self.start_from}")
 
     def functions(self) -> dict[str, str]:
         """The user's functions that any trial may use, each with the hash of its code."""
@@ -221,6 +236,7 @@ class Spec(Options):
         ).items():
             try:
                 self.point(overrides)
+                self.refuse_untrained(overrides if where in points else {})
                 if "until" in overrides and where in points:
                     raise InputError("only a variant can stop early with `until`")
             except InputError as error:
@@ -244,17 +260,19 @@ def load_spec(source: str | os.PathLike[str] | Mapping[str, Any], overrides: Ove
         raise InputError(
             f"{origin}: {'the file is empty' if document is None else 'not a mapping of keys to values'}"
         )
-    changes = _pairs(overrides)
+    changes = override_pairs(overrides)
     try:
         # A dotted key in the file is an override too, wherever it stands.
         written = sorted(document.items(), key=lambda item: "." in item[0])
         changed = space.overridden({}, [*written, *changes])
-        return Spec.from_document(changed, name, [str(folder) for folder in folders])
+        spec = Spec.from_document(changed, name, [str(folder) for folder in folders])
+        spec.refuse_untrained(dict(changes))
+        return spec
     except InputError as error:
         raise InputError(without_credentials(f"{origin}: {error}")) from None
 
 
-def _pairs(overrides: Overrides) -> list[tuple[str, Any]]:
+def override_pairs(overrides: Overrides) -> list[tuple[str, Any]]:
     return list(overrides.items() if isinstance(overrides, Mapping) else map(_parse_override, overrides))
 
 

@@ -32,7 +32,15 @@ def run(stage, settings, parent, data, folder, resume=None, seed=7):
         settings,
         parent,
         SimpleNamespace(
-            data=data, seed=seed, rank=0, world_size=1, device="cpu", threads=1, resume=resume, report=report
+            data=data,
+            seed=seed,
+            rank=0,
+            world_size=1,
+            device="cpu",
+            threads=1,
+            resume=resume,
+            report=report,
+            progress=lambda position: None,
         ),
     )
     return folder / f"checkpoint-{settings.epochs}"

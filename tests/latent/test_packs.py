@@ -104,7 +104,13 @@ def contexts_in(folder, trials, resume_from=None):
             return True
 
         saved = resume_from and [resume_from / f"{trial}-{name}-1" for name in ("checkpoint", "state")]
-        return SimpleNamespace(seed=3, world_size=1, resume=saved and Resume(1, *saved), report=report)
+        return SimpleNamespace(
+            seed=3,
+            world_size=1,
+            resume=saved and Resume(1, *saved),
+            report=report,
+            progress=lambda position: None,
+        )
 
     return [context(trial) for trial in trials]
 

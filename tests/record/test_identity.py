@@ -7,7 +7,7 @@ from pydantic import create_model
 
 import tcup
 from tcup.execution.environment import source_digest
-from tcup.record import opening
+from tcup.record import revision
 from tcup.record.record import Record
 from tcup.spec.options import Options
 from tcup.spec.plugins import find_trainable
@@ -26,11 +26,12 @@ def test_a_new_option_or_a_default_written_out_blocks_no_resume(sweep_here, monk
     before = sweep_here(*QUICK)
     assert sweep_here(*QUICK, "sl.fault=none", "data.dialogues=10").stages == before.stages
 
-    monkeypatch.setattr(opening, "Options", create_model("Later", __base__=Options, added=(int, 3)))
+    monkeypatch.setattr(revision, "Options", create_model("Later", __base__=Options, added=(int, 3)))
     stored = Record(None, before.header)
-    opening.refuse_changes(
+    continued = revision.continued(
         stored, before.header.model_copy(update={"spec": before.header.spec | {"added": 3}})
     )
+    assert continued.revisions == []
 
 
 def test_a_stage_records_what_made_it(sweep_here, tmp_path):

@@ -71,7 +71,15 @@ def loss_curve(name, folder):
         return True
 
     context = SimpleNamespace(
-        data=data.folder, seed=7, rank=0, world_size=1, device="cpu", threads=1, resume=None, report=report
+        data=data.folder,
+        seed=7,
+        rank=0,
+        world_size=1,
+        device="cpu",
+        threads=1,
+        resume=None,
+        report=report,
+        progress=lambda position: None,
     )
     parent = folder / f"{method_name}-checkpoint" if stage_name == "rl" else None
     stage.run(stage.settings(**given), parent, context)

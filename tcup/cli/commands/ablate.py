@@ -4,7 +4,17 @@ from typing import Annotated
 
 import typer
 
-from tcup.cli.options import DataPath, Json, Overrides, References, Reuse, Spec, SplitName, SplitOption
+from tcup.cli.options import (
+    DataPath,
+    Json,
+    Overrides,
+    References,
+    Reuse,
+    Revise,
+    Spec,
+    SplitName,
+    SplitOption,
+)
 from tcup.cli.output import note, print_json, printable, stdout_reserved
 
 
@@ -23,6 +33,7 @@ def ablate(
     overrides: Overrides = None,
     address: Annotated[str | None, typer.Option(help="A Ray cluster to run on: auto or HOST:PORT.")] = None,
     reuse: Reuse = None,
+    revise: Revise = False,
     retry_failed: Annotated[bool, typer.Option("--retry-failed", help="Run failed stages again.")] = False,
     as_json: Json = False,
 ) -> None:
@@ -45,6 +56,7 @@ def ablate(
             address=address,
             reuse=reuse or (),
             retry_failed=retry_failed,
+            revise=revise,
             listeners=[progress_listener()],
             say=note,
         )

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tcup.cli.options import DataPath, Json, Overrides, Reuse, Spec, SweepFolder
+from tcup.cli.options import DataPath, Json, Overrides, Reuse, Revise, Spec, SweepFolder
 from tcup.cli.output import console, note, print_json, printable, stdout_reserved
 
 
@@ -19,6 +19,7 @@ def sweep(
     overrides: Overrides = None,
     address: Annotated[str | None, typer.Option(help="A Ray cluster to run on: auto or HOST:PORT.")] = None,
     reuse: Reuse = None,
+    revise: Revise = False,
     retry_failed: Annotated[bool, typer.Option("--retry-failed", help="Run failed stages again.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would run, and its cost.")] = False,
     as_json: Json = False,
@@ -33,6 +34,7 @@ def sweep(
         "trials": trials,
         "overrides": overrides or (),
         "reuse": reuse or (),
+        "revise": revise,
         "say": note,
     }
     with stdout_reserved():
@@ -87,7 +89,11 @@ def train(
     data: DataPath = None,
     overrides: Overrides = None,
     until: Annotated[str | None, typer.Option(metavar="STAGE", help="The last stage to run.")] = None,
+    start_from: Annotated[
+        str | None, typer.Option("--from", metavar="CHECKPOINT", help="Train only the last stage, from this.")
+    ] = None,
     reuse: Reuse = None,
+    revise: Revise = False,
     as_json: Json = False,
 ) -> None:
     """Train one configuration, the space's defaults, without Ray."""
@@ -102,6 +108,8 @@ def train(
             data=data,
             overrides=overrides or (),
             until=until,
+            start_from=start_from,
+            revise=revise,
             reuse=reuse or (),
             listeners=[PlainLines()],
         )
