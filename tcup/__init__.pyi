@@ -4,6 +4,7 @@ from .api.ablation import ablate as ablate
 from .api.checkpoints import evaluate as evaluate
 from .api.checkpoints import load as load
 from .api.cluster import check_cluster as check_cluster
+from .api.compare import compare as compare
 from .api.data import data_info as data_info
 from .api.data import download as download
 from .api.front import pareto as pareto

@@ -3,16 +3,16 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 
+from tcup.analysis.pool import Member, Pool
 from tcup.errors import InputError
 from tcup.record.entries import Header
 from tcup.record.pareto import to_point
-from tcup.record.snapshot import Checkpoint, Snapshot
 from tcup.spec.messages import suggestion
 
-Flagged = list[tuple[Checkpoint, Sequence[str]]]
+Flagged = list[tuple[Member, Sequence[str]]]
 
 
-def knee(front: Sequence[Checkpoint], header: Header) -> Checkpoint:
+def knee(front: Sequence[Member], header: Header) -> Member:
     """With each objective scaled to run from 0 to 1, the point with the highest sum.
 
     With two objectives it is the one that stands out farthest from the line between the front's ends.
@@ -32,10 +32,10 @@ def knee(front: Sequence[Checkpoint], header: Header) -> Checkpoint:
 
 
 def eligible(
-    snapshot: Snapshot, at_least: Mapping[str, float], at_most: Mapping[str, float], best: str | None
-) -> list[Checkpoint]:
+    pool: Pool, at_least: Mapping[str, float], at_most: Mapping[str, float], best: str | None
+) -> list[Member]:
     """The checkpoints of the front that are within the bounds."""
-    front = snapshot.front()
+    front = pool.front
     if not front:
         raise InputError("the sweep has no checkpoint yet that reports every objective")
     known = dict.fromkeys(name for checkpoint in front for name in checkpoint.metrics)
@@ -59,15 +59,15 @@ def eligible(
         raise InputError(f"no checkpoint of the front meets every floor and ceiling; on it, {spans}")
     if at_least or at_most:
         return within
-    return [checkpoint for checkpoint in within if snapshot.meets_floors(checkpoint.metrics)] or within
+    return [each for each in within if each.sweep.snapshot.meets_floors(each.metrics)] or within
 
 
 def choose(
-    candidates: Sequence[Checkpoint],
+    candidates: Sequence[Member],
     header: Header,
     best: str | None,
-    flags: Callable[[Checkpoint], Sequence[str]],
-) -> tuple[Checkpoint | None, Flagged]:
+    flags: Callable[[Member], Sequence[str]],
+) -> tuple[Member | None, Flagged]:
     """The knee or the best that has no flags, and those passed over. No other is audited."""
     rest, passed_over = list(candidates), Flagged()
     while rest:

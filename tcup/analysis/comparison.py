@@ -1,7 +1,7 @@
 """Compares variants across seeds: means, t intervals, and differences from a baseline paired by seed."""
 
 import statistics
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any
 
 from tcup.analysis.evaluations import Scored
@@ -44,11 +44,20 @@ def mean_interval(values: Sequence[float]) -> Interval:
 
 def summarise(runs: Iterable[Values]) -> dict[str, Interval]:
     """Each metric, over the runs that have it."""
+    return {name: mean_interval(values) for name, values in _columns(runs).items()}
+
+
+def deviations(runs: Iterable[Values]) -> dict[str, float | None]:
+    """Each metric's sample standard deviation. One value has none."""
+    return {name: statistics.stdev(values) if values[1:] else None for name, values in _columns(runs).items()}
+
+
+def _columns(runs: Iterable[Values]) -> dict[str, list[float]]:
     columns: dict[str, list[float]] = {}
     for run in runs:
         for name, value in run.items():
             columns.setdefault(name, []).extend(() if value is None else [value])
-    return {name: mean_interval(values) for name, values in columns.items()}
+    return columns
 
 
 def compare(
@@ -76,6 +85,7 @@ def compare(
         variants[name] |= {
             "seeds": list(by_seed),
             "metrics": summarise(each.metrics for each in by_seed.values()),
+            "std": deviations(each.metrics for each in by_seed.values()),
             "difference": None if name == baseline else summarise(paired),
             "cost": {k: each["mean"] for k, each in summarise(s.cost for s in by_seed.values()).items()},
             "flagged": sum(bool(each.flags) for each in by_seed.values()),
@@ -90,7 +100,7 @@ def _minus(values: Values, base: Values) -> Values:
     }
 
 
-def headline_metrics(result: Mapping[str, Any]) -> list[str]:
-    """The first few metrics in the trainable's order, and every objective."""
-    names = dict.fromkeys(name for variant in result["variants"] for name in variant["metrics"])
-    return [name for index, name in enumerate(names) if index < 4 or name in result["objectives"]]
+def headline_metrics(entries: Iterable[Mapping[str, Any]], objectives: Container[str]) -> list[str]:
+    """The first few of the entries' metrics in the trainable's order, and every objective."""
+    names = dict.fromkeys(name for entry in entries for name in entry["metrics"])
+    return [name for index, name in enumerate(names) if index < 4 or name in objectives]

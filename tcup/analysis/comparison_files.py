@@ -5,7 +5,8 @@ from typing import Any
 
 from tcup.analysis.comparison import COMPARISON
 from tcup.analysis.figures.comparison import comparison_figures
-from tcup.analysis.sheets import comparison_rows, comparison_tables, to_csv, to_markdown
+from tcup.analysis.sheets import comparison_rows, comparison_tables
+from tcup.analysis.tables import DOCUMENTS, to_csv
 from tcup.errors import TcupError
 from tcup.record.entries import FORMAT
 from tcup.record.record import Record
@@ -15,11 +16,11 @@ def store_comparison(record: Record, result: Mapping[str, Any]) -> dict[str, byt
     """Write the files, and give those that belong in MLflow too."""
     from tcup.analysis.figures.pictures import picture
 
-    tables = (f"{title}\n\n{to_markdown(rows)}" for title, rows in comparison_tables(result).items())
+    tables, figures = comparison_tables(result), comparison_figures(result)
     files = {
-        "ablation.md": "\n".join(tables).encode(),
-        "ablation.csv": to_csv(comparison_rows(result["variants"])).encode(),
-        **{f"{figure.name}.png": picture(figure, "png") for figure in comparison_figures(result)},
+        **{f"ablation.{kind}": write(tables).encode() for kind, write in DOCUMENTS.items()},
+        "ablation.csv": to_csv(comparison_rows(result)).encode(),
+        **{f"{figure.name}.{kind}": picture(figure, kind) for figure in figures for kind in ("png", "pdf")},
     }
     try:
         # Without the folder's path, so that it can move.

@@ -132,15 +132,15 @@ def _scored(evaluation: Evaluation, resampled: bool) -> Scored:
     transcripts = evaluation.transcripts() if evaluation.transcripts else []
     served, failed = ([each for each in transcripts if bool(each.failures) is kind] for kind in (False, True))
     return Scored(
-        metrics=_finite(evaluation.metrics),
-        cost=_finite(evaluation.details.get("cost", {})),
+        metrics=finite(evaluation.metrics),
+        cost=finite(evaluation.details.get("cost", {})),
         audit=evaluation.audit() if evaluation.audit else None,
         resamples=resample(evaluation.breakdown()) if resampled and evaluation.breakdown else None,
         samples=served[:_SAMPLES] + failed[:_SAMPLES],
     )
 
 
-def _finite(values: Mapping[str, float | None]) -> dict[str, float | None]:
+def finite(values: Mapping[str, float | None]) -> dict[str, float | None]:
     return {
         name: None if value is None or not math.isfinite(value) else value for name, value in values.items()
     }

@@ -43,11 +43,11 @@ def write_file(path: Path, content: bytes) -> str:
 
 
 def save_figures(figures: Iterable[Figure], folder: Path) -> list[str]:
-    """Each as PNG and as SVG."""
+    """Each as PNG, as SVG, and as a PDF at the width of a paper's column."""
     from tcup.analysis.figures.pictures import picture
 
     return [
         write_file(folder / (re.sub(r"[^\w-]+", "_", figure.name) + f".{kind}"), picture(figure, kind))
         for figure in figures
-        for kind in ("png", "svg")
+        for kind in ("png", "svg", "pdf")
     ]

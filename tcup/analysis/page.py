@@ -5,14 +5,8 @@ from dataclasses import dataclass, field
 from importlib.resources import files
 
 from tcup.analysis.figures.figure import Figure
-from tcup.analysis.sheets import Rows, columns_of
+from tcup.analysis.tables import Table, columns_of
 from tcup.protocol.trainable import Transcript
-
-
-@dataclass(frozen=True)
-class Table:
-    title: str
-    rows: Rows
 
 
 @dataclass

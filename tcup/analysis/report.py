@@ -2,63 +2,50 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Callable, Sequence
-from pathlib import PurePath
+from collections.abc import Sequence
 
 from tcup.analysis.choice import eligible, knee
 from tcup.analysis.comparison import stored_comparison
-from tcup.analysis.evaluations import Evaluations
 from tcup.analysis.figures.comparison import comparison_figures
 from tcup.analysis.figures.figure import Figure, scores_on
 from tcup.analysis.figures.front import Published, front_figure, hypervolume_figure
 from tcup.analysis.figures.trials import curve_figures, grid_figures, groupings, importance_figures
-from tcup.analysis.front import described_front, published_systems
+from tcup.analysis.front import described_front, dropped_note, published_systems
 from tcup.analysis.latent_space import Projection, latent_figures, origin
-from tcup.analysis.page import Section, Table
-from tcup.analysis.sheets import audit_table, comparison_tables, front_table, pairs
+from tcup.analysis.page import Section
+from tcup.analysis.pool import Pool, Sweep
+from tcup.analysis.sheets import audit_table, comparison_tables, front_tables, pairs
+from tcup.analysis.tables import Table
 from tcup.errors import InputError
-from tcup.record.locations import Location
-from tcup.record.record import Record
 from tcup.record.snapshot import Snapshot
 from tcup.spec.messages import suggestion
 
 
 def report_sections(
-    records: Sequence[Record],
-    by: str | None,
-    evaluate: bool,
-    projection: Projection,
-    data: Location | None,
-    trainable: str | None,
-    say: Callable[[str], None],
+    sweeps: Sequence[Sweep], by: str | None, evaluate: bool, projection: Projection
 ) -> tuple[list[Section], list[str]]:
     """The sections, and notes on what had to be left out."""
-    snapshots = [record.snapshot() for record in records]
-    known = [name for snapshot in snapshots for name in groupings(snapshot)]
+    known = {name: None for sweep in sweeps if by is not None for name in groupings(sweep.snapshot)}
     if by is not None and by not in known:
-        raise InputError(f"--by: no setting {by!r}{suggestion(by, dict.fromkeys(known))}")
-    names = [PurePath(record.store.location.partition("?")[0]).name for record in records]
-    if len(set(names)) < len(names):
-        names = [f"{name}-{place}" for place, name in enumerate(names, 1)]
+        raise InputError(f"--by: no setting {by!r}{suggestion(by, known)}")
     sections: list[Section] = []
     notes: list[str] = []
-    for index, (record, snapshot) in enumerate(zip(records, snapshots, strict=True)):
-        evaluations = Evaluations(record, data, trainable, say=say)
-        overview = _overview(snapshot)
+    for index, sweep in enumerate(sweeps):
+        pool, overview = Pool([sweep]), _overview(sweep.snapshot)
         published: Published = {}
         closer_look = []
         try:
-            if snapshot.front():
-                published = published_systems(snapshot, evaluations)
+            if pool.front:
+                published = published_systems(pool)
                 if evaluate and index == 0:
-                    closer_look = _knee_sections(snapshot, evaluations, projection)
+                    closer_look = _knee_sections(pool, projection)
         except InputError as error:
-            if data or trainable:
+            if sweep.evaluations.source or sweep.evaluations.trainable:
                 raise
             notes.append(f"What needs the model or the corpus is left out: {error}")
             overview.blocks.append(notes[-1])
-        found = [overview, *_sweep_sections(snapshot, evaluations, published, by), *closer_look]
-        sections += [_labelled(each, names[index]) if records[1:] else each for each in found if each.blocks]
+        found = [overview, *_sweep_sections(pool, published, by), *closer_look]
+        sections += [_labelled(each, sweep.label) if sweeps[1:] else each for each in found if each.blocks]
     return sections, notes
 
 
@@ -85,34 +72,31 @@ def _overview(snapshot: Snapshot) -> Section:
     return section
 
 
-def _sweep_sections(
-    snapshot: Snapshot, evaluations: Evaluations, published: Published, by: str | None
-) -> list[Section]:
-    header = snapshot.header
+def _sweep_sections(pool: Pool, published: Published, by: str | None) -> list[Section]:
+    [sweep], header = pool.sweeps, pool.header
+    snapshot = sweep.snapshot
     front, variants, search = Section("Front"), Section("Variants"), Section("Search")
-    result = described_front(snapshot, evaluations)
+    result = described_front(pool)
     if result["front"]:
-        title = f"Its checkpoints {scores_on(header.reports_on, header.data.demo)}"
-        front.blocks += [
-            front_figure(snapshot, result["front"], published),
-            Table(title, front_table(result)),
-        ]
+        front.blocks += [front_figure(pool, result["front"], published), *front_tables(result)]
+        front.blocks += filter(None, [dropped_note(pool)])
     else:
         front.blocks.append("No checkpoint reports every objective yet.")
-    if comparison := stored_comparison(evaluations.record):
+    if comparison := stored_comparison(sweep.record):
         variants.blocks += comparison_figures(comparison)
-        variants.blocks += [Table(title, rows) for title, rows in comparison_tables(comparison).items()]
+        variants.blocks += comparison_tables(comparison)
     elif any(trial.variant for trial in snapshot.trials.values()):
         variants.blocks.append("Run `tcup ablate` on this folder to compare its variants.")
     elif result["front"]:
-        search.blocks += [hypervolume_figure(snapshot), *importance_figures(snapshot)]
+        search.blocks += [hypervolume_figure(pool), *importance_figures(snapshot)]
         search.blocks += grid_figures(snapshot) if header.spec.get("sampler") == "grid" else []
-    curves = curve_figures(snapshot, by if by in groupings(snapshot) else None)
+    curves = curve_figures(snapshot, by if by and by in groupings(snapshot) else None)
     return [front, variants, search, Section("Learning curves", [*curves])]
 
 
-def _knee_sections(snapshot: Snapshot, evaluations: Evaluations, projection: Projection) -> list[Section]:
-    chosen = knee(eligible(snapshot, {}, {}, None), snapshot.header)
+def _knee_sections(pool: Pool, projection: Projection) -> list[Section]:
+    chosen = knee(eligible(pool, {}, {}, None), pool.header)
+    snapshot, evaluations = chosen.sweep.snapshot, chosen.sweep.evaluations
     scored = evaluations.score(chosen, "validation")
     where = scores_on("validation", evaluations.data(chosen).demo)
     audit = dataclasses.asdict(scored.audit) if scored.audit else None
@@ -123,7 +107,9 @@ def _knee_sections(snapshot: Snapshot, evaluations: Evaluations, projection: Pro
     about.blocks += [f"Flagged: {flag}" for flag in scored.flags] or (
         ["The audit raises no flag."] if audit else []
     )
-    about.blocks.append(Table(f"Scores {where}", audit_table({"checkpoint": scored.metrics}, audit)))
+    about.blocks.append(
+        Table(f"Scores {where}", audit_table({"checkpoint (validation)": scored.metrics}, audit))
+    )
     spaces = {}
     for checkpoint in filter(None, (origin(snapshot, chosen.stage), chosen)):
         with evaluations.opened(checkpoint) as (opened, corpus):

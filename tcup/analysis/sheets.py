@@ -1,46 +1,11 @@
-"""Results as rows of cells, and those as CSV or Markdown in which a user's text stays text."""
+"""The tables of each kind of result: as text to read, and as numbers for a spreadsheet."""
 
-import csv
-import io
-import json
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
-from tcup.analysis.comparison import headline_metrics
-
-Rows = list[dict[str, Any]]
-
-
-def columns_of(rows: Iterable[Mapping[str, Any]]) -> list[str]:
-    return list(dict.fromkeys(name for row in rows for name in row))
-
-
-def to_csv(rows: Rows) -> str:
-    text, columns = io.StringIO(), columns_of(rows)
-    lines: list[list[Any]] = [columns, *([row.get(name) for name in columns] for row in rows)]
-    csv.writer(text).writerows(map(_inert, line) for line in lines)
-    return text.getvalue()
-
-
-def _inert(cell: Any) -> Any:
-    """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
-    if isinstance(cell, list | dict):
-        return json.dumps(cell, ensure_ascii=False)
-    return f"'{cell}" if isinstance(cell, str) and re.match(r"[\t\r]|\s*[=+\-@]", cell) else cell
-
-
-def to_markdown(rows: Rows) -> str:
-    def line(cells: Iterable[Any]) -> str:
-        texts = (
-            re.sub(r"[\\|`*\[\]<>&~$]|\b_|_\b", r"\\\g<0>", " ".join(str(cell).split())) for cell in cells
-        )
-        return f"| {' | '.join(texts)} |\n"
-
-    columns = columns_of(rows)
-    body = (line(row.get(name, "") for name in columns) for row in rows)
-    return "".join([line(columns), "|---" * len(columns) + "|\n", *body])
+from tcup.analysis.comparison import deviations, headline_metrics
+from tcup.analysis.tables import Rows, Table, columns_of
 
 
 def number(value: Any, sign: str = "") -> str:
@@ -65,38 +30,103 @@ def plus_minus(interval: Mapping[str, float | None] | None, sign: str = "") -> s
     )
 
 
-def comparison_tables(result: Mapping[str, Any]) -> dict[str, Rows]:
-    """An ablation's headline figures as text, by title."""
-    names, variants = headline_metrics(result), result["variants"]
+def plus_minus_std(interval: Mapping[str, float | None] | None, std: float | None) -> str:
+    return number(interval and interval["mean"]) + ("" if std is None else f" ± {number(round(std, 10))}")
+
+
+def _where(result: Mapping[str, Any], split: str) -> str:
+    return f"({result['data']}, {split}{', demo scores' if result['demo'] else ''})"
+
+
+def comparison_tables(result: Mapping[str, Any]) -> list[Table]:
+    """An ablation's headline figures."""
+    variants, split = result["variants"], result["split"]
+    names, where = headline_metrics(variants, result["objectives"]), _where(result, split)
     any_flagged = any(variant["flagged"] for variant in variants)
-    where = f"{result['data']}, {result['split']}{', demo scores' if result['demo'] else ''}"
+    spreads = [deviations(run["metrics"] for run in variant["runs"]) for variant in variants]
     tables = {
-        f"Mean ± 95% interval over seeds ({where})": [
+        f"Mean ± 95% interval over seeds {where}": [
             {"variant": variant["name"], "seeds": len(variant["seeds"])}
             | {name: plus_minus(variant["metrics"].get(name)) for name in names}
             | ({"flagged": variant["flagged"]} if any_flagged else {})
             | {name: number(value) for name, value in variant["cost"].items()}
             for variant in variants
         ],
-        f"Difference from {result['baseline']}, paired by seed": [
+        f"Mean ± standard deviation over seeds {where}": [
+            {"variant": variant["name"], "seeds": len(variant["seeds"])}
+            | {name: plus_minus_std(variant["metrics"].get(name), std.get(name)) for name in names}
+            for variant, std in zip(variants, spreads, strict=True)
+            if any(each["seeds"][1:] for each in variants)
+        ],
+        f"Difference from {result['baseline']}, paired by seed, ± 95% interval {where}": [
             {"variant": variant["name"]}
             | {name: plus_minus(variant["difference"].get(name), "+") for name in names}
             for variant in variants
             if variant["difference"]
         ],
     }
-    return {title: rows for title, rows in tables.items() if rows}
+    return [Table(title, rows, split, names) for title, rows in tables.items() if rows]
 
 
-def comparison_rows(variants: Sequence[Mapping[str, Any]]) -> Rows:
+def comparison_rows(result: Mapping[str, Any]) -> Rows:
     """Every figure of an ablation, as numbers."""
     return [
         {"variant": variant["name"], "seeds": len(variant["seeds"]), "flagged": variant["flagged"]}
         | _spread(variant["metrics"], "")
         | _spread(variant["difference"] or {}, "_difference")
         | variant["cost"]
-        for variant in variants
+        | {f"{name}_std": value for name, value in variant["std"].items()}
+        | {"split": result["split"]}
+        for variant in result["variants"]
     ]
+
+
+def system_tables(result: Mapping[str, Any]) -> list[Table]:
+    """What `compare` gives."""
+    systems, split = result["systems"], result["split"]
+    names, where = headline_metrics(systems, result["objectives"]), _where(result, split)
+    resampled = any(system["intervals"] for system in systems)
+    scores = [
+        {"system": system["name"]}
+        | {n: _with_range(system["metrics"].get(n), (system["intervals"] or {}).get(n)) for n in names}
+        for system in systems
+    ]
+    differences = [
+        {"system": system["name"]}
+        | {n: _with_range(each["mean"], each, "+") for n in names if (each := system["difference"].get(n))}
+        for system in systems[1:]
+    ]
+    dialogues = [
+        {
+            "system": system["name"],
+            "only it solves": len(system["solves"]),
+            "only it fails": len(system["fails"]),
+        }
+        for system in systems[1:]
+        if system["solves"] is not None
+    ]
+    settings = [
+        {"": name} | {each["name"]: _setting(each["settings"][name]) for each in systems}
+        for name in systems[0]["settings"]
+    ]
+    base = result["baseline"]
+    tables = [
+        Table(f"Scores{', with 95% intervals over dialogues' * resampled} {where}", scores, split, names),
+        Table(
+            f"Difference from {base}{', with paired 95% intervals' * resampled} {where}",
+            differences,
+            split,
+            names,
+        ),
+        Table(f"Dialogues, against {base} {where}", dialogues, split, ["only it solves", "only it fails"]),
+        Table("Settings that differ", settings),
+    ]
+    return [table for table in tables if table.rows]
+
+
+def _setting(value: Any) -> str:
+    """With more digits than a score, so that values that differ look different."""
+    return "-" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
 
 
 def _spread(intervals: Mapping[str, Mapping[str, Any]], suffix: str) -> dict[str, Any]:
@@ -107,26 +137,55 @@ def _spread(intervals: Mapping[str, Mapping[str, Any]], suffix: str) -> dict[str
     }
 
 
-def front_table(result: Mapping[str, Any]) -> Rows:
-    """What `pareto` gives, as text. Points are numbered from 1."""
-    front = result["front"]
+def front_tables(result: Mapping[str, Any], most: int | None = None) -> list[Table]:
+    """What `pareto` gives: the scores of its first `most` points, numbered from 1, and their parameters."""
+    front, split, objectives = result["front"][:most], result["reports_on"], result["objectives"]
     any_ties = any(entry["tied_with"] is not None for entry in front)
-    return [
-        {"#": place, "trial": entry["trial"], "step": f"{entry['stage']} {entry['step']}"}
+    scores = [
+        {"#": place}
+        | _origin(entry, result)
         | {
             name: _with_range(entry["metrics"][name], (entry["intervals"] or {}).get(name))
-            for name in result["objectives"]
+            for name in objectives
         }
         | ({"ties": _runs([index + 1 for index in entry["tied_with"] or ()])} if any_ties else {})
         | {"note": ", ".join(["knee"] * entry["knee"] + ["flagged"] * bool(entry["flags"]))}
-        | {"parameters": pairs(entry["params"])}
         for place, entry in enumerate(front, 1)
     ]
+    title = "Pareto front" if len(front) == len(result["front"]) else f"The first {most} points of the front"
+    if any(entry["intervals"] for entry in front):
+        title += ", with 95% intervals over dialogues"
+    tables = [Table(f"{title} {_where(result, split)}", scores, split, objectives)]
+    if any(entry["params"] for entry in front):
+        rows = [{"#": place, "parameters": pairs(entry["params"])} for place, entry in enumerate(front, 1)]
+        tables.append(Table("The parameters of each point", rows))
+    return tables
 
 
-def _with_range(value: float, interval: Mapping[str, float] | None) -> str:
-    ends = [number(end) if abs(end) >= 999 else f"{end:.3g}" for end in (interval or {}).values()]
-    return number(value) + (f" [{', '.join(ends)}]" if ends else "")
+def dropped_table(result: Mapping[str, Any], most: int | None = None) -> Table:
+    """The steps that the front would have, had their weights been kept."""
+    dropped, objectives = result["dropped"], result["objectives"]
+    rows = [
+        _origin(entry, result)
+        | {name: number(entry["metrics"][name]) for name in objectives}
+        | {"parameters": pairs(entry["params"])}
+        for entry in dropped[:most]
+    ]
+    part = "" if len(rows) == len(dropped) else f": the first {most} of {len(dropped):,}"
+    return Table(
+        f"Would be on the front, but their weights were dropped{part}", rows, result["reports_on"], objectives
+    )
+
+
+def _origin(entry: Mapping[str, Any], result: Mapping[str, Any]) -> dict[str, Any]:
+    folder = {"folder": result["folders"][entry["folder"]]} if len(result["folders"]) > 1 else {}
+    return folder | {"trial": entry["trial"], "step": f"{entry['stage']} {entry['step']}"}
+
+
+def _with_range(value: float | None, interval: Mapping[str, float | None] | None, sign: str = "") -> str:
+    ends = [end for name in ("low", "high") if (end := (interval or {}).get(name)) is not None]
+    texts = [number(end, sign) if abs(end) >= 999 else f"{round(end, 10):{sign}.3g}" for end in ends]
+    return number(value and round(value, 10), sign) + (f" [{', '.join(texts)}]" if ends else "")
 
 
 def _runs(places: Sequence[int]) -> str:
@@ -137,7 +196,7 @@ def _runs(places: Sequence[int]) -> str:
     return ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
 
 
-def front_rows(front: Sequence[Mapping[str, Any]]) -> Rows:
+def front_rows(result: Mapping[str, Any]) -> Rows:
     """Everything about each point of a front, as numbers."""
     return [
         {name: entry[name] for name in ("trial", "stage", "step")}
@@ -145,17 +204,46 @@ def front_rows(front: Sequence[Mapping[str, Any]]) -> Rows:
         | _spread(entry["intervals"] or {}, "")
         | entry["params"]
         | {"knee": entry["knee"], "tied_with": entry["tied_with"], "flags": " ".join(entry["flags"] or ())}
-        | {"checkpoint": entry["checkpoint"]}
-        for entry in front
+        | {"checkpoint": entry["checkpoint"], "folder": entry["folder"], "split": result["reports_on"]}
+        for entry in result["front"]
+    ]
+
+
+def confirmation_tables(result: Mapping[str, Any]) -> list[Table]:
+    """A pick beside its fresh runs, for each split that they were scored on."""
+    fresh, demo = result["confirmation"], ", demo scores" * result["demo"]
+    splits = [
+        (fresh["reports_on"], result["metrics"], fresh["metrics"], fresh["std"]),
+        ("test", result["test"], fresh["test"], fresh["test_std"]),
+    ]
+    return [
+        Table(
+            f"The same step with {len(fresh['seeds'])} fresh seeds ({split}{demo})",
+            [
+                {
+                    "metric": name,
+                    "picked": number(picked.get(name)),
+                    "mean ± 95% interval": plus_minus(interval),
+                    "mean ± std": plus_minus_std(interval, std[name]),
+                }
+                for name, interval in means.items()
+                if name in result["validation"]
+            ],
+            split,
+            ["picked", "mean ± 95% interval", "mean ± std"],
+        )
+        for split, picked, means, std in splits
+        if means
     ]
 
 
 def audit_table(scores: Mapping[str, Mapping[str, Any]], audit: Mapping[str, Any] | None) -> Rows:
-    """A row for each metric, with a column for each set of scores. The audit belongs to the first."""
+    """A row for each metric, with a column for each set of scores. The audit is of the first: validation."""
     columns = dict(scores)
     if audit:
         first = next(iter(columns))
-        columns |= {first: {**columns[first], **audit["measures"]}, **audit["references"]}
+        columns[first] = {**columns[first], **audit["measures"]}
+        columns |= {f"{name} (validation)": each for name, each in audit["references"].items()}
     rows = []
     for name in columns_of(columns.values()):
         row = {title: values.get(name) for title, values in columns.items()}

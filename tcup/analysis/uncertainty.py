@@ -8,12 +8,22 @@ from tcup.protocol.resamples import Resamples
 
 _TAIL = 0.025
 
+Intervals = dict[str, dict[str, float]]
 
-def intervals(resamples: Resamples) -> dict[str, dict[str, float]]:
-    return {
-        name: dict(zip(("low", "high"), np.quantile(values, [_TAIL, 1 - _TAIL]).tolist(), strict=True))
-        for name, values in resamples.metrics.items()
-    }
+
+def intervals(resamples: Resamples) -> Intervals:
+    return _percentiles(list(resamples.metrics), np.array(list(resamples.metrics.values())))
+
+
+def paired_intervals(resamples: Resamples, base: Resamples) -> Intervals:
+    """Of the difference from `base`, resample by resample."""
+    names = [name for name in resamples.metrics if name in base.metrics]
+    return _percentiles(names, np.array([np.subtract(resamples.metrics[n], base.metrics[n]) for n in names]))
+
+
+def _percentiles(names: Sequence[str], draws: np.ndarray) -> Intervals:
+    ends = np.quantile(draws, [_TAIL, 1 - _TAIL], axis=1).T.tolist() if names else []
+    return {name: {"low": low, "high": high} for name, (low, high) in zip(names, ends, strict=True)}
 
 
 def ties(resamples: Sequence[Resamples | None], objectives: Iterable[str]) -> list[list[int] | None]:
@@ -26,9 +36,15 @@ def ties(resamples: Sequence[Resamples | None], objectives: Iterable[str]) -> li
     if not names:
         return [None] * len(resamples)
     indices = np.array(list(known))
-    draws = np.array([[each.metrics[name] for name in names] for each in known.values()])
-    found: list[list[int] | None] = [None] * len(resamples)
-    for index, own in zip(known, draws, strict=True):
-        rarer_side = np.minimum((draws >= own).mean(axis=-1), (draws <= own).mean(axis=-1))
-        found[index] = indices[(rarer_side > _TAIL).all(axis=-1) & (indices != index)].tolist()
-    return found
+    draws = np.array([[each.metrics[name] for each in known.values()] for name in names])
+    tied = np.zeros((len(known), len(known)), bool)
+    for row in range(len(known)):
+        # Each pair is tried once, and only until an objective tells it apart.
+        rest = np.arange(row)
+        for objective in draws:
+            others, own = objective[rest], objective[row]
+            above, below = (side.sum(axis=1, dtype=np.int32) for side in (others >= own, others <= own))
+            rest = rest[np.minimum(above, below) > _TAIL * len(own)]
+        tied[row, rest] = tied[rest, row] = True
+    found = {index: indices[row].tolist() for index, row in zip(known, tied, strict=True)}
+    return [found.get(index) for index in range(len(resamples))]

@@ -1,19 +1,18 @@
-"""Gives a sweep's Pareto front."""
+"""Gives the Pareto front of one or more sweeps."""
 
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tcup.analysis.evaluations import Evaluations
 from tcup.analysis.files import checked_file, write_file
-from tcup.analysis.front import described_front, exported_front
+from tcup.analysis.front import described_front, dropped_note, exported_front
+from tcup.analysis.pool import Pool, listed
 from tcup.record.locations import Location
-from tcup.record.record import Record
 
 
 def pareto(
-    folder: Location,
+    folder: Location | Sequence[Location],
     *,
+    objectives: Mapping[str, str] | None = None,
     to: Sequence[Location] | Location = (),
     evaluate: bool = False,
     data: Location | None = None,
@@ -22,17 +21,18 @@ def pareto(
 ) -> dict[str, Any]:
     """The checkpoints that no other beats on every objective, on validation data.
 
-    It reads only the folder, unless `evaluate` has each point scored once for its flags and any
-    missing intervals. `to` names files to export it to: CSV, JSON, or a picture.
+    `folder` may be several that used the same data, and `objectives` replaces their own. It reads only the
+    folders, unless `evaluate` has each point scored once for its flags and any missing intervals. `to`
+    names files to export it to: CSV, JSON, LaTeX, Markdown, or a picture.
     """
-    record = Record.open(folder)
-    names = [to] if isinstance(to, str | os.PathLike) else to
-    targets = [checked_file(name, (".csv", ".json", ".png", ".svg", ".pdf")) for name in names]
-    snapshot = record.snapshot()
-    evaluations = Evaluations(record, data, trainable, say=say)
-    for checkpoint in snapshot.front() if evaluate else ():
-        evaluations.score(checkpoint, "validation")
-    result = described_front(snapshot, evaluations)
+    pool = Pool.open(folder, objectives, data, trainable, say)
+    kinds = (".csv", ".json", ".tex", ".md", ".png", ".svg", ".pdf")
+    targets = [checked_file(name, kinds) for name in listed(to)]
+    for member in pool.front if evaluate else ():
+        member.sweep.evaluations.score(member, "validation")
+    result = described_front(pool)
     for target in targets:
-        write_file(target, exported_front(target.suffix.lower()[1:], result, snapshot, evaluations))
+        write_file(target, exported_front(target.suffix.lower()[1:], result, pool))
+    if note := dropped_note(pool):
+        say(note)
     return result

@@ -1,24 +1,27 @@
 """Chooses one checkpoint of a front, exports it, and checks that its scores hold up."""
 
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from tcup.analysis.choice import eligible
 from tcup.analysis.confirmation import confirmation_scores, confirmation_spec
-from tcup.analysis.evaluations import Evaluations
+from tcup.analysis.front import dropped_note
 from tcup.analysis.picking import checked_target, export_pick
+from tcup.analysis.pool import Pool
 from tcup.api.sweeps import run_sweep
 from tcup.errors import InputError
 from tcup.record.listener import Listener
 from tcup.record.locations import Location
-from tcup.record.record import Record
 from tcup.tracking import registry
 
 
 def pick(
-    folder: Location,
+    folder: Location | Sequence[Location],
     to: Location,
     *,
+    objectives: Mapping[str, str] | None = None,
     at_least: Mapping[str, float] | None = None,
     at_most: Mapping[str, float] | None = None,
     best: str | None = None,
@@ -36,26 +39,30 @@ def pick(
 
     Within the bounds it takes the highest `best`, or else the knee, and passes over those that the audit
     flags. `confirm` trains its configuration again with that many fresh seeds. `register` is NAME or
-    NAME@ALIAS in MLflow. `references` are for the test scores.
+    NAME@ALIAS in MLflow. `references` are for the test scores. `folder` and `objectives` are as for `pareto`.
     """
-    record = Record.open(folder)
-    snapshot = record.snapshot()
-    candidates = eligible(snapshot, at_least or {}, at_most or {}, best)
-    target = checked_target(to, record, candidates)
+    pool = Pool.open(folder, objectives, data, trainable, say)
+    if note := dropped_note(pool):
+        say(note)
+    candidates = eligible(pool, at_least or {}, at_most or {}, best)
+    target = checked_target(to, pool)
     if register is not None:
         registry.parse_model_name(register)
     if confirm < 0:
         raise InputError(f"--confirm: should be a number of seeds, not {confirm}")
-    evaluations = Evaluations(record, data, trainable, say=say)
+    file = Path(references).expanduser() if references else None
 
-    chosen, result = export_pick(snapshot, candidates, target, evaluations, best, allow_flagged, references)
+    chosen, result = export_pick(pool, candidates, target, best, allow_flagged, file)
+    record, evaluations = chosen.sweep.record, chosen.sweep.evaluations
+    trainable = evaluations.trainable
     result["confirmation"] = None
     if confirm:
-        spec = confirmation_spec(snapshot, chosen, confirm, trainable)
+        spec = confirmation_spec(chosen.sweep.snapshot, chosen, confirm, trainable)
         out, source = record.store.uri(f"confirmations/{chosen.stage}"), data or record.header.data.source
         run_sweep(
             spec, data=source, out=out, address=address, retry_failed=True, listeners=listeners, say=say
         )
-        result["confirmation"] = confirmation_scores(out, spec, chosen)
+        on_test = dataclasses.replace(evaluations, references=file)
+        result["confirmation"] = confirmation_scores(out, spec, chosen, on_test)
     result["registered"] = register and registry.register(record, target, register, chosen.trial, trainable)
     return result

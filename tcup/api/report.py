@@ -1,6 +1,5 @@
 """Gathers what is known about sweeps into one page."""
 
-import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,10 +7,9 @@ from tcup.analysis.extras import require
 from tcup.analysis.figures.figure import Figure
 from tcup.analysis.files import checked_file, checked_folder, save_figures, write_file
 from tcup.analysis.page import page
+from tcup.analysis.pool import open_sweeps
 from tcup.analysis.report import report_sections
-from tcup.errors import InputError
 from tcup.record.locations import Location
-from tcup.record.record import Record
 
 
 def report(
@@ -26,23 +24,20 @@ def report(
     trainable: str | None = None,
     say: Callable[[str], None] = lambda message: None,
 ) -> dict[str, Any]:
-    """Write one HTML file that works offline, and each figure as PNG and SVG in the folder `figures`.
+    """Write one HTML file that works offline, and each figure as PNG, SVG and PDF in the folder `figures`.
 
     Unless `evaluate` is off, the knee of the first sweep is run for its audit, latents and dialogues.
     `by` is the setting to group learning curves by.
     """
-    records = [
-        Record.open(each) for each in ([folders] if isinstance(folders, str | os.PathLike) else folders)
-    ]
-    if not records:
-        raise InputError("name at least one sweep")
+    sweeps = open_sweeps(folders, data, trainable, say)
     target = checked_file(to, (".html", ".htm"))
     folder = None if figures is None else checked_folder(figures, "--figures")
     require("plotly", "a report")
     if umap:
         require("umap", "--umap")
-    sections, notes = report_sections(records, by, evaluate, "UMAP" if umap else "PCA", data, trainable, say)
-    title = " and ".join(dict.fromkeys(f"{each.header.name} on {each.header.data.name}" for each in records))
+    sections, notes = report_sections(sweeps, by, evaluate, "UMAP" if umap else "PCA")
+    headers = [sweep.record.header for sweep in sweeps]
+    title = " and ".join(dict.fromkeys(f"{each.name} on {each.data.name}" for each in headers))
     drawn = [block for section in sections for block in section.blocks if isinstance(block, Figure)]
     return {
         "report": write_file(target, page(title, sections).encode(errors="replace")),

@@ -11,6 +11,7 @@ from tcup.cli.commands import (
     ablate,
     chat,
     cluster,
+    compare,
     data,
     evaluate,
     front,
@@ -26,7 +27,16 @@ from tcup.errors import TcupError
 def build_app() -> typer.Typer:
     app = _group(
         "Train latent-action dialogue policies and trade task success against language quality.",
-        *(sweep.sweep, sweep.status, sweep.train, front.pareto, front.pick, ablate.ablate, report.report),
+        *(
+            sweep.sweep,
+            sweep.status,
+            sweep.train,
+            front.pareto,
+            front.pick,
+            compare.compare,
+            ablate.ablate,
+            report.report,
+        ),
         *(evaluate.evaluate, score.score, latents.latents, chat.chat, tracking.ui, tracking.sync),
     )
     app.add_typer(_group("Get a corpus, or describe one.", data.download, data.info), name="data")

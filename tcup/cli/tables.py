@@ -8,7 +8,7 @@ from rich.cells import cell_len
 from rich.table import Table
 from rich.text import Text
 
-from tcup.analysis.sheets import columns_of
+from tcup.analysis import tables
 from tcup.cli.output import console, printable
 
 _STATE_STYLES = {
@@ -73,7 +73,9 @@ def front_table(
         for entry in front
     )
     return table(
-        scores_title("Pareto front", split, demo), ["trial", "step", *objectives, "parameters"], rows
+        scores_title("Pareto front", split, demo),
+        ["trial", "step", *(f"{name}\n({split})" for name in objectives), "parameters"],
+        rows,
     )
 
 
@@ -88,12 +90,20 @@ def scores_table(title: str, columns: Mapping[str, Mapping[str, Any]]) -> Table:
 
 
 def print_rows(title: str, rows: list[dict[str, Any]]) -> None:
+    print_table(tables.Table(title, rows))
+
+
+def print_table(content: tables.Table) -> None:
     """Prints rows of figures without ever cutting one short."""
-    columns = columns_of(rows)
-    lines = [[shown(row.get(name)) for name in columns] for row in rows]
-    *fixed, last = [max(map(cell_len, cells)) for cells in zip(columns, *lines, strict=True)] or [0]
+    title, headings = content.title, content.headings("\n")
+    columns = list(headings.values())
+    lines = [[shown(row.get(name)) for name in headings] for row in content.rows]
+    *fixed, last = [
+        max(cell_len(line) for cell in cells for line in cell.split("\n"))
+        for cells in zip(columns, *lines, strict=True)
+    ] or [0]
     drawn = table(title, columns, lines)
-    drawn.min_width = len(title)
     screen = console()
+    drawn.min_width = min(len(title), screen.width)
     screen.width = max(screen.width, sum(fixed) + min(last, _LAST_COLUMN) + _GAP * len(columns))
     screen.print(drawn, "")

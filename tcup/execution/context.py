@@ -187,7 +187,8 @@ class StageContext:
             run = run.changed(resume_step=None)
         elif can_resume:
             run = run.changed(resume_step=step)
-        run = thinned(run, self._record.header)
+        if self._job.thins:
+            run = thinned(run, self._record.header)
         if self._job.drops_dominated:
             run = without_dominated(run, self._record.header, self._batch.front(step))
         return run, ending

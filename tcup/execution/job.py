@@ -32,6 +32,8 @@ class Job:
     stage_seed: int = 0
     source: str | None = None
     """The hash of the plug-in's code."""
+    thins: bool = True
+    """Whether a stage keeps only its best checkpoints."""
     drops_dominated: bool = False
     """Whether to do without the weights of a checkpoint that the sweep's front dominates."""
 

@@ -273,6 +273,7 @@ class Planner:
             time_limit=spec.time_limit,
             stage_seed=shape.seeds[1],
             source=self.work.source,
+            thins=spec.keep != "all",
             drops_dominated=is_leaf and all(self._ledger.may_drop(key) for _, key in taken),
         )
         self._launches[job.key] = _Launch(job, shape, time.monotonic())

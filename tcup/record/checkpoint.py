@@ -49,9 +49,7 @@ class OpenCheckpoint:
             ) from None
 
 
-@contextmanager
-def open_checkpoint(location: Location, trainable: str | None = None) -> Iterator[OpenCheckpoint]:
-    """`location` is a path or a URI. `trainable` is needed for one that is not an entry point."""
+def read_provenance(location: Location) -> Provenance:
     store = open_store(location)
     try:
         content = store.read(PROVENANCE)
@@ -64,7 +62,13 @@ def open_checkpoint(location: Location, trainable: str | None = None) -> Iterato
         raise InputError(
             f"{location}: not a checkpoint ({'no such folder' if missing else f'no {PROVENANCE}'})"
         )
-    provenance = parse_versioned(Provenance, content, store.uri(PROVENANCE))
+    return parse_versioned(Provenance, content, store.uri(PROVENANCE))
+
+
+@contextmanager
+def open_checkpoint(location: Location, trainable: str | None = None) -> Iterator[OpenCheckpoint]:
+    """`location` is a path or a URI. `trainable` is needed for one that is not an entry point."""
+    store, provenance = open_store(location), read_provenance(location)
     method = stored_trainable(provenance.trainable, str(location), trainable)
     with tempfile.TemporaryDirectory(prefix="tcup-") as scratch:
         yield OpenCheckpoint(store.fetch("", Path(scratch)), provenance, method)

@@ -76,8 +76,8 @@ class Options(Settings):
     """For each stage."""
     retries: int = Field(default=2, ge=0)
     """How often a stage that has made no step since may lose its worker and run again."""
-    keep: Literal["stage", "front"] = "stage"
-    """Whose weights a search keeps: each stage's best checkpoints, or only the sweep's front and parents."""
+    keep: Literal["stage", "front", "all"] = "stage"
+    """Whose weights stay: each stage's best checkpoints, only a search's front and parents, or all."""
     tracking: Tracking = Tracking()
     resources: dict[str, Any] = Field(default_factory=dict)
     data: dict[str, Any] = Field(default_factory=dict)

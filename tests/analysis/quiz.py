@@ -79,7 +79,10 @@ class Quiz(tcup.Trainable):
         return tcup.Evaluation(
             scores(counts.sum(0)) | {"style": None if bleu > 19 else 1.0},
             {"cost": {"parameters": 2}},
-            transcripts=lambda: [Transcript("right", turns), Transcript("wrong", turns, ["no phone"])],
+            transcripts=lambda: [
+                Transcript(f"q{n}", turns, [] if right else ["no phone"])
+                for n, right in enumerate(counts[:, 1])
+            ],
             breakdown=lambda: Breakdown(counts, scores),
             audit=lambda: Audit(
                 {"noise": 20 - bleu}, ["It babbles."] * (bleu < 5), {"human": {"success": 91}}

@@ -6,7 +6,6 @@ from scipy import stats
 
 import tcup
 from tcup.analysis.figures.comparison import comparison_figures
-from tcup.analysis.sheets import to_markdown
 
 SPEC = {
     "trainable": "quiz:QUIZ",
@@ -44,6 +43,10 @@ def test_intervals_and_paired_differences_agree_with_scipy(folder):
     found = variants["sl"]["difference"]["success"]
     assert (found["low"], found["high"]) == pytest.approx(stats.ttest_rel(sl, full).confidence_interval())
     assert variants["full"]["difference"] is None
+    assert variants["full"]["std"]["success"] == pytest.approx(stats.tstd(full))
+    text = (folder / "ablation.md").read_text()
+    assert f"| full | 3 | {stats.tmean(full):.2f} ± {stats.tstd(full):.2f} |" in text
+    assert "| variant | seeds | success (test) | bleu (test) |" in text
 
 
 def test_what_is_missing_or_flagged_is_said(folder):
@@ -104,7 +107,7 @@ def test_the_command_puts_tables_and_plots_on_the_parent_run(folder, invoke, tmp
     [parent] = [run for run in runs if "mlflow.parentRunId" not in run.data.tags]
     assert len(runs) == 1 + 4 + 12
     files = {each.path for each in client.list_artifacts(parent.info.run_id)}
-    assert files == {"differences.png"} | {
+    assert files == {"ablation.tex", "ablation.pdf", "differences.png", "differences.pdf"} | {
         f"{name}.{kind}" for name in ("ablation", "front") for kind in ("md", "csv", "png")
     }
 
@@ -134,10 +137,3 @@ def test_a_grid_becomes_heat_maps(trained):
     )
     assert success.values == [[49, 59, 69]] * 2
     assert bleu.values == [[20] * 3, [21] * 3]
-
-
-def test_markdown_cells_stay_text():
-    assert to_markdown([{"kl_weight": "a|b\n<i>_c_</i>"}]).splitlines()[::2] == [
-        "| kl_weight |",
-        r"| a\|b \<i\>\_c\_\</i\> |",
-    ]

@@ -1,8 +1,10 @@
 import csv
 import json
+import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -11,7 +13,7 @@ from scipy import stats
 
 import tcup
 from tcup.analysis.uncertainty import intervals, ties
-from tcup.protocol.resamples import resample
+from tcup.protocol.resamples import Resamples, resample
 from tcup.protocol.trainable import Breakdown
 
 QUIZ = {"trainable": "quiz:QUIZ"}
@@ -39,6 +41,16 @@ def test_ties_are_paired_by_dialogue():
     assert found == [[3, 4], [3], None, [0, 1, 4], [0, 3]]
     assert ties([successes(first)] * 2, ["success", "trigrams"]) == [[1], [0]]
     assert ties([successes(first)] * 2, ["trigrams"]) == [None, None]
+
+
+def test_ties_agree_with_trying_every_pair():
+    generator = np.random.default_rng(0)
+    draws = generator.normal(size=(30, 2, 1000)).round(1) + generator.uniform(0, 8, size=(30, 2, 1)).round(1)
+    differences = draws[:, None] - draws[None]
+    tied = (np.minimum((differences >= 0).sum(-1), (differences <= 0).sum(-1)) > 25).all(-1)
+    found = ties([Resamples(metrics={"a": a.tolist(), "b": b.tolist()}) for a, b in draws], "ab")
+    assert found == [[j for j in range(30) if tied[i, j] and i != j] for i in range(30)]
+    assert 0 < sum(map(len, found)) < 30 * 29
 
 
 def test_pareto_marks_ties_and_the_knee_without_the_trainable(front, quiz):
@@ -171,6 +183,23 @@ def test_pick_replaces_nothing_but_an_export(front, tmp_path):
     assert (tmp_path / "best" / "notes.txt").read_text() == "mine"
 
 
+def test_an_export_is_a_real_copy_and_is_replaced_whichever_files_it_has(front, trained, tmp_path):
+    folder, target = front([(90, 16)]), tmp_path / "best"
+    (tmp_path / "parent").write_text("weights")
+    os.link(tmp_path / "parent", Path(tcup.pareto(folder)["front"][0]["checkpoint"], "frozen.bin"))
+    tcup.pick(folder, target, best="success", **QUIZ)
+    assert ((target / "frozen.bin").read_text(), (target / "frozen.bin").stat().st_nlink) == ("weights", 1)
+    tcup.pick(trained({"seeds": 1}, "other"), target, **QUIZ)
+    assert sorted(os.listdir(target)) == ["pair.json", "provenance.json", "resamples.json"]
+
+
+def test_pick_names_the_split_of_each_column(front, invoke, tmp_path):
+    done = invoke("pick", front(), "--to", tmp_path / "best", "--trainable", "quiz:QUIZ")
+    assert ["metric", "validation", "test", "human", "(validation)"] in [
+        line.split() for line in done.stdout.splitlines()
+    ]
+
+
 def test_a_moved_sweep_and_corpus(front, quiz, tmp_path):
     (tmp_path / "corpus").write_text("questions")
     folder = shutil.move(front(data=tmp_path / "corpus"), tmp_path / "moved")
@@ -191,6 +220,22 @@ def test_a_trainable_without_the_optional_parts(front, tmp_path):
     )
     result = tcup.pick(folder, tmp_path / "best", best="success", trainable="quiz:Bare")
     assert (result["test"]["success"], result["audit"], result["intervals"]) == (98, None, None)
+
+
+def test_confirming_gives_test_means_at_the_same_step(trained, tmp_path):
+    spec = {"seeds": 1, "resources": {"launcher": "local"}, "sl": {"resamples": False}}
+    rl = {"script": [(70, 19), (80, 19), (60, 10)], "luck": 10, "resamples": False}
+    folder = trained(spec | {"rl": rl, "keep": "all"})
+    options = {"objectives": {"success": "min", "bleu": "min"}, "best": "success", "at_most": {"bleu": 15}}
+    fresh = tcup.pick(folder, tmp_path / "best", confirm=3, **options, **QUIZ)["confirmation"]
+    runs = [json.loads(path.read_text()) for path in folder.glob("confirmations/*/stages/*/stage.json")]
+    assert [run["kept"] for run in runs if run["name"] == "rl"] == [[1, 2, 3]] * 3
+    on_test = [run["reports"][2]["metrics"]["success"] - 1 for run in runs if run["name"] == "rl"]
+    assert fresh["test"]["success"]["mean"] == pytest.approx(np.mean(on_test))
+    assert fresh["test_std"]["success"] == pytest.approx(np.std(on_test, ddof=1))
+
+    shutil.rmtree(next(folder.glob("confirmations/*/stages/*/checkpoints/3")))
+    assert tcup.pick(folder, tmp_path / "best", confirm=3, **options, **QUIZ)["confirmation"]["test"] is None
 
 
 @pytest.mark.ray

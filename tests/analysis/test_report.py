@@ -5,8 +5,9 @@ from xml.etree import ElementTree
 import pytest
 
 import tcup
-from tcup.analysis.figures.front import hypervolume_history
+from tcup.analysis.figures.front import front_figure, hypervolume_history
 from tcup.analysis.figures.trials import curve_figures, importances
+from tcup.analysis.pool import Pool
 from tcup.record.record import Record
 
 PLAIN = {"trainable": "quiz:QUIZ", "tracking": False, "sl": {"resamples": False}}
@@ -76,7 +77,9 @@ def test_without_the_trainable_it_says_what_is_left_out(front, quiz, invoke, tmp
     assert done.exit_code == 0, done.stderr
     assert "--trainable quiz:QUIZ" in done.stderr
     assert "--trainable quiz:QUIZ" in (tmp_path / "report.html").read_text()
-    assert sorted(os.listdir(tmp_path / "figures")) == ["curves.png", "curves.svg", "front.png", "front.svg"]
+    assert sorted(os.listdir(tmp_path / "figures")) == [
+        f"{name}.{kind}" for name in ("curves", "front") for kind in ("pdf", "png", "svg")
+    ]
 
 
 @pytest.mark.parametrize(
@@ -113,7 +116,7 @@ def test_curves_are_means_by_replay_fraction(trained, tmp_path):
 
 
 def test_hypervolume_grows_by_each_new_rectangle(front):
-    history = hypervolume_history(Record.open(front([(80, 10), (90, 5), (40, 15)])).snapshot())
+    history = hypervolume_history(Pool.open(front([(80, 10), (90, 5), (40, 15)])))
     assert [volume for _, volume in history] == [1000, 1300, 1350]
 
 
@@ -128,3 +131,18 @@ def test_importance_finds_the_parameter_that_matters():
         shares = importances(results, metric)
         assert shares.keys() == {"rate", "noise", "kind", "size"}
         assert shares[cause] > 0.9
+
+
+def test_far_systems_do_not_squeeze_the_front(front):
+    folder = front([(52, 19.5), (54, 19), (10, 2)])
+    pool, points = Pool.open(folder), tcup.pareto(folder)["front"]
+    published = {"near": {"success": 51, "bleu": 19.2}, "far": {"success": 95, "bleu": 10}}
+    close_up, whole = front_figure(pool, points, published).panels
+    assert [each.series[-1].labels for each in (close_up, whole)] == [["near"], ["near", "far"]]
+    assert {y for series in close_up.series for y in series.y} == {50, 51, 52, 54}
+
+
+def test_a_pdf_is_as_wide_as_a_column_and_has_no_type_3_font(front, tmp_path):
+    tcup.pareto(front(), to=tmp_path / "front.pdf")
+    content = (tmp_path / "front.pdf").read_bytes()
+    assert b"/MediaBox [ 0 0 234 " in content and b"/Type3" not in content

@@ -72,7 +72,7 @@ def test_two_variants_compared_in_a_browser_show_the_numbers_of_the_table(toy, t
     names = ["flagged", *itertools.takewhile(lambda line: line[0].isalpha(), lines)]
     shown = dict(zip(names, lines[len(names) :: 2], strict=False))
     table = (folder / "ablation.md").read_text()
-    means, differences = (re.findall(r"[-+\d.]+", row) for row in table.splitlines() if "no KL" in row)
+    means, _, differences = (re.findall(r"[-+\d.]+", row) for row in table.splitlines() if "no KL" in row)
     for name, figure in zip(
         ("", "_margin", "_difference", "_difference_margin"), [*means[3:5], *differences[2:4]], strict=True
     ):

@@ -14,7 +14,10 @@ def comparison_figures(result: Mapping[str, Any]) -> list[Figure]:
     variants = [variant for variant in result["variants"] if variant["seeds"]]
     if not variants:
         return []
-    where, names = scores_on(result["split"], result["demo"]), headline_metrics(result)
+    where, names = (
+        scores_on(result["split"], result["demo"]),
+        headline_metrics(variants, result["objectives"]),
+    )
     if result["grid"]:
         means = [(v["params"], {name: each["mean"] for name, each in v["metrics"].items()}) for v in variants]
         if maps := heat_maps(means, list(result["objectives"]), where):

@@ -1,8 +1,8 @@
 """What a figure shows, apart from how it is drawn. `pictures` draws it to a file, and `page` in a browser."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 import numpy as np
 
@@ -26,13 +26,23 @@ class Series:
     y: Numbers
     """None breaks a line."""
     colour: str = COLOURS[0]
-    style: Literal["points", "dust", "diamonds", "crosses", "rings", "line", "faint", "steps"] = "points"
+    style: Literal["points", "beads", "dust", "diamonds", "crosses", "rings", "line", "faint", "steps"] = (
+        "points"
+    )
     x_ranges: Ranges = ()
     y_ranges: Ranges = ()
     labels: Sequence[str] = ()
     """Written beside each point."""
     details: Sequence[str] = ()
     """Shown when a point is pointed at."""
+
+    def only(self, indices: Sequence[int]) -> "Series":
+        """With just those points."""
+        columns = {
+            name: getattr(self, name) for name in ("x", "y", "x_ranges", "y_ranges", "labels", "details")
+        }
+        kept: dict[str, Any] = {name: [each[i] for i in indices] for name, each in columns.items() if each}
+        return replace(self, **kept)
 
 
 @dataclass(frozen=True)
@@ -88,15 +98,18 @@ class Figure:
         return 80 + (self.row_height or row) * self.shape()[0]
 
 
-def label_sides(plot: Plot, series: Series) -> list[Side]:
-    """For each label, the first side of its point that is clear of other points and labels."""
+def label_sides(plot: Plot, series: Series, grid: tuple[int, int] = (8, 24)) -> list[Side]:
+    """For each label, the first side of its point that is clear of other points and labels.
+
+    `grid` is how many labels fit across and up the plot.
+    """
     if not series.labels:
         return []
     points = [
         (*point, each.style == "dust") for each in plot.series for point in zip(each.x, each.y, strict=True)
     ]
     everything = np.array(points, float)
-    label_size = np.ptp(everything[:, :2], axis=0) / (8, 24) + 1e-12
+    label_size = np.ptp(everything[:, :2], axis=0) / grid + 1e-12
     taken = everything[everything[:, 2] == 0, :2] / label_size
     sides = []
     for point in np.array([series.x, series.y], float).T / label_size:

@@ -1,33 +1,32 @@
 """Figures of a front: its points beside the published systems, and how it grew."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from tcup.analysis.figures.figure import COLOURS, GREY, INK, Figure, Plot, Ranges, Series, scores_on
+from tcup.analysis.pool import Pool
 from tcup.analysis.sheets import number, pairs
 from tcup.record import pareto
-from tcup.record.snapshot import Snapshot
 
 _MOST_DUST = 3000
+_MOST_BARS = 20
+_SURROUNDINGS = 0.25
+"""How far a close-up reaches past the front on each side, as a share of the front's extent."""
 
 Entries = Sequence[Mapping[str, Any]]
 Published = Mapping[str, Mapping[str, float]]
 
 
-def front_figure(snapshot: Snapshot, front: Entries, published: Published) -> Figure:
-    """`front` is as `pareto` gives it. Each panel has the first objective against another."""
-    header = snapshot.header
-    checkpoints = snapshot.checkpoints()
-    others = [
-        {
-            "trial": each.trial,
-            "stage": each.name,
-            "step": each.step,
-            "metrics": each.metrics,
-            "params": snapshot.params(each),
-        }
-        for each in checkpoints[:: len(checkpoints) // _MOST_DUST + 1]
-    ]
+def front_figure(pool: Pool, front: Entries, published: Published) -> Figure:
+    """`front` is as `pareto` gives it. Each panel has the first objective against another.
+
+    Where other points would squeeze the front, it has a close-up, and the whole picture comes beside that.
+    """
+    header, checkpoints = pool.header, pool.checkpoints
+    others = [each.entry() for each in checkpoints[:: len(checkpoints) // _MOST_DUST + 1]]
     groups: list[tuple[str, Entries, str, Any]] = [
         ("other checkpoints", others, GREY, "dust"),
         (f"front ({header.reports_on})", front, COLOURS[0], "points"),
@@ -36,7 +35,7 @@ def front_figure(snapshot: Snapshot, front: Entries, published: Published) -> Fi
     ]
     names = list(header.objectives)
     y, *across = names
-    panels = []
+    wholes, close_ups = [], []
     for x in across or [""]:
         series = [
             Series(
@@ -44,7 +43,7 @@ def front_figure(snapshot: Snapshot, front: Entries, published: Published) -> Fi
                 [entry["metrics"][x] if x else entry["trial"] for entry in entries],
                 [entry["metrics"][y] for entry in entries],
                 colour,
-                style,
+                "beads" if style == "points" and len(entries) > 2 * _MOST_BARS else style,
                 _ranges(entries, x) if entries is front else (),
                 _ranges(entries, y) if entries is front else (),
                 details=[_details(entry, names) for entry in entries],
@@ -52,7 +51,13 @@ def front_figure(snapshot: Snapshot, front: Entries, published: Published) -> Fi
             for name, entries, colour, style in groups
             if entries
         ]
-        panels.append(Plot("", x or "trial", y, series + (_published(published, x, y) if x else [])))
+        wholes.append(Plot("", x or "trial", y, series + (_published(published, x, y) if x else [])))
+        own = next(each for each in series if each.colour == COLOURS[0])
+        close_ups.append(_close_up(wholes[-1], own) if x else None)
+    panels = []
+    for whole, close_up in zip(wholes, close_ups, strict=True):
+        bare = [dataclasses.replace(each, x_ranges=(), y_ranges=()) for each in whole.series]
+        panels += [close_up, Plot("All points", whole.x, whole.y, bare)] if close_up else [whole]
     caption = "Each point is a checkpoint."
     if any(entry["intervals"] for entry in front):
         caption += " Bars are 95% intervals from a bootstrap over dialogues."
@@ -62,8 +67,26 @@ def front_figure(snapshot: Snapshot, front: Entries, published: Published) -> Fi
     return Figure("front", title, panels, caption=caption, row_height=480)
 
 
+def _close_up(whole: Plot, front: Series) -> Plot | None:
+    """The front and its surroundings. None if the front takes half of each axis anyway."""
+    points = [np.array([each.x, each.y], float).T for each in whole.series]
+    own = np.array([front.x, front.y], float).T
+    extent = np.ptp(own, axis=0)
+    if not extent.all() or (2 * extent >= np.ptp(np.vstack(points), axis=0)).all():
+        return None
+    low, high = own.min(axis=0) - _SURROUNDINGS * extent, own.max(axis=0) + _SURROUNDINGS * extent
+    near = [np.flatnonzero(((low <= each) & (each <= high)).all(axis=1)).tolist() for each in points]
+    series = [each.only(indices) for each, indices in zip(whole.series, near, strict=True) if indices]
+    return Plot("The front", whole.x, whole.y, series)
+
+
 def _ranges(entries: Entries, name: str) -> Ranges:
-    found = [(entry["intervals"] or {}).get(name) for entry in entries]
+    """On a crowded front only some points have bars, or they would hide it."""
+    stride = -(-len(entries) // _MOST_BARS)
+    found = [
+        None if index % stride else (entry["intervals"] or {}).get(name)
+        for index, entry in enumerate(entries)
+    ]
     return [(each["low"], each["high"]) if each else (None, None) for each in found] if any(found) else ()
 
 
@@ -89,24 +112,24 @@ def _published(published: Published, x: str, y: str) -> list[Series]:
     return [series] if systems else []
 
 
-def hypervolume_history(snapshot: Snapshot) -> list[tuple[float, float]]:
-    """Seconds since the sweep began and the hypervolume, each time that a kept checkpoint raised it."""
-    header = snapshot.header
-    reference = pareto.to_point(snapshot.reference(), header.objectives)
-    front: list[pareto.Point] = []
+def hypervolume_history(pool: Pool) -> list[tuple[float, float]]:
+    """Seconds since the sweep began and the hypervolume, each time that a checkpoint joined the front."""
+    reference = pareto.to_point(pool.reference, pool.objectives)
+    front = np.empty((0, len(reference)))
     history = []
-    for checkpoint in sorted(snapshot.checkpoints(), key=lambda each: each.time):
-        points = [*front, pareto.to_point(checkpoint.metrics, header.objectives)]
-        if len(front) in (kept := pareto.non_dominated(points)):
-            front = [points[index] for index in kept]
+    for checkpoint in sorted(pool.checkpoints, key=lambda each: each.time):
+        point = np.array(pool.point(checkpoint))
+        if not (front >= point).all(axis=1).any():
+            front = np.vstack([front[(front > point).any(axis=1)], point])
             # A reused stage is older than the sweep.
-            history.append((max(0.0, checkpoint.time - header.created), pareto.hypervolume(front, reference)))
+            seconds = max(0.0, checkpoint.time - pool.header.created)
+            history.append((seconds, pareto.hypervolume(front.tolist(), reference)))
     return history
 
 
-def hypervolume_figure(snapshot: Snapshot) -> Figure:
-    header, history = snapshot.header, hypervolume_history(snapshot)
-    end = max(checkpoint.time for checkpoint in snapshot.checkpoints()) - header.created
+def hypervolume_figure(pool: Pool) -> Figure:
+    header, history = pool.header, hypervolume_history(pool)
+    end = max(checkpoint.time for checkpoint in pool.checkpoints) - header.created
     history.append((max(0.0, end), history[-1][1]))
     unit, length = ("hours", 3600) if end > 7200 else ("minutes", 60) if end > 120 else ("seconds", 1)
     series = Series(
@@ -116,6 +139,6 @@ def hypervolume_figure(snapshot: Snapshot) -> Figure:
         "hypervolume",
         f"Hypervolume over time {scores_on(header.reports_on, header.data.demo)}",
         [Plot("", f"{unit} since the sweep began", "hypervolume", [series])],
-        caption=f"Of the checkpoints that were kept, measured from {pairs(snapshot.reference())}.",
+        caption=f"Of the checkpoints that were kept, measured from {pairs(pool.reference)}.",
         row_height=300,
     )

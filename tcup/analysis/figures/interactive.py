@@ -23,6 +23,7 @@ from tcup.analysis.sheets import number
 
 _STYLES: dict[str, dict[str, Any]] = {
     "points": {"mode": "markers", "marker_size": 9},
+    "beads": {"mode": "markers", "marker_size": 6},
     "dust": {"mode": "markers", "marker_size": 5, "opacity": 0.7},
     "diamonds": {"mode": "markers+text", "marker_size": 9, "marker_symbol": "diamond"},
     "crosses": {"mode": "markers", "marker_size": 13, "marker_symbol": "x-thin-open", "marker_line_width": 2},

@@ -41,7 +41,7 @@ def ablate(
     from tcup.analysis.sheets import comparison_tables
     from tcup.api import ablation
     from tcup.cli.progress import progress_listener
-    from tcup.cli.tables import print_rows
+    from tcup.cli.tables import print_table
 
     with stdout_reserved():
         result = ablation.ablate(
@@ -62,15 +62,15 @@ def ablate(
         )
     if as_json:
         return print_json(result)
-    for title, rows in comparison_tables(result).items():
-        print_rows(title, rows)
+    for table in comparison_tables(result):
+        print_table(table)
     for variant in result["variants"]:
         for run in variant["missing"]:
             print(printable(f"Left out: {variant['name']}, seed {run['seed']}: {run['reason']}"))
         for run in variant["runs"]:
             if run["flags"]:
                 print(printable(f"Flagged: {variant['name']}, seed {run['seed']}: {' '.join(run['flags'])}"))
-    print(printable(f"Tables and plots: {result['folder']} (ablation.md, ablation.csv, *.png)"))
+    print(printable(f"Tables and plots: {result['folder']} (ablation.md, .tex and .csv; *.png, *.pdf)"))
     if result["tracking_uri"]:
         print(printable(f"MLflow: {result['tracking_uri']}"))
     return None

@@ -7,18 +7,30 @@ from typing import Annotated, Any
 
 import typer
 
-from tcup.cli.options import DataPath, Json, References, SweepFolder, TrainableOption
+from tcup.cli.options import DataPath, Json, References, TrainableOption
 from tcup.cli.output import console, note, print_json, printable, stdout_reserved
 from tcup.errors import InputError
 
-_ROWS = 200
+_ROWS, _DROPPED_ROWS = 200, 10
+
+Folders = Annotated[
+    list[str], typer.Argument(metavar="DIR...", help="Folders or URIs of sweeps that used the same data.")
+]
+Objectives = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--objectives", metavar="METRIC=max|min,...", help="What to judge by. [default: the sweep's]"
+    ),
+]
 
 
 def pareto(
-    folder: SweepFolder,
+    folder: Folders,
     to: Annotated[
-        list[Path] | None, typer.Option(metavar="FILE", help="Export it: .csv, .json, .png, .svg or .pdf.")
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="Export it: .csv, .json, .tex, .md, .png, .svg or .pdf."),
     ] = None,
+    objectives: Objectives = None,
     evaluate: Annotated[
         bool, typer.Option("--evaluate", help="Audit each point, and add missing intervals.")
     ] = False,
@@ -26,29 +38,32 @@ def pareto(
     trainable: TrainableOption = None,
     as_json: Json = False,
 ) -> None:
-    """Show a sweep's Pareto front, with intervals and ties."""
-    from tcup.analysis.sheets import front_table
+    """Show the Pareto front of one or more sweeps, with intervals and ties."""
+    from tcup.analysis.sheets import dropped_table, front_tables
     from tcup.api import front
-    from tcup.cli.tables import print_rows, scores_title
+    from tcup.cli.tables import print_table
 
     with stdout_reserved():
         result = front.pareto(
-            folder, to=to or (), evaluate=evaluate, data=data, trainable=trainable, say=note
+            folder,
+            objectives=_objectives(objectives),
+            to=to or (),
+            evaluate=evaluate,
+            data=data,
+            trainable=trainable,
+            say=note,
         )
     if as_json:
         return print_json(result)
     points = result["front"]
+    if result["dropped"]:
+        print_table(dropped_table(result, _DROPPED_ROWS))
     if not points:
         return print("No checkpoint reports every objective yet.")
-    what = (
-        "Pareto front" if len(points) <= _ROWS else f"The first {_ROWS} points of the front; --json has all"
-    )
-    rows = front_table(result)[:_ROWS]
-    # A table of their own leaves the figures room on a narrow terminal.
-    parameters = [{"#": row["#"], "parameters": row.pop("parameters")} for row in rows]
-    print_rows(scores_title(what, result["reports_on"], result["demo"]), rows)
-    if any(entry["params"] for entry in points):
-        print_rows("", parameters)
+    for table in front_tables(result, _ROWS):
+        print_table(table)
+    if len(points) > _ROWS:
+        print(f"The front has {len(points):,} points; --json and --to have all.")
     if len(result["objectives"]) > 1:
         _plot(result)
     resampled = [
@@ -87,8 +102,9 @@ def _plot(result: Mapping[str, Any]) -> None:
 
 
 def pick(
-    folder: SweepFolder,
+    folder: Folders,
     to: Annotated[Path, typer.Option(metavar="FOLDER", help="Where to put the checkpoint.")],
+    objectives: Objectives = None,
     at_least: Annotated[list[str] | None, typer.Option(metavar="METRIC=VALUE", help="A floor.")] = None,
     at_most: Annotated[list[str] | None, typer.Option(metavar="METRIC=VALUE", help="A ceiling.")] = None,
     best: Annotated[
@@ -117,6 +133,7 @@ def pick(
         result = picking.pick(
             folder,
             to,
+            objectives=_objectives(objectives),
             at_least=_bounds("--at-least", at_least),
             at_most=_bounds("--at-most", at_most),
             best=best,
@@ -136,6 +153,21 @@ def pick(
         _show_pick(result)
 
 
+def _objectives(texts: list[str] | None) -> dict[str, str] | None:
+    if texts is None:
+        return None
+    objectives: dict[str, str] = {}
+    for text in filter(str.strip, ",".join(texts).split(",")):
+        name, _, direction = map(str.strip, text.rpartition("="))
+        if not name:
+            raise InputError(
+                f"--objectives {text}: write each as METRIC=max or METRIC=min, with commas between"
+            )
+        if objectives.setdefault(name, direction) != direction:
+            raise InputError(f"--objectives: {name!r} is given twice")
+    return objectives
+
+
 def _bounds(option: str, texts: list[str] | None) -> dict[str, float]:
     bounds = {}
     for text in texts or ():
@@ -151,8 +183,8 @@ def _bounds(option: str, texts: list[str] | None) -> dict[str, float]:
 
 
 def _show_pick(result: Mapping[str, Any]) -> None:
-    from tcup.analysis.sheets import audit_table, number, plus_minus
-    from tcup.cli.tables import print_rows, scores_title
+    from tcup.analysis.sheets import audit_table, confirmation_tables
+    from tcup.cli.tables import print_rows, print_table, scores_title
 
     def named(entry: Mapping[str, Any]) -> str:
         return f"trial {entry['trial']}, {entry['stage']} step {entry['step']}"
@@ -166,18 +198,9 @@ def _show_pick(result: Mapping[str, Any]) -> None:
     print_rows(title, audit_table({split: result[split] for split in ("validation", "test")}, audit))
     for flag in audit["flags"] if audit else ():
         print(printable(f"Flagged: {flag}"))
-    if fresh := result["confirmation"]:
-        rows = [
-            {
-                "metric": name,
-                "picked": number(result["metrics"].get(name)),
-                "fresh seeds": plus_minus(interval),
-            }
-            for name, interval in fresh["metrics"].items()
-            if name in result["validation"]
-        ]
-        what = f"The same step with {len(fresh['seeds'])} fresh seeds, mean ± 95% interval"
-        print_rows(scores_title(what, fresh["reports_on"], result["demo"]), rows)
+    for table in confirmation_tables(result) if result["confirmation"] else ():
+        print_table(table)
+    print(printable(f"From: {result['folder']}"))
     print(printable(f"Checkpoint: {result['checkpoint']}"))
     if model := result["registered"]:
         print(

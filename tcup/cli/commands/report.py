@@ -13,7 +13,7 @@ def report(
     folders: Annotated[list[str], typer.Argument(metavar="DIR...", help="Sweeps and ablations.")],
     to: Annotated[Path, typer.Option(metavar="FILE.html", help="The page to write.")],
     figures: Annotated[
-        Path | None, typer.Option(metavar="FOLDER", help="Also save each figure as PNG and SVG.")
+        Path | None, typer.Option(metavar="FOLDER", help="Also save each figure as PNG, SVG and PDF.")
     ] = None,
     by: Annotated[
         str | None, typer.Option(metavar="SETTING", help="What to group the learning curves by.")

@@ -1,0 +1,137 @@
+"""Checkpoints beside the first of them: on the same dialogues, and on the same resamples of those."""
+
+import dataclasses
+import json
+import re
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from tcup.analysis.evaluations import finite
+from tcup.analysis.pool import check_same_corpus, labels, meant_for
+from tcup.analysis.uncertainty import intervals, paired_intervals
+from tcup.errors import InputError
+from tcup.protocol.resamples import Resamples, resample
+from tcup.protocol.trainable import Evaluation, Split, Transcript
+from tcup.record.checkpoint import open_checkpoint, read_provenance
+from tcup.record.entries import DataInfo, Provenance
+from tcup.record.locations import Location, open_store
+from tcup.spec.space import flatten
+
+
+@dataclasses.dataclass(frozen=True)
+class _Result:
+    metrics: dict[str, float | None]
+    resamples: Resamples | None
+    transcripts: dict[str, Transcript] | None
+    flags: list[str] | None
+
+    @classmethod
+    def of(cls, found: Evaluation) -> "_Result":
+        return cls(
+            finite(found.metrics),
+            resample(found.breakdown()) if found.breakdown else None,
+            {each.id: each for each in found.transcripts()} if found.transcripts else None,
+            list(found.audit().flags) if found.audit else None,
+        )
+
+
+def side_by_side(
+    checkpoints: Sequence[Location],
+    split: Split,
+    data: Location | None,
+    references: Path | None,
+    trainable: str | None,
+    examples: int,
+    say: Callable[[str], None],
+) -> dict[str, Any]:
+    if len(checkpoints) < 2:
+        raise InputError("name at least two checkpoints to compare")
+    made = [read_provenance(each) for each in checkpoints]
+    places = [open_store(each).location for each in checkpoints]
+    # Every checkpoint of a sweep is called by its step alone, so those take their stage's key too.
+    names = labels([re.sub(r"/stages/(\w{1,6})\w*/checkpoints/(\d+)", r" \1:\2", each) for each in places])
+    if data is None:
+        advice = "; to score them on one, pass --data PATH"
+        check_same_corpus({place: each.data for place, each in zip(places, made, strict=True)}, advice)
+    with ExitStack() as stack:
+        trainables = meant_for(trainable, [each.trainable for each in made])
+        opened = [
+            stack.enter_context(open_checkpoint(*each)) for each in zip(checkpoints, trainables, strict=True)
+        ]
+        corpora = [each.data(data) for each in opened]
+        check_same_corpus(
+            {
+                place: DataInfo(name=corpus.name, fingerprint=corpus.fingerprint)
+                for place, corpus in zip(places, corpora, strict=True)
+            }
+        )
+        results = []
+        for name, each, corpus in zip(names, opened, corpora, strict=True):
+            say(f"Scoring {name} on {split}")
+            results.append(_Result.of(each.trainable.evaluate(each.folder, corpus.folder, split, references)))
+    base = results[0]
+    return {
+        "data": corpora[0].name,
+        "demo": corpora[0].demo,
+        "split": split,
+        "references": references and references.name,
+        "objectives": dict(opened[0].trainable.objectives),
+        "baseline": names[0],
+        "systems": [
+            {
+                "name": name,
+                "checkpoint": place,
+                "settings": settings,
+                "metrics": own.metrics,
+                "intervals": intervals(own.resamples) if own.resamples else None,
+                "difference": _difference(own, base),
+                "solves": _solved_by_one(own, base, examples),
+                "fails": _solved_by_one(base, own, examples),
+                "flags": own.flags,
+            }
+            for name, place, settings, own in zip(names, places, _differing(made), results, strict=True)
+        ],
+    }
+
+
+def _difference(own: _Result, base: _Result) -> dict[str, dict[str, float | None]]:
+    ends = paired_intervals(own.resamples, base.resamples) if own.resamples and base.resamples else {}
+    return {
+        name: {"mean": None, "low": None, "high": None}
+        if value is None or (other := base.metrics.get(name)) is None
+        else {"mean": value - other, "low": None, "high": None, **ends.get(name, {})}
+        for name, value in own.metrics.items()
+    }
+
+
+def _solved_by_one(solver: _Result, other: _Result, examples: int) -> list[dict[str, Any]] | None:
+    """The dialogues that `solver` gets right and `other` fails. The first few come with their turns."""
+    if solver.transcripts is None or other.transcripts is None:
+        return None
+    pairs = [
+        (solved, failed)
+        for solved in solver.transcripts.values()
+        if not solved.failures and (failed := other.transcripts.get(solved.id)) and failed.failures
+    ]
+    return [
+        {"id": failed.id, "failures": list(failed.failures)}
+        | ({"solved": list(solved.turns), "failed": list(failed.turns)} if index < examples else {})
+        for index, (solved, failed) in enumerate(pairs)
+    ]
+
+
+def _differing(made: Sequence[Provenance]) -> list[dict[str, Any]]:
+    """For each, its values of the settings that differ. A stage that only some have is told by `stage`."""
+    found: list[Mapping[str, Any]] = [
+        {"trainable": each.trainable, "corpus": each.data.name, "stage": each.stage, "step": each.step}
+        | {"seed": each.seed}
+        | flatten({"data": each.data_settings, **each.settings})
+        for each in made
+    ]
+    values: dict[str, set[str]] = {}
+    for settings in found:
+        for name, value in settings.items():
+            values.setdefault(name, set()).add(json.dumps(value))
+    return [{name: each.get(name) for name in values if len(values[name]) > 1} for each in found]

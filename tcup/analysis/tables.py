@@ -1,0 +1,151 @@
+"""A table, and its forms as CSV, Markdown and LaTeX. In each, a user's text stays text."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+from tcup.analysis.latex import escaped
+
+Rows = list[dict[str, Any]]
+
+_FIGURES = re.compile(r"(?:[-+\d.,±\[\] ]|(?<=\d)e)*")
+_LINE = 70
+"""About how many characters a LaTeX cell holds before it must wrap."""
+_PAGE = 40
+"""How many lines a LaTeX table may have, since it cannot run over a page."""
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    rows: Rows
+    split: str = ""
+    scores: Collection[str] = ()
+    """The columns that hold scores on `split`."""
+
+    def headings(self, gap: str = " ") -> dict[str, str]:
+        """What stands above each column."""
+        return {
+            name: f"{name}{gap}({self.split})" if name in self.scores else name
+            for name in columns_of(self.rows)
+        }
+
+
+def columns_of(rows: Iterable[Mapping[str, Any]]) -> list[str]:
+    return list(dict.fromkeys(name for row in rows for name in row))
+
+
+def to_csv(rows: Rows) -> str:
+    text, columns = io.StringIO(), columns_of(rows)
+    lines: list[list[Any]] = [columns, *([row.get(name) for name in columns] for row in rows)]
+    csv.writer(text).writerows(map(_inert, line) for line in lines)
+    return text.getvalue()
+
+
+def _inert(cell: Any) -> Any:
+    """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
+    if isinstance(cell, list | dict):
+        return json.dumps(cell, ensure_ascii=False)
+    return f"'{cell}" if isinstance(cell, str) and re.match(r"[\t\r]|\s*[=+\-@]", cell) else cell
+
+
+def to_markdown(tables: Iterable[Table]) -> str:
+    def text(cell: Any) -> str:
+        return re.sub(r"[\\|`*\[\]<>&~$]|\b_|_\b", r"\\\g<0>", " ".join(str(cell).split()))
+
+    def line(cells: Iterable[Any]) -> str:
+        return f"| {' | '.join(map(text, cells))} |\n"
+
+    parts = []
+    for table in tables:
+        headings = table.headings()
+        body = "".join(line(row.get(name, "") for name in headings) for row in table.rows)
+        parts.append(f"{text(table.title)}\n\n{line(headings.values())}{'|---' * len(headings)}|\n{body}")
+    return "\n".join(parts)
+
+
+def to_latex(tables: Iterable[Table]) -> str:
+    """Floats to `\\input` in a document that loads booktabs."""
+    return "\n".join(
+        ["% Needs \\usepackage{booktabs}.\n", *(each for table in tables for each in _floats(table))]
+    )
+
+
+DOCUMENTS: Mapping[str, Callable[[Iterable[Table]], str]] = {"md": to_markdown, "tex": to_latex}
+
+
+def _floats(table: Table) -> Iterator[str]:
+    names = columns_of(table.rows)
+    cells = [[str(row.get(name, "")) for name in names] for row in table.rows]
+    columns = list(zip(*cells, strict=True))
+    long = [max(map(len, column)) > _LINE / 2 for column in columns]
+    wrapped = rf"p{{{(0.85 if len(names) == 2 else 0.5) / max(1, sum(long)):.2f}\linewidth}}"
+    kinds = [
+        wrapped if is_long else "r" if all(map(_FIGURES.fullmatch, column)) else "l"
+        for column, is_long in zip(columns, long, strict=True)
+    ]
+    for index, page in enumerate(_pages(cells)):
+        lines = [
+            # LaTeX holds back only so many floats.
+            *([r"\clearpage"] if index else []),
+            r"\begin{table}[htbp]",
+            r"\centering\small",
+            rf"\caption{{{escaped(table.title)}{', continued' if index else ''}.}}",
+            rf"\begin{{tabular}}{{{''.join(kinds)}}}",
+            r"\toprule",
+            *_split_heading(table, names),
+            _row(map(escaped, names)),
+            r"\midrule",
+            *(_row(map(_cell, row, long)) for row in page),
+            r"\bottomrule",
+            r"\end{tabular}",
+            r"\end{table}",
+        ]
+        yield "\n".join(lines) + "\n"
+
+
+def _pages(rows: Sequence[list[str]]) -> list[list[list[str]]]:
+    pages: list[list[list[str]]] = []
+    room = 0
+    for row in rows:
+        lines = 1 + max(map(len, row)) // _LINE
+        if lines > room:
+            pages.append([])
+            room = _PAGE
+        pages[-1].append(row)
+        room -= lines
+    return pages
+
+
+def _split_heading(table: Table, names: Sequence[str]) -> list[str]:
+    """The split's name, over a rule that spans the columns of scores."""
+    cells, rules = [], ""
+    for scored, group in groupby(enumerate(names, 1), lambda column: column[1] in table.scores):
+        places = [place for place, _ in group]
+        if scored:
+            cells.append(rf"\multicolumn{{{len(places)}}}{{c}}{{{escaped(table.split)}}}")
+            rules += rf"\cmidrule(lr){{{places[0]}-{places[-1]}}}"
+        else:
+            cells += [""] * len(places)
+    return [_row(cells), rules] if rules else []
+
+
+def _cell(text: str, wraps: bool) -> str:
+    if wraps:
+        return rf"\raggedright {escaped(text)}"
+    return re.sub(r"(?<![\de])-(?=\d)", "$-$", escaped(text)) if _FIGURES.fullmatch(text) else escaped(text)
+
+
+def _row(cells: Iterable[str]) -> str:
+    line = " & ".join(cells)
+    # The command that ends the line before would take these as its options, and \raggedright redefines it.
+    return (
+        ("{}" if line.lstrip().startswith(("[", "*", "(")) else "")
+        + line
+        + (r" \tabularnewline" if r"\raggedright" in line else r" \\")
+    )
