@@ -21,7 +21,7 @@ auth:
 head_node_type: head
 available_node_types:
   head:
-    # No stage runs here. The head holds the driver and one Ray Train controller for each running stage.
+    # No stage runs here. The head holds the driver and one Ray Train controller for each running stage or pack.
     resources: {CPU: 0}
     node_config:
       InstanceType: m6i.2xlarge
@@ -34,6 +34,7 @@ available_node_types:
   gpu:
     min_workers: 0
     max_workers: 8
+    # With `resources.gpus: auto`, each card takes a pack of RL trials or several supervised stages.
     resources: {CPU: 8, GPU: 1}
     node_config:
       InstanceType: g5.2xlarge

@@ -15,4 +15,4 @@ def check_cluster(
     """Check a config for Ray's cluster launcher offline, and that each stage of `spec` fits on it."""
     if overrides and spec is None:
         raise InputError("--set changes a spec, but none was given")
-    return check_launcher(file, {} if spec is None else load_spec(spec, overrides).stage_resources())
+    return check_launcher(file, None if spec is None else load_spec(spec, overrides))

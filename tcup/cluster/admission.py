@@ -32,7 +32,7 @@ class Cluster:
         self.requests = requests
         self._say = say
         self._limits = None if embedded else autoscaler_limits()
-        self._room: dict[str, int] = {}
+        self._nodes: Nodes = Counter()
         self._recount_at = 0.0
 
     def slots(self) -> int:
@@ -41,17 +41,23 @@ class Cluster:
 
     def room(self) -> dict[str, int]:
         """How many jobs of each stage it can hold."""
-        if time.monotonic() >= self._recount_at:
-            self._recount_at = time.monotonic() + _RECOUNT_SECONDS
-            self._room = capacity.room(self.requests, self._largest())
-        return self._room
+        return capacity.room(self.requests, self._largest())
+
+    def adopt(self, requests: Requests) -> bool:
+        """Take these requests in place of its own, if every stage then fits."""
+        if fits := all(capacity.stages_at_once(request, self._largest()) for request in requests.values()):
+            self.requests = requests
+        return fits
 
     def has_gpu(self) -> bool:
         return any(node.gpus for node in self._largest())
 
     def _largest(self) -> Nodes:
         """The nodes that it has now, or all that its autoscaler may add."""
-        return _sizes(_live_nodes()) | (self._limits or Counter())
+        if time.monotonic() >= self._recount_at:
+            self._recount_at = time.monotonic() + _RECOUNT_SECONDS
+            self._nodes = _sizes(_live_nodes()) | (self._limits or Counter())
+        return self._nodes
 
     def admit(self, store: Store, stopping: Callable[[], bool] = lambda: False) -> None:
         """Return once every stage fits and every node can use the store, or `stopping()` says so."""
@@ -60,6 +66,7 @@ class Cluster:
         self._refuse_impossible()
         for stage, request in self.requests.items():
             self._wait_for_room(stage, request, stopping)
+        self._recount_at = 0.0
         if not stopping():
             self._check_storage(store)
 

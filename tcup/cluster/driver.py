@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from tcup.execution.driver import Setup
+from tcup.execution.job import Job
 from tcup.execution.planner import Planner
 from tcup.execution.watch import Watch
 
@@ -23,10 +24,13 @@ def launch_on_ray(
             planner.data = setup.data.folder
         else:
             record.put_data(setup.data.folder)
+        on_cards = spec.placed(lambda: True).stage_resources()
+
+        def next_job() -> Job | None:
+            # `gpus: auto` also takes the cards of nodes that join later.
+            if not cluster.embedded and planner.requests != on_cards and cluster.adopt(on_cards):
+                planner.requests = on_cards
+            return planner.next_job(spec.concurrency or cluster.slots(), cluster.room())
+
         if not watch.stopping():
-            run_on_tune(
-                planner,
-                lambda: planner.next_job(spec.concurrency or cluster.slots(), cluster.room()),
-                cluster.scratch,
-                watch.abandon,
-            )
+            run_on_tune(planner, next_job, cluster.scratch, watch.abandon)

@@ -17,15 +17,16 @@ from tcup.cluster.launcher_config import largest_cluster, most_workers
 from tcup.documents import read_text
 from tcup.errors import InputError
 from tcup.execution import capacity
-from tcup.execution.capacity import Node, Requests
+from tcup.execution.capacity import Node
 from tcup.spec.messages import dotted, suggestion
+from tcup.spec.spec import Spec
 from tcup.spec.yaml_text import MAX_BYTES, parse_yaml
 
 _PROVIDERS = ("aws", "gcp", "azure", "aliyun", "vsphere", "local", "external")
 _RESOURCES = ("CPU", "GPU")
 
 
-def check_launcher(file: str | os.PathLike[str], requests: Requests) -> dict[str, Any]:
+def check_launcher(file: str | os.PathLike[str], spec: Spec | None) -> dict[str, Any]:
     """The config's node types, where each stage fits, and warnings, as JSON."""
     text = read_text(Path(file), MAX_BYTES)
     parse_yaml(text, str(file))  # for its limits and its messages; the values are those that Ray will read
@@ -36,9 +37,11 @@ def check_launcher(file: str | os.PathLike[str], requests: Requests) -> dict[str
     nodes = {name: Node.from_ray(kind["resources"]) for name, kind in config["available_node_types"].items()}
     counts = {name: most_workers(config, name) + (name == config["head_node_type"]) for name in nodes}
     largest = largest_cluster(config)
+    has_gpu = any(node.gpus for node in largest)
+    requests = spec.placed(lambda: has_gpu).stage_resources() if spec else {}
     capacity.refuse_misfits(requests, largest, f"{file} provides at most {capacity.describe_nodes(largest)}")
-    if requests and any(node.gpus for node in largest) and not any(each.gpus for each in requests.values()):
-        warnings.append("the spec asks for no GPU, so the GPUs would stand idle: set resources.gpus")
+    if requests and has_gpu and not any(each.gpus for each in requests.values()):
+        warnings.append("the spec asks for no GPU, so the GPUs would stand idle: set resources.gpus to auto")
     return {
         "provider": config["provider"]["type"],
         "node_types": [
@@ -51,6 +54,7 @@ def check_launcher(file: str | os.PathLike[str], requests: Requests) -> dict[str
                 "request": capacity.describe(request),
                 "fits": [name for name, node in nodes.items() if counts[name] and node.workers(request)],
                 "at_once": capacity.stages_at_once(request, largest),
+                "pack": request.largest_pack,
             }
             for stage, request in requests.items()
         ],

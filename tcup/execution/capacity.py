@@ -101,10 +101,6 @@ def has_gpu() -> bool:
     return torch.cuda.device_count() > 0
 
 
-def machine_slots(requests: Requests) -> int:
-    return slots(requests, Counter([this_machine(requests)]))
-
-
 def check_machine(requests: Requests) -> None:
     machine = this_machine(requests)
     lacks_gpu = not machine.gpus and any(request.gpus for request in requests.values())

@@ -1,41 +1,52 @@
 """What a sweep would run, and what that would cost."""
 
-import itertools
+import heapq
+import statistics
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tcup.errors import InputError
-from tcup.execution.capacity import check_machine, machine_slots
-from tcup.execution.driver import DEFAULT_TRIALS, Setup
-from tcup.execution.probe import probe
-from tcup.record.entries import FINISHED, Trial
-from tcup.record.identity import StageIndex
+from tcup.execution import capacity
+from tcup.execution.driver import Setup
+from tcup.execution.job import Job
+from tcup.execution.probe import Cost, probe
+from tcup.execution.rehearsal import rehearse
+from tcup.record.entries import Trial
 from tcup.record.snapshot import Snapshot
+from tcup.spec.spec import Spec
 
 _CHECKPOINTS_KEPT = 3
 """A guess at the size of a stage's own front."""
+_FRONT = 100
+"""A guess at the size of a large sweep's front."""
+_RECORD_BYTES = 20_000
+"""A stage's folders and JSON files, in blocks of 4 KB."""
+# Seconds beside the stages' own, from benchmarks/dry_run_accuracy.py.
+_RAY_START = 6.0
+_ACTOR_LAUNCH = 0.15
+_TRAIN_LAUNCH = 10.0
+_DRIVER_A_TRIAL = 0.01
+
+Stages = dict[str, dict[str, Any]]
 
 
 def forecast(setup: Setup, say: Callable[[str], None]) -> dict[str, Any]:
-    spec = setup.spec
-    snapshot = setup.earlier.snapshot() if setup.earlier else Snapshot(setup.header, {}, {})
-    trials = _expected_trials(setup, snapshot)
-    stages = _stages(setup, snapshot, trials)
-    to_run = [stage for stage in stages if stage["state"] == "pending"]
+    spec, requests = setup.spec, setup.spec.stage_resources()
     try:
-        check_machine(spec.stage_resources())
+        capacity.check_machine(requests)
     except InputError as misfit:
         say(f"This sweep cannot run here, and the probe uses one local worker: {misfit}")
-    costs = probe(setup, say) if to_run else {}
-    for stage in to_run:
-        cost = costs.get(stage["name"])
-        stage["seconds"] = cost and cost.seconds(stage["step"], stage["last_step"])
-        stage["bytes"] = cost and cost.checkpoint_bytes * min(_CHECKPOINTS_KEPT, stage["last_step"] or 1)
-    concurrency = spec.concurrency or machine_slots(spec.stage_resources())
-    seconds, size = (_total([stage[what] for stage in to_run]) for what in ("seconds", "bytes"))
-    by_key = {stage["key"]: stage["seconds"] or 0 for stage in stages}
-    longest_chain = max(sum(by_key[key] for key in trial.stages) for trial in trials)
+    room = capacity.room(requests, Counter([capacity.this_machine(requests)]))
+    slots = 1 if spec.runs_locally else spec.concurrency or max(room.values())
+    if spec.concurrency:  # It may be meant for a cluster.
+        room = dict.fromkeys(room, slots)
+    snapshot = setup.earlier.snapshot() if setup.earlier else Snapshot(setup.header, {}, {})
+    trials, jobs = rehearse(setup, snapshot, slots, room)
+    stages = _stages(spec, snapshot, trials, jobs)
+    costs = probe(setup, _usual_packs(jobs), say) if jobs else {}
+    durations = [_price(job, stages, costs.get(job.stage), setup) for job in jobs]
+    seconds = _total(durations)
     return {
         "folder": setup.store.location,
         "demo": setup.data.demo,
@@ -43,18 +54,19 @@ def forecast(setup: Setup, say: Callable[[str], None]) -> dict[str, Any]:
             {"id": trial.id, "state": _state(trial, snapshot), "params": trial.params, "stages": trial.stages}
             for trial in trials
         ],
-        "stages": stages,
+        "stages": list(stages.values()),
         "tracking_uri": None,
         "estimate": {
             "stage_seconds": seconds,
-            "concurrency": concurrency,
-            "wall_seconds": seconds and max(seconds / concurrency, longest_chain),
-            "disk_bytes": size,
+            "concurrency": slots,
+            "packs": [len(job.members) for job in jobs if len(job.members) > 1],
+            "wall_seconds": seconds and _wall_seconds(spec, jobs, durations, slots, room),
+            "disk_bytes": _disk_bytes(jobs, stages, costs),
         },
     }
 
 
-def _total(amounts: list[float | None]) -> float | None:
+def _total(amounts: Sequence[float | None]) -> float | None:
     return None if None in amounts else sum(filter(None, amounts))
 
 
@@ -62,49 +74,81 @@ def _state(trial: Trial, snapshot: Snapshot) -> str:
     return snapshot.state(trial) if trial.id in snapshot.trials else "pending"
 
 
-def _expected_trials(setup: Setup, snapshot: Snapshot) -> list[Trial]:
-    """The record's trials and the next ones. A sampler that learns will choose others in the event."""
-    work = setup.work(snapshot)
-    trials = list(snapshot.trials.values())
-    taken = {(trial.stages[-1], trial.variant) for trial in trials}
-
-    index = StageIndex(setup.spec.method, snapshot, [other.snapshot() for other in setup.reuse])
-    endless = work.searching and setup.spec.sampler != "grid"
-    total = work.trials or (len(trials) + DEFAULT_TRIALS if endless else None)
-    for number in itertools.islice(itertools.count(), len(trials), total):
-        found = work.proposer.propose(
-            number, lambda each: (index.trial(0, each).stages[-1], each.variant) not in taken
+def _usual_packs(jobs: list[Job]) -> dict[str, int]:
+    """For each stage, the median size of the pack that a trial finds itself in."""
+    return {
+        stage: statistics.median_low(
+            len(job.members) for job in jobs if job.stage == stage for _ in job.members
         )
-        if found is None:
-            break
-        trials.append(index.trial(number, found))
-        taken.add((trials[-1].stages[-1], found.variant))
-    return trials
+        for stage in {job.stage for job in jobs}
+    }
 
 
-def _stages(setup: Setup, snapshot: Snapshot, trials: list[Trial]) -> list[dict[str, Any]]:
+def _stages(spec: Spec, snapshot: Snapshot, trials: list[Trial], jobs: list[Job]) -> Stages:
     users = Counter(key for trial in trials for key in trial.stages)
-    stages: dict[str, dict[str, Any]] = {}
+    packs = {key: job.key for job in jobs for key in job.members}
+    stages: Stages = {}
     for trial in trials:
-        for stage, key in zip(setup.spec.method.stages, trial.stages, strict=False):
-            if key in stages:
-                continue
+        ruled_out = False
+        for stage, key in zip(spec.method.stages, trial.stages, strict=False):
             run = snapshot.stages.get(key)
-            elsewhere = (source.read_stage(key) for source in setup.reuse)
-            reusable = any(other and other.state == "complete" for other in elsewhere)
-            settings = stage.settings.model_validate(trial.settings[stage.name])
-            stages[key] = {
-                "key": key,
-                "name": stage.name,
-                "state": run.state
-                if run and run.state in FINISHED
-                else "complete"
-                if reusable
-                else "pending",
-                "trials": users[key],
-                "step": run.resume_step if run else None,
-                "last_step": stage.steps(settings) if stage.steps else None,
-                "seconds": 0.0,
-                "bytes": 0,
-            }
-    return list(stages.values())
+            failed = run is not None and run.state == "failed" and key not in packs
+            if key not in stages:
+                ended = run.state if run and run.state in ("failed", "pruned") else "complete"
+                settings = stage.settings.model_validate(trial.settings[stage.name])
+                stages[key] = {
+                    "key": key,
+                    "name": stage.name,
+                    "state": "pending" if key in packs or ruled_out else ended,
+                    "pack": packs.get(key),
+                    "trials": users[key],
+                    "step": run.resume_step if run else None,
+                    "last_step": stage.steps(settings) if stage.steps else None,
+                    "seconds": 0.0,
+                    "bytes": 0,
+                }
+            ruled_out |= failed
+    return stages
+
+
+def _price(job: Job, stages: Stages, cost: Cost | None, setup: Setup) -> float | None:
+    """Note each member's share of the time and its bytes, and give the job's seconds."""
+    members = [stages[key] for key in job.members]
+    steps = [each["last_step"] and each["last_step"] - (each["step"] or 0) for each in members]
+    seconds = cost.seconds(len(members), max(steps)) if cost and None not in steps else None
+    keeps_one = setup.spec.searches and setup.spec.keep == "front"
+    for each in members:
+        kept = int(not job.drops_dominated) if keeps_one else min(_CHECKPOINTS_KEPT, each["last_step"] or 1)
+        each["seconds"] = seconds and seconds / len(members)
+        each["bytes"] = cost and _RECORD_BYTES + cost.checkpoint_bytes * kept
+    return seconds
+
+
+def _disk_bytes(jobs: list[Job], stages: Stages, costs: Mapping[str, Cost]) -> float | None:
+    total = _total([stage["bytes"] for stage in stages.values()])
+    dropping = [job for job in jobs if job.drops_dominated]
+    if total is None or not dropping:
+        return total
+    # The front, and what the largest pack holds while it runs.
+    sizes = [len(job.members) for job in dropping]
+    held = min(_FRONT + _CHECKPOINTS_KEPT * max(sizes), _CHECKPOINTS_KEPT * sum(sizes))
+    return total + held * costs[dropping[0].stage].checkpoint_bytes
+
+
+def _wall_seconds(
+    spec: Spec, jobs: list[Job], durations: Sequence[float | None], slots: int, room: Mapping[str, int]
+) -> float:
+    """Each job starts once its parent has ended, a slot is free, and there is room for its stage."""
+    start = 0.0 if spec.runs_locally else _RAY_START
+    free = [start] * slots
+    free_for = {stage: [start] * count for stage, count in room.items()}
+    ends: dict[str | None, float] = {}
+    for job, seconds in zip(jobs, durations, strict=True):
+        parent_ends = ends.get(job.parent and job.parent.split("/")[1], 0.0)
+        launch = 0.0 if spec.runs_locally else _TRAIN_LAUNCH if job.resources.on_train else _ACTOR_LAUNCH
+        end = max(free[0], free_for[job.stage][0], parent_ends)
+        end += launch + _DRIVER_A_TRIAL * len(job.members) + (seconds or 0)
+        heapq.heapreplace(free, end)
+        heapq.heapreplace(free_for[job.stage], end)
+        ends.update(dict.fromkeys(job.members, end))
+    return max(free)

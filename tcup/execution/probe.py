@@ -1,19 +1,22 @@
 """Times the first steps of each stage of the defaults, in a process that can be ended at any moment."""
 
+import dataclasses
+import math
 import os
 import pickle
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from tcup.errors import TcupError
 from tcup.execution.capacity import this_machine
+from tcup.execution.driver import Setup
+from tcup.execution.in_process import local_worker
 from tcup.execution.job import Job, StageFailure, Worker
 from tcup.execution.runner import run_job
 from tcup.record.entries import StageRun
@@ -22,103 +25,165 @@ from tcup.record.identity import StageIndex
 from tcup.record.record import Record
 from tcup.record.snapshot import Snapshot, checkpoint_name
 
-if TYPE_CHECKING:
-    from tcup.execution.driver import Setup
-
 ENOUGH_SECONDS = 10
 """After this long, one step will do."""
 LIMIT_SECONDS = 180
+_OUTCOME = "outcome.json"
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Of one batch, in seconds."""
+
+    trials: int
+    startup: float
+    per_step: float
+
+    def seconds(self, steps: int) -> float:
+        return self.startup + self.per_step * steps
 
 
 @dataclass(frozen=True)
 class Cost:
-    startup: float
-    per_step: float
+    alone: Timing
+    packed: Timing | None
     checkpoint_bytes: int
+    """Without the files that it shares with its parent."""
 
-    def seconds(self, step: int | None, last_step: int | None) -> float | None:
-        return None if last_step is None else self.startup + self.per_step * (last_step - (step or 0))
+    def seconds(self, trials: int, steps: int) -> float:
+        """On the line through the two timings. A larger pack than the one timed costs in proportion."""
+        alone = self.alone.seconds(steps)
+        if self.packed is None or trials == 1:
+            return alone * trials
+        packed, timed = self.packed.seconds(steps), self.packed.trials
+        if trials >= timed:
+            return packed * trials / timed
+        return alone + (packed - alone) * (trials - 1) / (timed - 1)
 
 
-def probe(setup: "Setup", say: Callable[[str], None]) -> dict[str, Cost]:
-    """By stage. One that makes no step within the limit is left out, with those after it."""
+def probe(setup: Setup, packs: Mapping[str, int], say: Callable[[str], None]) -> dict[str, Cost]:
+    """By stage, alone and in a pack of the size in `packs`.
+
+    One that makes no step within the limit is left out, with those after it.
+    """
     spec, costs, parent = setup.spec, {}, None
     trial = StageIndex(spec.method, Snapshot(setup.header, {}, {})).trial(0, spec.point({}))
     with tempfile.TemporaryDirectory(prefix="tcup-probe-") as scratch:
         record = Record(FolderStore(Path(scratch)), setup.header)
         record.write_header()
-        for name, key in zip(trial.settings, trial.stages, strict=True):
-            say(f"Timing the first steps of {name}.")
-            resources = spec.resources_for(name)
-            job = Job(
-                scratch,
-                name,
-                {key: trial.settings},
-                trial.seed,
-                parent,
-                resources,
-                setup.data.folder,
-                spec.import_paths,
-            )
-            machine = this_machine({name: resources})
-            worker = Worker(
-                device="cuda" if machine.gpus else "cpu",
-                threads=max(1, int(min(resources.cpus_each, machine.cpus))),
-            )
-            run = _first_steps(record, job, worker)
-            if run is None:
-                say(f"{name} made no step in {LIMIT_SECONDS} s, so there is no estimate from there on.")
-                break
-            parent = checkpoint_name(key, run.kept[-1])
-            size = sum(file.stat().st_size for file in Path(scratch, parent).rglob("*") if file.is_file())
-            costs[name] = _cost(run, size)
+        with closing(_Child(record)) as child:
+            for stage, key in zip(spec.method.stages, trial.stages, strict=True):
+                name, resources = stage.name, spec.resources_for(stage.name)
+                say(f"Timing the first steps of {name}.")
+                members, data = {key: trial.settings}, setup.data.folder
+                job = Job(scratch, name, members, trial.seed, parent, resources, data, spec.import_paths)
+                machine = this_machine({name: resources})
+                threads = max(1, int(min(resources.cpus_each, machine.cpus)))
+                worker = Worker(device="cuda" if machine.gpus else "cpu", threads=threads)
+                worker = local_worker(resources) if spec.runs_locally else worker
+                run = child.first_steps(job, worker)
+                if run is None:
+                    say(f"{name} made no step in {LIMIT_SECONDS} s, so there is no estimate from there on.")
+                    break
+                size = packs.get(name, 1) if stage.packs_by(trial.settings[name]) is not None else 1
+                packed = _time_a_pack(child, job, worker, size, say)
+                parent = checkpoint_name(key, run.kept[-1])
+                costs[name] = Cost(_timing(run, 1), packed, _added_bytes(Path(scratch, parent), job))
     return costs
 
 
-def _cost(run: StageRun, size: int) -> Cost:
+def _time_a_pack(
+    child: "_Child", job: Job, worker: Worker, size: int, say: Callable[[str], None]
+) -> Timing | None:
+    while size > 1:
+        say(f"Timing a pack of {size}.")
+        members = {f"{job.key}{size:06x}{number:06x}": job.members[job.key] for number in range(size)}
+        try:
+            run = child.first_steps(dataclasses.replace(job, members=members), worker)
+        except MemoryError:
+            size = math.ceil(size / 2)
+            continue
+        # The worker may have cut the pack to fit its card.
+        together = [each for each in child.record.read_stages(list(members)) if each]
+        return _timing(run, sum(each.pack == run.pack for each in together)) if run else None
+    return None
+
+
+def _added_bytes(checkpoint: Path, job: Job) -> int:
+    inherited = {file.stat().st_ino for file in Path(job.store, job.parent).rglob("*")} if job.parent else ()
+    files = (file.stat() for file in checkpoint.rglob("*") if file.is_file())
+    return sum(file.st_size for file in files if file.st_ino not in inherited)
+
+
+def _timing(run: StageRun, trials: int) -> Timing:
+    """A report's seconds are its trial's share."""
     first, last = run.reports[0], run.reports[-1]
     if first is last:
-        return Cost(0.0, last.seconds / max(last.step, 1), size)
+        return Timing(trials, 0.0, trials * last.seconds / max(last.step, 1))
     per_step = (last.seconds - first.seconds) / (last.step - first.step)
-    return Cost(max(first.seconds - per_step * first.step, 0.0), per_step, size)
+    return Timing(trials, trials * max(first.seconds - per_step * first.step, 0.0), trials * per_step)
 
 
-def _first_steps(record: Record, job: Job, worker: Worker) -> StageRun | None:
-    start = time.monotonic()
-    environment = os.environ | {
-        "TMPDIR": job.store,
-        "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
-    }
-    command = [sys.executable, "-m", __name__]
-    with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, env=environment
-    ) as child:
-        try:
-            assert child.stdin
-            pickle.dump((job, worker), child.stdin)
-            child.stdin.close()
-            while child.poll() is None and (waited := time.monotonic() - start) < LIMIT_SECONDS:
-                run = record.read_stage(job.key)
-                if run and run.kept and (len(run.reports) > 1 or (run.kept[-1] and waited > ENOUGH_SECONDS)):
-                    break
-                with suppress(subprocess.TimeoutExpired):
-                    child.wait(0.1)
-            failed = child.poll()
-        finally:
-            child.kill()
-    run = record.read_stage(job.key)
-    if failed:
-        raise TcupError(f"the probe of {job.stage} failed: {(run and run.error) or f'exit code {failed}'}")
-    return run if run and run.kept else None
+class _Child:
+    """Runs one job after another, so that, as in a sweep, only the first pays for the imports."""
+
+    def __init__(self, record: Record) -> None:
+        self.record = record
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def first_steps(self, job: Job, worker: Worker) -> StageRun | None:
+        record, start = self.record, time.monotonic()
+        record.set_stop_mark(False)
+        record.store.delete(_OUTCOME)
+        process = self._process = self._process or self._start()
+        assert process.stdin
+        pickle.dump((job, worker), process.stdin)
+        process.stdin.flush()
+        while (outcome := record.store.read_json(_OUTCOME)) is None:
+            if process.poll() is not None:
+                raise TcupError(f"the probe of {job.stage} failed: exit code {process.returncode}")
+            run, waited = record.read_stage(job.key), time.monotonic() - start
+            slow = run and any(run.kept) and run.reports[-1].seconds * len(job.members) > ENOUGH_SECONDS
+            if slow or waited > LIMIT_SECONDS:
+                self.close()
+                break
+            if run and run.kept and not record.has_stop_mark():
+                record.set_stop_mark(True)
+            time.sleep(0.05)
+        run = record.read_stage(job.key)
+        if outcome and outcome["kind"] == "memory" and len(job.members) > 1:
+            raise MemoryError
+        if error := outcome["message"] if outcome else run and run.error:
+            raise TcupError(f"the probe of {job.stage} failed: {error}")
+        return run if run and run.kept else None
+
+    def _start(self) -> "subprocess.Popen[bytes]":
+        environment = os.environ | {
+            "TMPDIR": self.record.store.location,
+            "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
+        }
+        command = [sys.executable, "-m", __name__]
+        return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, env=environment)
+
+    def close(self) -> None:
+        if self._process:
+            self._process.kill()
+            self._process.communicate()
+            self._process = None
 
 
 def _main() -> None:
-    job, worker = pickle.load(sys.stdin.buffer)
-    try:
-        run_job(job, worker)
-    except StageFailure as failure:
-        Record.open(job.store).write_stage(StageRun(key=job.key, name=job.stage, error=failure.message))
-        sys.exit(1)
+    while True:
+        try:
+            job, worker = pickle.load(sys.stdin.buffer)
+        except EOFError:
+            return
+        outcome = {}
+        try:
+            run_job(job, worker)
+        except StageFailure as failure:
+            outcome = {"kind": failure.kind, "message": failure.message}
+        FolderStore(Path(job.store)).write_json(_OUTCOME, outcome)
 
 
 if __name__ == "__main__":

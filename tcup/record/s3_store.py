@@ -23,6 +23,8 @@ class S3Store(Store):
         except (OSError, ArrowException) as error:
             raise InputError(f"{uri}: {error}") from None
         self._root = PurePosixPath(root)
+        self._fetched: dict[int, tuple[Path, str]] = {}
+        """By inode, each file that was downloaded, and where from."""
 
     def _path(self, name: str) -> str:
         return str(self._root / name)
@@ -69,9 +71,24 @@ class S3Store(Store):
             writer(Path(scratch))
             self.delete(name)
             self._files.create_dir(self._path(name))
+            for file in [file for file in Path(scratch).rglob("*") if file.is_file()]:
+                if self._copy_on_server(file, self._path(f"{name}/{file.relative_to(scratch).as_posix()}")):
+                    file.unlink()
             fs.copy_files(scratch, self._path(name), destination_filesystem=self._files)
+
+    def _copy_on_server(self, file: Path, target: str) -> bool:
+        """A hard link to a file that came from here need not be uploaded."""
+        if found := self._fetched.get(file.stat().st_ino):
+            with suppress(OSError):  # Either copy of the original may be gone by now.
+                if file.samefile(found[0]):
+                    self._files.copy_file(found[1], target)
+                    return True
+        return False
 
     def fetch(self, name: str, into: Path) -> Path:
         into.mkdir(parents=True, exist_ok=True)
         fs.copy_files(self._path(name), str(into), source_filesystem=self._files)
+        for file in into.rglob("*"):
+            origin = self._path(name) + "/" + file.relative_to(into).as_posix()
+            self._fetched[file.stat().st_ino] = file, origin
         return into

@@ -29,6 +29,7 @@ def test_with_an_autoscaler_its_limits_decide(cluster_of, tmp_path):
     config = yaml.safe_load((HERE.parents[1] / "cluster.yaml").read_text())
     (tmp_path / "ray_bootstrap_config.yaml").write_text(yaml.safe_dump(config))
     assert cluster_of([(0, 0)], gpus=0.5).slots() == 16
+    assert cluster_of([(0, 0)]).has_gpu()
     with pytest.raises(InputError, match=r"autoscaler can provide at most .*8 nodes with 8 CPUs and 1 GPU"):
         cluster_of([(0, 0)], gpus=2).admit(open_store(tmp_path))
 

@@ -1,7 +1,9 @@
 import json
 import shlex
+from collections import Counter
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tcup.record.locations import open_store
@@ -21,7 +23,7 @@ def jobs(nodes):
     AuthenticationTokenLoader.instance().reset_cache()
 
 
-def test_a_job_on_nodes_that_share_no_folder_outlives_one_of_them(
+def test_a_packed_sweep_on_nodes_that_share_no_folder_outlives_them_and_its_driver(
     mlflow_server, s3, nodes, jobs, wait_until, tcup_cli, tmp_path
 ):
     from mlflow import MlflowClient
@@ -43,34 +45,51 @@ def test_a_job_on_nodes_that_share_no_folder_outlives_one_of_them(
         wait_until(lambda: condition() or ended(job))
         assert not ended(job), jobs.get_job_logs(job)
 
-    def first_stage_steps():
-        record = Record.find(open_store(out))
-        return [len(run.reports) for run in record.snapshot().stages.values()][:1]
+    def steps(stage):
+        stages = Record.find(open_store(out)).snapshot().stages.values()
+        return sorted(len(run.reports) for run in stages if run.name == stage)
 
     out = f"{s3}/sweeps/relay"
-    job = wait_until(lambda: submit("--out", out, "--set", "sl.stall_at=3", "--set", "rl.pause=1"))
+    settings = [
+        "trials=4",
+        "sl.stall_at=3",
+        "rl={stall_at: 2, stall_on: 1000, pause: 1, rate: {uniform: [0, 1]}}",
+    ]
+    options = ["--out", out, *(f"--set={each}" for each in [*settings, "resources.rl.gpus=auto"])]
+    job = wait_until(lambda: submit(*options))
     while_running(job, lambda: "needs 2 workers with 1 CPU and 1 GPU each" in jobs.get_job_logs(job))
     _, second = (node.wait() for node in (nodes.start(1), nodes.start(2)))
-    while_running(job, lambda: first_stage_steps() == [2])
+    while_running(job, lambda: steps("sl") == [2])
 
     second.kill()
-    nodes.start(3).wait()
+    third = nodes.start(3).wait()
+    while_running(job, lambda: steps("rl") == [1] * 4)
+
+    psutil.Process(open_store(out).read_json("driver.json")["pid"]).kill()
+    wait_until(lambda: ended(job))
+    job = submit(*options)
+    while_running(job, lambda: steps("rl") == [3, 3, 4, 4])
+
+    third.kill()
     wait_until(lambda: ended(job))
     assert jobs.get_job_status(job) == "SUCCEEDED", jobs.get_job_logs(job)
 
     snapshot = Record.open(out).snapshot()
-    assert [snapshot.state(trial) for trial in snapshot.trials.values()] == ["complete"] * 3
+    assert [snapshot.state(trial) for trial in snapshot.trials.values()] == ["complete"] * 4
     sl, *rl = snapshot.stages.values()
     # Two ranks add 2 and 4 in each step. Node n counts as 10**n.
     seen = [(r.step, r.metrics["total"], r.metrics["first_step"], r.metrics["nodes"]) for r in sl.reports]
     assert seen == [(1, 6, 1, 110), (2, 12, 1, 110), (3, 18, 3, 1010), (4, 24, 3, 1010)]
-    assert {run.reports[-1].metrics["nodes"] for run in rl} == {10, 1000}
+    assert sorted(Counter(run.pack for run in rl).values()) == [2, 2]
+    assert {tuple(r.metrics["total"] for r in run.reports) for run in rl} == {(26, 28, 30, 32)}
+    legs = {tuple((r.metrics["first_step"], r.metrics["nodes"]) for r in run.reports[1:]) for run in rl}
+    assert legs == {((2, 10), (2, 10), (2, 10)), ((2, 1000), (2, 1000), (4, 10))}
 
     client = MlflowClient(mlflow_server.uri)
-    runs = client.search_runs(
-        [client.get_experiment_by_name("relay").experiment_id], "tags.state = 'complete'"
-    )
-    assert [run.info.status for run in runs] == ["FINISHED"] * 3
+    runs = client.search_runs([client.get_experiment_by_name("relay").experiment_id])
+    runs = [run for run in runs if "trial" in run.data.tags]
+    assert sorted(run.data.tags["trial"] for run in runs) == ["0", "1", "2", "3"]
+    assert [run.info.status for run in runs] == ["FINISHED"] * 4
     for run in runs:
         history = client.get_metric_history(run.info.run_id, "sl/total")
         assert sorted(point.value for point in history) == [6, 12, 18, 24]

@@ -35,6 +35,11 @@ def test_the_shipped_config_passes_and_counts_what_fits():
     assert [(stage["fits"], stage["at_once"]) for stage in result["stages"]] == [(["gpu"], 4), (["gpu"], 24)]
 
 
+def test_auto_takes_the_cards_that_the_config_can_provide(toy):
+    stages = check_cluster(CONFIG, toy, ["resources.gpus=auto"])["stages"]
+    assert [(stage["at_once"], stage["pack"]) for stage in stages] == [(16, 1), (8, 256)]
+
+
 @pytest.mark.parametrize("request_", ["gpus=2", "cpus=9", "workers=9"])
 def test_a_spec_that_fits_no_node_is_refused(request_):
     with pytest.raises(InputError, match=r"stage 'sl' asks for .* 8 nodes with 8 CPUs and 1 GPU"):

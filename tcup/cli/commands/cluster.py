@@ -27,6 +27,8 @@ def check(
         print(f"  {kind['name']}: up to {kind['max_nodes']} × ({kind['cpus']:g} CPU, {kind['gpus']:g} GPU)")
     for stage in result["stages"]:
         fits = ", ".join(stage["fits"])
-        print(f"Stage {stage['name']} ({stage['request']}) fits on {fits}: up to {stage['at_once']} at once.")
+        packs = f" packs of up to {stage['pack']} trials" if stage["pack"] > 1 else ""
+        room = f"up to {stage['at_once']}{packs} at once"
+        print(f"Stage {stage['name']} ({stage['request']}) fits on {fits}: {room}.")
     for warning in result["warnings"]:
         note(f"warning: {warning}")

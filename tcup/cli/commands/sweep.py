@@ -130,16 +130,23 @@ def _show_outcome(result: Mapping[str, Any]) -> None:
 
 
 def _show_summary(result: Mapping[str, Any], trace: bool) -> None:
-    from collections import Counter
+    from collections import Counter, defaultdict
 
     from tcup.cli.tables import span
 
-    for stage in result["stages"]:
-        if stage["state"] == "failed":
-            users = [str(trial["id"]) for trial in result["trials"] if stage["key"] in trial["stages"]]
-            print(printable(f"Failed: {stage['name']} of trial {', '.join(users)}: {stage['error']}"))
-            if trace and stage["trace"]:
-                print(printable(stage["trace"]))
+    users = defaultdict(list)
+    for trial in result["trials"]:
+        for key in trial["stages"]:
+            users[key].append(str(trial["id"]))
+    failed = [stage for stage in result["stages"] if stage["state"] == "failed"]
+    for stage in failed[:_ROWS]:
+        print(
+            printable(f"Failed: {stage['name']} of trial {', '.join(users[stage['key']])}: {stage['error']}")
+        )
+        if trace and stage["trace"]:
+            print(printable(stage["trace"]))
+    if failed[_ROWS:]:
+        print(f"{len(failed) - _ROWS} more stages failed; `tcup status --json` has all.")
     states = Counter(trial["state"] for trial in result["trials"])
     names = Counter(stage["name"] for stage in result["stages"])
     seconds = sum(stage["seconds"] for stage in result["stages"] if not stage["reused"])
@@ -153,9 +160,15 @@ def _show_summary(result: Mapping[str, Any], trace: bool) -> None:
             f"Stages: {', '.join(f'{count} {name}' for name, count in names.items())}, {span(seconds)} in all"
         )
     )
+    _show_packs(list(Counter(stage["pack"] for stage in result["stages"] if stage["pack"]).values()))
     print(printable(f"Folder: {result['folder']}"))
     if result["tracking_uri"]:
         print(printable(f"MLflow: {result['tracking_uri']}"))
+
+
+def _show_packs(sizes: list[int]) -> None:
+    if packs := [size for size in sizes if size > 1]:
+        print(f"Packs: {len(packs)}, with {sum(packs)} stages in all and {max(packs)} in the largest")
 
 
 def _show_plan(plan: Mapping[str, Any]) -> None:
@@ -180,6 +193,7 @@ def _show_plan(plan: Mapping[str, Any]) -> None:
     title = f"{len(plan['trials'])} trials, {to_run} stages to run"
     console().print(table(title, ["stage", "key", "trials", "steps", "time"], rows), "")
     estimate = plan["estimate"]
+    _show_packs(estimate["packs"])
     disk = "unknown" if estimate["disk_bytes"] is None else decimal(estimate["disk_bytes"])
     print(f"Time: {cost(estimate['wall_seconds'])} with {estimate['concurrency']} at once, ", end="")
     print(f"{cost(estimate['stage_seconds'])} in all. Disk: {disk}.")

@@ -1,0 +1,36 @@
+from collections import defaultdict
+
+import pytest
+
+import tcup
+from tcup.execution.probe import Cost, Timing
+
+PACKED = ("sampler=random", "trials=20", "resources={launcher: local, pack: 4}", "tracking=false")
+
+
+def packs(result):
+    found = defaultdict(set)
+    for stage in result["stages"]:
+        found[stage["pack"]].add(stage["key"])
+    return sorted(map(sorted, found.values()))
+
+
+def test_a_dry_run_names_the_packs_that_then_run_and_writes_nothing(toy, tmp_path):
+    plan = tcup.plan_sweep(toy, out=tmp_path / "sweep", overrides=[*PACKED, "rl.fits=4"])
+    assert not (tmp_path / "sweep").exists()
+    assert max(plan["estimate"]["packs"]) == 4
+    assert packs(plan) == packs(tcup.run_sweep(toy, out=tmp_path / "sweep", overrides=[*PACKED, "rl.fits=4"]))
+    again = tcup.plan_sweep(toy, out=tmp_path / "again", overrides=PACKED, reuse=[tmp_path / "sweep"])
+    assert {stage["state"] for stage in again["stages"]} == {"complete"}
+    assert again["estimate"]["wall_seconds"] == 0
+
+
+def test_the_probe_halves_a_pack_that_runs_out_of_memory(toy, tmp_path):
+    said = []
+    tcup.plan_sweep(toy, out=tmp_path, overrides=[*PACKED, "rl.fits=2"], say=said.append)
+    assert said[-2:] == ["Timing a pack of 4.", "Timing a pack of 2."]
+
+
+@pytest.mark.parametrize(("trials", "seconds"), [(1, 11), (3, 21), (5, 31), (10, 62)])
+def test_a_packs_time_lies_on_the_line_through_two_timings(trials, seconds):
+    assert Cost(Timing(1, 1, 1), Timing(5, 1, 3), 0).seconds(trials, steps=10) == seconds
