@@ -28,7 +28,7 @@ def prepared_folder(
     share one. A source that has not been touched since the last call is not read again.
     """
     corpora = cache_folder() / "corpora"
-    shortcut = cache_folder() / "sources" / digest(kind, _stamp(source))
+    shortcut = cache_folder() / "sources" / digest(kind, stamp(source))
     with suppress(OSError):
         if (name := shortcut.read_text()) and (corpora / name).is_dir():
             return corpora / name
@@ -102,7 +102,7 @@ def read_lines(path: Path) -> Iterator[Any]:
         ) from None
 
 
-def _stamp(source: Path) -> list[Any]:
+def stamp(source: Path) -> list[Any]:
     """Changes whenever the content of `source` may have."""
     try:
         paths = [source]

@@ -22,9 +22,13 @@ _LIMITS = range(10, 200_001)
 
 def demo_corpus(dialogues: int = DIALOGUES, seed: int = 0) -> Corpus:
     """A generated corpus, 70% of it for training, read as a downloaded one is."""
+    return prepare_corpus(demo_archive(dialogues, seed))
+
+
+def demo_archive(dialogues: int = DIALOGUES, seed: int = 0) -> Path:
     folder = cache_folder() / "demo" / f"{_VERSION}-{dialogues}-{seed}"
     build_once(folder, lambda draft: write_demo_archive(draft / "demo.zip", dialogues, seed))
-    return prepare_corpus(folder / "demo.zip")
+    return folder / "demo.zip"
 
 
 def write_demo_archive(path: Path, dialogues: int = DIALOGUES, seed: int = 0) -> None:

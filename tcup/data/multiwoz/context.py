@@ -54,8 +54,12 @@ class ContextEncoder:
     def active_domain(self) -> str:
         return self._domains.active
 
-    def step(self, state: BeliefState, booked: Collection[str]) -> np.ndarray:
-        """[FEATURES] uint8 for the next turn. `booked` names the domains that hold a booking by its end."""
+    def step(self, state: BeliefState, booked: Collection[str], rebooked: Collection[str] = ()) -> np.ndarray:
+        """[FEATURES] uint8 for the next turn. `booked` names the domains that hold a booking by its end.
+
+        `rebooked` names those whose booking is new in this turn even if they held one before.
+        """
+        self._booked = [domain for domain in self._booked if domain not in rebooked]
         matches = {
             domain: self._database.query(domain, state[domain])
             for domain in DATABASE_DOMAINS
@@ -118,14 +122,14 @@ def encode_turn(
     ):
         raise InputError("previous_states, booked and previously_booked must be lists")
     *earlier, current = map(read_state, [*previous_states, state])
-    _check_names(current, [*booked, *previously_booked])
+    check_names(current, [*booked, *previously_booked])
     encoder = ContextEncoder(database)
     for past in earlier:
         encoder.step(past, previously_booked)
     return delexicalise_user(user, current, database.lexicon), encoder.step(current, booked)
 
 
-def _check_names(state: BeliefState, domains: list[str]) -> None:
+def check_names(state: BeliefState, domains: list[str]) -> None:
     """A misspelt name would otherwise be ignored without a word."""
     for domain in [*state, *domains]:
         if domain not in DOMAINS:

@@ -84,15 +84,15 @@ class Corpus:
 
     def split(self, name: str) -> Turns:
         if name not in self._turns:
-            self._turns[name] = _read_turns(self._file(name, "turns"))
+            self._turns[name] = _read_turns(self.file(name, "turns"))
         return self._turns[name]
 
     def labels(self, split: str) -> Iterator[Labels]:
         """One dialogue at a time, in the split's order, since all of them together are large."""
-        for name, goals, *columns in read_lines(self._file(split, "labels")):
+        for name, goals, *columns in read_lines(self.file(split, "labels")):
             yield Labels(name, {domain: Goal(*goal) for domain, goal in goals.items()}, *columns)
 
-    def _file(self, split: str, part: str) -> Path:
+    def file(self, split: str, part: str) -> Path:
         if split not in SPLITS:
             raise InputError(f"unknown split {split!r}; the splits are {', '.join(SPLITS)}")
         if not self.sizes[split]["dialogues"]:

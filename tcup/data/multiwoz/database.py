@@ -59,6 +59,15 @@ class Database:
         binding = (pair for pair in constraints.items() if pair[0] in columns and pair[1] not in _OPEN)
         return self._venues(domain, frozenset(binding))
 
+    def rows(self, domain: str, constraints: Mapping[str, str]) -> list[int]:
+        """The places in the domain's file of the rows that meet constraints in one spelling."""
+        columns = self._tables[domain]
+        rows = np.ones(len(columns["id"]), bool)
+        for slot, value in constraints.items():
+            if slot in columns and value not in _OPEN:
+                rows &= self._rows(domain, slot, value)
+        return np.flatnonzero(rows).tolist()
+
     def _matching_venues(self, domain: str, constraints: frozenset[tuple[str, str]]) -> Venues:
         # Trains that share an id count as one.
         ids, id_of_row = self._column(domain, "trainid" if domain == "train" else "id")

@@ -165,8 +165,8 @@ def _replace_spans(words: list[str], spans: Iterable[Span]) -> None:
     # Longest first, so that "centre" is not taken out of "pizza hut city centre".
     for span in sorted(spans, key=lambda span: -len(span.value)):
         slots = _TRAIN_SPAN_SLOTS if span.act.lower().startswith("train") else _SPAN_SLOTS
-        slot = slots.get(span.slot.lower())
-        if slot is None or _letters(span.value) in _NO_VALUE:
+        slot = slots.get(span.slot.lower(), span.slot)  # Version 2.2's labels are the placeholders' names.
+        if not is_placeholder(f"[{slot}]") or _letters(span.value) in _NO_VALUE:
             continue
         places = finder.find(span.value) or _labelled_place(words, span)
         for start, stop in sorted(places, key=lambda place: abs(place[0] - (span.start or 0))):

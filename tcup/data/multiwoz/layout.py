@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
@@ -14,8 +15,24 @@ from tcup.errors import InputError
 DEMO_MARK = "tcup-demo.json"
 """A file by which a generated corpus is known."""
 
+ACTS_2_2 = "dialog_acts.json"
 _SPLIT_LISTS = {"validation": "valListFile", "test": "testListFile"}
 _CONVLAB_FILES = {"train": "train.json", "validation": "val.json", "test": "test.json"}
+
+
+class NeedsVersion21(InputError):
+    """The archive is MultiWOZ, but can be read only together with version 2.1."""
+
+
+@contextmanager
+def expecting_multiwoz(where: str) -> Iterator[None]:
+    """Cheaper than checking every field of 100 MB beforehand, and it still names the place."""
+    try:
+        yield
+    except KeyError as error:
+        raise InputError(f"{where} lacks the key {error}") from None
+    except (TypeError, AttributeError, IndexError, ValueError) as error:
+        raise InputError(f"{where} is not in MultiWOZ's format: {error}") from None
 
 
 def dialogue_id(name: str) -> str:
@@ -24,7 +41,9 @@ def dialogue_id(name: str) -> str:
 
 
 def is_multiwoz(archive: Archive) -> bool:
-    return bool(archive.find("data.json", "hotel_db.json", "val.json.zip", "test.json.zip", "val.json"))
+    return bool(
+        archive.find("data.json", "hotel_db.json", "val.json.zip", "test.json.zip", "val.json", ACTS_2_2)
+    )
 
 
 @dataclass(frozen=True)
@@ -53,12 +72,16 @@ class Layout:
         else:
             found = {archive.find(name, f"{name}.zip"): split for split, name in _CONVLAB_FILES.items()}
             files, lists = {name: split for name, split in found.items() if name}, {}
+        if not files and archive.find(ACTS_2_2):
+            raise NeedsVersion21(f"{archive.source}: MultiWOZ 2.2 has no goals, so it needs version 2.1")
         if not files:
             raise InputError(
                 f"{archive.source}: not a MultiWOZ corpus: it has neither data.json nor ConvLab-2's "
                 "train.json.zip, val.json.zip or test.json.zip. Give the archive itself or its unpacked "
                 "folder; `tcup data download multiwoz` gets one"
             )
+        if data and not any(archive.find(f"{domain}_db.json") for domain in DATABASE_DOMAINS):
+            raise NeedsVersion21(f"{archive.source}: lacks attraction_db.json and the other databases")
         databases = {domain: need(f"{domain}_db.json") for domain in DATABASE_DOMAINS}
         return cls(
             archive, files, lists, databases, archive.find("dialogue_acts.json"), archive.find(DEMO_MARK)

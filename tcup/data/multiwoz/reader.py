@@ -1,8 +1,7 @@
 """Turns a MultiWOZ archive into a prepared folder."""
 
 import json
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +12,10 @@ from tcup.data.multiwoz.context import ContextEncoder
 from tcup.data.multiwoz.corpus import FORMAT, SPLITS, Corpus, Goal, Labels, load_corpus
 from tcup.data.multiwoz.database import Database
 from tcup.data.multiwoz.delexicalise import Span, delexicalise_response, delexicalise_user
-from tcup.data.multiwoz.layout import Layout, dialogue_id
-from tcup.data.multiwoz.state import DOMAINS, read_state, without_dont_care
+from tcup.data.multiwoz.layout import Layout, NeedsVersion21, dialogue_id, expecting_multiwoz
+from tcup.data.multiwoz.state import DOMAINS, BeliefState, read_state, without_dont_care
 from tcup.data.multiwoz.values import slot_name
+from tcup.data.multiwoz.versions import completed
 from tcup.data.store import prepared_folder, write_lines
 from tcup.errors import InputError
 
@@ -24,22 +24,40 @@ _READER = "multiwoz-2"
 
 
 def prepare_corpus(source: Path) -> Corpus:
-    """Read MultiWOZ 2.1 or 2.0 as downloaded, or ConvLab-2's copy, unless the cache has it already."""
+    """Read MultiWOZ 2.0 to 2.4 as downloaded, or ConvLab-2's copy, unless the cache has it already."""
+    return prepared(source, _READER, lambda archive: Layout.of(archive).members(), _build)
+
+
+def prepared(
+    source: Path,
+    kind: str,
+    select: Callable[[Archive], list[str]],
+    build: Callable[[Archive, Path, str], None],
+) -> Corpus:
+    """`prepared_folder`, for any form in which a user may give MultiWOZ."""
     source = Path(source).expanduser()
     if (source / "corpus.json").is_file():
         return load_corpus(source)
     if source.name == "data.json" and source.is_file():
         source = source.parent  # the split lists and databases lie beside it
-    return load_corpus(prepared_folder(source, _READER, lambda archive: Layout.of(archive).members(), _build))
+    try:
+        return load_corpus(prepared_folder(source, kind, select, build))
+    except NeedsVersion21 as lack:
+        return load_corpus(prepared_folder(completed(source, lack), kind, select, build))
+
+
+def state_of(system_turn: Mapping[str, Any]) -> BeliefState:
+    metadata = system_turn["metadata"]
+    return read_state({domain: {**parts["semi"], **parts["book"]} for domain, parts in metadata.items()})
 
 
 def _build(archive: Archive, folder: Path, fingerprint: str) -> None:
     layout = Layout.of(archive)
-    with _expecting_multiwoz(f"{archive.source}: a database"):
+    with expecting_multiwoz(f"{archive.source}: a database"):
         database = Database.from_rows(
             {domain: archive.json(name) for domain, name in layout.databases.items()}
         )
-    with _expecting_multiwoz(f"{archive.source}: dialogue_acts.json"):
+    with expecting_multiwoz(f"{archive.source}: dialogue_acts.json"):
         acts = (
             {dialogue_id(key): turns for key, turns in archive.json(layout.acts).items()}
             if layout.acts
@@ -47,7 +65,7 @@ def _build(archive: Archive, folder: Path, fingerprint: str) -> None:
         )
     splits: dict[str, list[tuple[dict[str, Any], Labels]]] = {split: [] for split in SPLITS}
     for origin, split, name, content in layout.dialogues():
-        with _expecting_multiwoz(f"{origin}: dialogue {name}"):
+        with expecting_multiwoz(f"{origin}: dialogue {name}"):
             if len(content["log"]) > 1:
                 splits[split].append(_read_dialogue(name, content, acts.get(name, {}), database))
     if not any(splits.values()):
@@ -72,17 +90,6 @@ def _build(archive: Archive, folder: Path, fingerprint: str) -> None:
     (folder / "corpus.json").write_text(json.dumps({"format": FORMAT, **summary}, indent=2))
 
 
-@contextmanager
-def _expecting_multiwoz(where: str) -> Iterator[None]:
-    """Cheaper than checking every field of 100 MB beforehand, and it still names the place."""
-    try:
-        yield
-    except KeyError as error:
-        raise InputError(f"{where} lacks the key {error}") from None
-    except (TypeError, AttributeError, IndexError, ValueError) as error:
-        raise InputError(f"{where} is not in MultiWOZ's format: {error}") from None
-
-
 def _read_dialogue(
     name: str, content: Mapping[str, Any], separate_acts: Mapping[str, Any], database: Database
 ) -> tuple[dict[str, Any], Labels]:
@@ -99,8 +106,7 @@ def _read_dialogue(
     labels = Labels(name, _goals(content["goal"]), [], [], [])
     encoder = ContextEncoder(database)
     for number, (user, system) in enumerate(zip(log[::2], log[1::2], strict=False), 1):
-        metadata = system["metadata"]
-        state = read_state({domain: {**parts["semi"], **parts["book"]} for domain, parts in metadata.items()})
+        metadata, state = system["metadata"], state_of(system)
         booked = [domain for domain, parts in metadata.items() if parts["book"].get("booked")]
         acts = system.get("dialog_act", separate_acts.get(str(number)))
         acts = acts if isinstance(acts, dict) else None  # 2.0 writes "No Annotation"

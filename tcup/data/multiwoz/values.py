@@ -28,7 +28,7 @@ _RESPELLINGS = {
     },
 }
 # Names that people use in the corpus and that are too far from the database's for the fuzzy match.
-_VENUES = {
+VENUE_SPELLINGS = {
     "cafe jello museum": "cafe jello gallery",
     "cafe uno": "caffe uno",
     "caffee uno": "caffe uno",
@@ -71,7 +71,7 @@ def slot_value(slot: str, value: str) -> str:
         return _time(value)
     if slot in PLACE_SLOTS:
         value = value.replace(" '", "'")
-        return _VENUES.get(value, value)
+        return VENUE_SPELLINGS.get(value, value)
     return _RESPELLINGS.get(slot, {}).get(value, value)
 
 
