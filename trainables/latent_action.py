@@ -79,6 +79,7 @@ class LatentAction(Trainable):
     )
     objectives: Mapping[str, Direction] = {"success": "max", "bleu": "max"}
     data_settings = CorpusSettings
+    inputs = ("gold",)
 
     def prepare(self, source: Path | None, settings: CorpusSettings) -> Data:
         if source is not None:

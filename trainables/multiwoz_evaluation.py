@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from tcup.data.multiwoz import Corpus
 from tcup.protocol.trainable import Audit, Breakdown, Evaluation, Transcript
@@ -9,7 +10,10 @@ from tcup.scoring.multiwoz.assessment import Assessment
 from tcup.scoring.multiwoz.published import PUBLISHED
 from tcup.scoring.multiwoz.scorer import Scorer, scores_from_counts, scores_from_many_counts
 
-__all__ = ["PUBLISHED", "evaluation_of"]
+if TYPE_CHECKING:
+    from tcup.dialogue.replay import Replay
+
+__all__ = ["PUBLISHED", "evaluation_of", "evaluation_of_replay"]
 
 
 def evaluation_of(
@@ -47,4 +51,46 @@ def evaluation_of(
             scorer.counts(responses, assessment.results), scores_from_counts, scores_from_many_counts
         ),
         audit=lambda: Audit(**assessment.audit(latent_measures() if latent_measures else None)),
+    )
+
+
+def evaluation_of_replay(replay: "Replay") -> Evaluation:
+    """Score a whole system, with its own states unless it was given the gold ones."""
+    assessment = replay.assessment
+
+    def predictions() -> dict[str, list[dict[str, Any]]]:
+        turns: list[dict[str, Any]] = [
+            {"response": turn.response.delexicalised, "text": turn.response.text}
+            for dialogue in replay.turns
+            for turn in dialogue
+        ]
+        for turn, state in zip(turns, assessment.states or (), strict=False):
+            turn["state"] = state
+        return {
+            each.id: turns[where]
+            for each, where in zip(replay.dialogues, replay.scorer.slices(), strict=True)
+        }
+
+    def transcripts() -> list[Transcript]:
+        return [
+            Transcript(
+                dialogue.id,
+                [
+                    {"user": user, "response": turn.response.text, "reference": reference}
+                    for user, turn, reference in zip(dialogue.users, turns, dialogue.responses, strict=True)
+                ],
+                result.failures(),
+            )
+            for dialogue, turns, result in zip(
+                replay.dialogues, replay.turns, assessment.results, strict=True
+            )
+        ]
+
+    return Evaluation(
+        metrics=replay.metrics(),
+        details=assessment.details(),
+        predictions=predictions,
+        transcripts=transcripts,
+        breakdown=replay.breakdown,
+        audit=lambda: Audit(**assessment.audit()),
     )

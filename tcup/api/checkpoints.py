@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,19 +28,28 @@ def evaluate(
     predictions: Location | None = None,
     failures: bool = False,
     trainable: str | None = None,
+    inputs: str | None = None,
 ) -> dict[str, Any]:
     """A checkpoint's scores on a split of `data`, which defaults to the corpus that it was trained on.
 
     `predictions` is a file to write its responses to, and `failures` lists the dialogues that it failed.
+    `inputs` says what the checkpoint is given, such as `gold` labels or only its `own` predictions.
     """
     check_split(split)
     if predictions is not None and Path(predictions).is_dir():
         raise InputError(f"--predictions {predictions}: is a folder; name a file")
     with open_checkpoint(checkpoint, trainable) as opened:
-        corpus = opened.data(data)
         method = opened.trainable
-        found = method.evaluate(opened.folder, corpus.folder, split, Path(references) if references else None)
-        result = {**found.details, **found.metrics, "split": split, "data": corpus.name, "demo": corpus.demo}
+        offered = method.inputs or ("gold",)
+        if inputs is not None and inputs not in offered:
+            raise InputError(
+                f"--inputs {inputs}: the trainable {method.name!r} takes only {', '.join(offered)}"
+            )
+        corpus = opened.data(data)
+        score = method.evaluate if inputs is None else partial(method.evaluate_with, inputs)
+        found = score(opened.folder, corpus.folder, split, Path(references) if references else None)
+        result: dict[str, Any] = {"inputs": inputs or offered[0]} if inputs or method.inputs else {}
+        result |= {**found.details, **found.metrics, "split": split, "data": corpus.name, "demo": corpus.demo}
         if found.audit:
             result["audit"] = dataclasses.asdict(found.audit())
         if failures:

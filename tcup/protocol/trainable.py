@@ -96,7 +96,10 @@ class Policy(Protocol):
 
 
 class Chat(Protocol):
-    """A live dialogue, which remembers its earlier turns."""
+    """A live dialogue, which remembers its earlier turns.
+
+    `tcup chat` skips blank lines, unless the chat sets `answers_blank_lines`.
+    """
 
     greeting: str
 
@@ -122,6 +125,8 @@ class Trainable(ABC):
     """The data that its stages' metrics come from, as titles name it."""
     throughput: str = "turns_per_second"
     """The metric in which its stages report their speed, if they do."""
+    inputs: Sequence[str] = ()
+    """What a checkpoint can be given when it is scored, such as `gold`. `evaluate` uses the first."""
 
     @abstractmethod
     def prepare(self, source: Path | None, settings: Any) -> Data:
@@ -132,6 +137,12 @@ class Trainable(ABC):
         self, checkpoint: Path, data: Path, split: Split, references: Path | None = None
     ) -> Evaluation:
         """Score a checkpoint on a split of the prepared folder `data`."""
+
+    def evaluate_with(
+        self, inputs: str, checkpoint: Path, data: Path, split: Split, references: Path | None = None
+    ) -> Evaluation:
+        """Score a checkpoint with one of `self.inputs`. A method that has several overrides this."""
+        return self.evaluate(checkpoint, data, split, references)
 
     def load(self, checkpoint: Path) -> Policy:
         """Open a checkpoint to get responses from it."""

@@ -15,14 +15,14 @@ from tcup.cli.output import note, print_json, printable
 if TYPE_CHECKING:
     from tcup.protocol.trainable import Chat
 
-_COMMANDS = "/state shows the state and the last acts, /restart starts again, /quit leaves."
+_COMMANDS = "/state shows what lies behind the last answer, /restart starts again, /quit leaves."
 
 
 def chat(
     checkpoint: Annotated[str, typer.Argument(help="A checkpoint's folder or URI.")],
     data: Annotated[Path | None, typer.Option(help="Take the database from this corpus.")] = None,
     show: Annotated[
-        bool, typer.Option("--show", help="Show the state and the acts after each turn.")
+        bool, typer.Option("--show", help="Show what lies behind each answer, such as the state.")
     ] = False,
     as_json: Json = False,
 ) -> None:
@@ -41,7 +41,9 @@ def chat(
         note(_COMMANDS)
         say(conversation.greeting)
     turns = []
-    for line in filter(None, map(str.strip, _typed() if at_terminal else _piped())):
+    for line in map(str.strip, _typed() if at_terminal else _piped()):
+        if not line and not getattr(conversation, "answers_blank_lines", False):
+            continue
         if line.lower() in ("/quit", "/exit"):
             break
         if line.lower() == "/restart":

@@ -19,6 +19,14 @@ def evaluate(
         Path | None, typer.Option(metavar="FILE", help="Write the responses here.")
     ] = None,
     failures: Annotated[bool, typer.Option("--failures", help="List the failed dialogues.")] = False,
+    inputs: Annotated[
+        str | None,
+        typer.Option(
+            help="What the checkpoint is given: gold labels, or only its own predictions.",
+            metavar="gold|own",
+            show_default="own for a whole system, else gold",
+        ),
+    ] = None,
     trainable: TrainableOption = None,
     as_json: Json = False,
 ) -> None:
@@ -34,6 +42,7 @@ def evaluate(
             predictions=predictions,
             failures=failures,
             trainable=trainable,
+            inputs=inputs,
         )
     if as_json:
         print_json(result)
@@ -54,5 +63,7 @@ def _show(result: Mapping[str, Any]) -> None:
     audit = result.get("audit", {"measures": {}, "flags": [], "references": {}})
     columns = {"checkpoint": scores | audit["measures"], **audit["references"]}
     console().print(scores_table(scores_title(result["data"], result["split"], result["demo"]), columns))
+    if "inputs" in result:
+        print(printable(f"Inputs: {result['inputs']}"))
     for flag in audit["flags"]:
         print(printable(f"Flagged: {flag}"))

@@ -23,3 +23,15 @@ PUBLISHED: dict[str, dict[str, float]] = {
     name: dict(zip(_COLUMNS, row, strict=False), combined=round(row[0] + (row[1] + row[2]) / 2, 2))
     for name, row in _ROWS.items()
 }
+
+PUBLISHED_END_TO_END: dict[str, dict[str, float]] = {
+    name: dict(zip((*_COLUMNS, "combined"), row, strict=True))
+    for name, row in {
+        "MTTOD": (19.0, 85.9, 76.5, 13.94, 1.93, 514, 4066, 100.2),
+        "GALAXY": (19.64, 85.4, 75.7, 13.39, 1.75, 295, 2275, 100.2),
+        "Mars": (19.9, 88.9, 78.0, 13.93, 1.65, 288, 2264, 103.4),
+        "KRLS": (19.0, 89.2, 80.3, 13.79, 1.90, 494, 3884, 103.8),
+        "DiactTOD": (17.5, 89.5, 84.2, 15.16, 2.00, 418, 4477, 104.4),
+    }.items()
+}
+"""The top of the leaderboard's table of systems that track their own state."""

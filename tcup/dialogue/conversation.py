@@ -1,0 +1,119 @@
+"""One dialogue, turn by turn: from the user's words to the policy's context, and from its draft to words."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+
+from tcup.data.multiwoz.context import ContextEncoder
+from tcup.data.multiwoz.delexicalise import delexicalise_user
+from tcup.data.multiwoz.state import BeliefState, read_state, without_dont_care
+from tcup.dialogue.bookings import BookingService
+from tcup.dialogue.desk import Desk
+from tcup.dialogue.examples import Memory, Reading
+from tcup.dialogue.filling import IDENTIFIERS
+from tcup.dialogue.ontology import UNLISTED
+from tcup.dialogue.slots import NAMED_DOMAINS
+from tcup.dialogue.tracker import Tracker
+from tcup.dialogue.wording import NOT_UNDERSTOOD, Response, Wording
+from tcup.nets.vocabulary import UNKNOWN
+
+_OWN_IDENTIFIERS = {"train": "[trainid]", **dict.fromkeys(NAMED_DOMAINS, "[name]")}
+
+
+class Heard(NamedTuple):
+    """A user's turn. The other fields replace what the system would work out or remember for itself."""
+
+    user: str
+    state: BeliefState | None = None
+    booked: Collection[str] | None = None
+    previous_response: str | None = None
+
+
+class Context(NamedTuple):
+    """What the policy answers from, in the form of a prepared corpus."""
+
+    user: str
+    features: np.ndarray
+    state: BeliefState
+    bookable: list[str]
+    """The domains in which a response could give a reference."""
+    active_domain: str
+
+    @property
+    def scored_state(self) -> BeliefState:
+        """As the standard evaluator has its states: in its spelling, and without don't-care values."""
+        return without_dont_care(read_state(self.state))
+
+
+class Conversation:
+    def __init__(self, tracker: Tracker, wording: Wording, bookings: BookingService) -> None:
+        self._tracker, self._wording = tracker, wording
+        self._encoder = ContextEncoder(tracker.venues.database)
+        self._memory = Memory()
+        self._user, self._understood = "", True
+        self.desk = Desk(tracker.venues, bookings, tracker.learned.slots)
+        self.context: Context
+        self.response = Response("", "")
+
+    @property
+    def topic(self) -> str:
+        return self._memory.topic or self._encoder.active_domain
+
+    def reading(self, heard: Heard) -> Reading:
+        response = self.response.text if heard.previous_response is None else heard.previous_response
+        return self._tracker.reading(self._memory, response, heard.user)
+
+    def listen(self, heard: Heard, reading: Reading, tracked: BeliefState, topic: str) -> None:
+        """Take the tracker's answer to `reading`, make any booking, and set `context`."""
+        desk, database = self.desk, self._tracker.venues.database
+        self._user = heard.user
+        self._understood = heard.state is not None or self._means_something(reading)
+        if heard.state is not None:
+            state = self._tracker.ontology.spelt(heard.state)
+            changed = [domain for domain, slots in state.items() if slots != desk.state.get(domain)]
+            topic = topic if topic in changed or not changed else changed[0]
+        elif self._understood:
+            named = {value for mention in reading.user.mentions if mention for _, value in mention.values}
+            state = desk.reconciled(tracked, heard.user, topic, named)
+        else:
+            state, topic = desk.state, self._memory.topic
+        self._memory = self._memory.after(reading.response, reading.user, state, topic)
+        desk.take(state, heard.user, topic)
+
+        booked = list(desk.bookings if heard.booked is None else heard.booked)
+        made = [domain for domain in desk.attempted if heard.booked is None and desk.booking(domain)]
+        features = self._encoder.step(state, booked, made)
+        user = delexicalise_user(heard.user, state, database.lexicon)
+        self.context = Context(user, features, state, desk.bookable(), self._encoder.active_domain)
+
+    def _means_something(self, reading: Reading) -> bool:
+        words = self._tracker.learned.words
+        known = any(token != UNKNOWN and words[token][0].isalnum() for token in reading.user.tokens)
+        return known or any(mention and mention.how != UNLISTED for mention in reading.user.mentions)
+
+    def say(self, draft: str) -> Response:
+        """End the turn. A draft that gives a reference asks for the venue on offer to be booked."""
+        if not self._understood:
+            self.response = NOT_UNDERSTOOD
+            return self.response
+        domain = self._subject(draft)
+        if "[ref]" in draft:
+            self.desk.book_if_agreed(domain)
+        facts = self.desk.facts(domain)
+        self.response = self._wording.response(draft, facts, self._user)
+        if domain in NAMED_DOMAINS and "[name]" in self.response.delexicalised:
+            self.desk.keep_to(domain, facts.matches[0])
+        return self.response
+
+    def _subject(self, draft: str) -> str:
+        """The domain that the response is about. The user must hear of a booking first."""
+        topic, active = self.topic, self._encoder.active_domain
+        if self.desk.attempted:
+            return topic if topic in self.desk.attempted else self.desk.attempted[0]
+        offered = [identifier for identifier in IDENTIFIERS if identifier in draft]
+        return (
+            active
+            if _OWN_IDENTIFIERS.get(topic) not in offered and _OWN_IDENTIFIERS.get(active) in offered
+            else topic
+        )

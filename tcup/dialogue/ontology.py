@@ -1,0 +1,161 @@
+"""The values that slots can take, the phrases that mean them, and the one spelling of each."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple, Self
+
+from pydantic import BaseModel
+from rapidfuzz import fuzz, process
+
+from tcup.data.multiwoz.dialogues import Dialogue
+from tcup.data.multiwoz.state import SLOTS, BeliefState
+from tcup.data.multiwoz.tokens import split_words
+from tcup.data.multiwoz.values import DONT_CARE, VENUE_SPELLINGS, plain, slot_value
+from tcup.dialogue.slots import NAME_KINDS, TRACKED, flat, kind_of
+from tcup.dialogue.venues import Row
+from tcup.nets.vocabulary import SPECIALS
+
+WHOLE, PART, UNLISTED = range(1, 4)
+"""How words mean a value: as all of it, as part of a name, or as something that no list has."""
+
+_COMMON_WORDS = 300
+_WORD_USES, _VALUE_USES = 6, 4
+"""How often training must meet a word, or a value, to learn it."""
+_SAME_VALUE = 90
+_POINTED_AT = (*NAME_KINDS, "place", "time")
+
+
+class Mention(NamedTuple):
+    """What some words may mean."""
+
+    how: int
+    values: tuple[tuple[str, str], ...]
+    """Each kind of value that they may be, with that value."""
+
+
+class Learned(BaseModel):
+    """What the tracker takes from the train split, beside its weights."""
+
+    words: list[str]
+    """The commonest in the users' turns come first."""
+    values: dict[str, list[str]]
+    """By kind, the values that the states often hold."""
+    slots: list[tuple[str, str]]
+    """Those that the states ever fill."""
+
+    @classmethod
+    def of(cls, dialogues: Sequence[Dialogue], rows: Mapping[str, Sequence[Row]]) -> Self:
+        users = Counter(word for each in dialogues for text in each.users for word in split_words(text))
+        words = users + Counter(
+            word for each in dialogues for text in each.responses for word in split_words(text)
+        )
+        known = sorted((w for w, uses in words.items() if uses >= _WORD_USES), key=lambda w: (-users[w], w))
+        database = Ontology(cls(words=[*SPECIALS, *known], values={}, slots=[]), rows)
+        pairs = [
+            pair
+            for each in dialogues
+            for pair in {pair for state in each.states for pair in flat(database.spelt(state)).items()}
+        ]
+        values = defaultdict(list)
+        for (kind, value), uses in sorted(Counter((kind_of(*slot), v) for slot, v in pairs).items()):
+            if uses >= _VALUE_USES and value != DONT_CARE and kind not in (*NAME_KINDS, "time"):
+                values[kind].append(value)
+        return cls(words=[*SPECIALS, *known], values=values, slots=sorted({slot for slot, _ in pairs}))
+
+    def classes(self) -> dict[str, list[str]]:
+        """By kind, the values that the tracker can choose without finding them in the words."""
+        return {kind: values for kind, values in self.values.items() if kind not in _POINTED_AT}
+
+
+@lru_cache(maxsize=2**15)
+def letters(word: str) -> str:
+    """What counts of a word when phrases are compared. Marks, the article and a final s do not."""
+    return "and" if word == "&" else "" if word == "the" else re.sub(r"\W|s$", "", word)
+
+
+def key_of(value: str) -> str:
+    return "".join(map(letters, split_words(value)))
+
+
+class Ontology:
+    def __init__(self, learned: Learned, rows: Mapping[str, Sequence[Row]]) -> None:
+        self.learned = learned
+        self.common = frozenset(learned.words[:_COMMON_WORDS])
+        self._values: dict[str, dict[str, str]] = defaultdict(dict)
+        """Kind -> key -> value."""
+        self.value_words: set[str] = set()
+        for domain, table in rows.items():
+            for slot in SLOTS[domain]:
+                for value in dict.fromkeys(plain(row.get(slot, "?")) for row in table):
+                    self._add(kind_of(domain, slot), value if slot == "name" else slot_value(slot, value))
+        for kind, values in learned.values.items():
+            for value in values:
+                self._add(kind, value)
+        self.phrases = self._whole_phrases()
+        self.phrases = self._parts_of_names() | self.phrases
+        """Key -> what it means."""
+        self.canonical = lru_cache(maxsize=2**14)(self._canonical)
+
+    def spelt(self, state: BeliefState) -> BeliefState:
+        """The tracked slots of a state, with each value as the database spells it."""
+        return {
+            domain: kept
+            for domain, slots in state.items()
+            if (
+                kept := {
+                    slot: self.canonical(kind_of(domain, slot), value)
+                    for slot, value in slots.items()
+                    if (domain, slot) in TRACKED
+                }
+            )
+        }
+
+    def _canonical(self, kind: str, value: str) -> str:
+        if value == DONT_CARE or kind in ("time", "count"):
+            return value
+        key, known = key_of(value), self._values[kind]
+        if key in self.phrases and (meant := dict(self.phrases[key].values).get(kind)):
+            return meant
+        near = process.extractOne(key, list(known), scorer=fuzz.ratio, score_cutoff=_SAME_VALUE)
+        return known[near[0]] if near else value
+
+    def _add(self, kind: str, value: str) -> None:
+        if kind in ("time", "count", "internet", "parking") or not key_of(value):
+            return
+        self.value_words.update(map(letters, split_words(value)))
+        for each in (kind, "place") if kind in (*NAME_KINDS, "station") else (kind,):
+            usual = slot_value("name", value)
+            for spelling in (
+                value,
+                usual,
+                *(other for other, meant in VENUE_SPELLINGS.items() if meant == usual),
+            ):
+                self._values[each].setdefault(key_of(spelling), value)
+
+    def _whole_phrases(self) -> dict[str, Mention]:
+        meanings = defaultdict(list)
+        for kind, values in self._values.items():
+            for key, value in values.items():
+                meanings[key].append((kind, value))
+        return {key: Mention(WHOLE, tuple(values)) for key, values in meanings.items()}
+
+    def _parts_of_names(self) -> dict[str, Mention]:
+        """Runs of a name's words that hold an uncommon word and belong to no other name."""
+        owners = defaultdict(set)
+        for kind in (*NAME_KINDS, "station"):
+            for name in self._values[kind].values():
+                for key in self._runs([word for word in split_words(name) if letters(word)]):
+                    owners[key].add((kind, name))
+        return {
+            key: Mention(PART, ((kind, name), ("place", name)))
+            for key, ((kind, name), *others) in owners.items()
+            if not others and len(key) > 3
+        }
+
+    def _runs(self, words: list[str]) -> Iterable[str]:
+        for start in range(len(words)):
+            for stop in range(start + 1, len(words) + 1):
+                if not self.common.issuperset(words[start:stop]):
+                    yield "".join(map(letters, words[start:stop]))

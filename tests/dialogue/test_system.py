@@ -1,0 +1,132 @@
+"""The whole system, trained on the demo corpus."""
+
+import json
+import shutil
+from random import Random
+
+import pytest
+
+import tcup
+from tcup.data.demo.generator import demo_files
+from tcup.dialogue.bookings import Booking
+from tcup.errors import InputError
+
+FILES = demo_files(300)
+VENUE = json.loads(FILES["restaurant_db.json"])[7]
+SEARCH = f"I am looking for a restaurant with {VENUE['food']} food in the {VENUE['area']}."
+
+
+def corpus_in(folder, change=lambda dialogue: None):
+    """The demo corpus, with `change` applied to each test dialogue."""
+    folder.mkdir()
+    dialogues = json.loads(FILES["data.json"])
+    for name in FILES["testListFile.txt"].split():
+        change(dialogues[name])
+    for name, text in (FILES | {"data.json": json.dumps(dialogues)}).items():
+        (folder / name).write_text(text)
+    return folder
+
+
+def test_the_record_holds_the_whole_system_s_scores(trained, run_folder):
+    [trial] = tcup.status(run_folder)["trials"]
+    for metric in ("joint_goal_accuracy", "success", "bleu"):
+        assert trial["metrics"][metric] == trained["validation"][metric]
+    assert trained["validation"]["joint_goal_accuracy"] > 70
+    assert trained["validation"]["success"] > 40
+
+
+def test_no_gold_label_or_human_response_of_the_test_split_changes_a_prediction(trained, tmp_path):
+    random = Random(0)
+
+    def falsify(dialogue):
+        dialogue["goal"] = {"hotel": {"info": {"area": "north"}, "book": {"people": "1"}}}
+        for user, system in zip(dialogue["log"][::2], dialogue["log"][1::2], strict=True):
+            user["dialog_act"] = system["dialog_act"] = {"Hotel-Inform": [["Area", "west"]]}
+            booked = random.choice([[], [{"reference": "X"}]])
+            system["metadata"] = {"hotel": {"semi": {"area": "west"}, "book": {"booked": booked}}}
+            system["text"], system["span_info"] = "I recommend amber lodge in the west.", []
+
+    def predictions(corpus, inputs):
+        tcup.evaluate(trained["checkpoint"], data=corpus, inputs=inputs, predictions=tmp_path / "said.json")
+        return (tmp_path / "said.json").read_text()
+
+    true, false = corpus_in(tmp_path / "true"), corpus_in(tmp_path / "false", falsify)
+    assert predictions(true, "own") == predictions(false, "own")
+    assert predictions(true, "gold") != predictions(false, "gold")
+
+
+@pytest.mark.parametrize("inputs", ["own", "gold-responses", "gold-state", "gold"])
+def test_the_predictions_score_as_evaluate_says(trained, tmp_path, invoke, inputs):
+    said = tmp_path / "said.json"
+    printed = invoke("evaluate", trained["checkpoint"], "--inputs", inputs, "--predictions", said, "--json")
+    result, scored = json.loads(printed.stdout), tcup.score(said, corpus_in(tmp_path / "corpus"))
+    tracks = inputs in ("own", "gold-responses")
+    assert (result["inputs"], "joint_goal_accuracy" in result) == (inputs, tracks)
+    assert (scored["states"], scored["warnings"]) == ("predicted" if tracks else "gold", [])
+    assert scored["combined"] == result["combined"]
+
+
+def test_inputs_that_the_trainable_lacks_are_refused(trained):
+    with pytest.raises(InputError, match=r"--inputs silver: .* only own, "):
+        tcup.evaluate(trained["checkpoint"], inputs="silver")
+
+
+def test_a_tracker_alone_is_scored_but_cannot_talk(trained, run_folder):
+    [checkpoint] = (run_folder / "stages" / trained["stages"][0]["key"] / "checkpoints").iterdir()
+    result = tcup.evaluate(checkpoint)
+    assert (result["inputs"], result["joint_goal_accuracy"] > 70) == ("gold-responses", True)
+    with pytest.raises(InputError, match="only the tracker"):
+        tcup.load(checkpoint)
+
+
+def test_an_export_stands_alone_and_books_through_the_user_s_service(trained, run_folder, tmp_path):
+    class Service:
+        def book(self, request, replaces):
+            self.request = request
+            return Booking("MINE-1")
+
+    tcup.pick(run_folder, to=tmp_path / "export", allow_flagged=True)
+    service, moved = Service(), shutil.move(tmp_path / "export", tmp_path / "moved")
+    chat = tcup.load(moved).converse(service)
+    offer = chat.reply(SEARCH)["offers"]["restaurant"]
+    assert (offer["food"], offer["area"]) == (VENUE["food"], VENUE["area"])
+    assert offer["phone"] in chat.reply("What is the phone number?")["response"]
+    assert "MINE-1" in chat.reply("Please book it for 4 people.")["response"]
+    assert (service.request.venue, service.request.details) == (offer, {"people": "4"})
+
+
+def test_converse_respond_and_the_mlflow_model_hold_the_same_conversation(trained):
+    from tcup.tracking.pyfunc import _load_pyfunc
+
+    lines = [SEARCH, "", "xyzzy", "please " * 20_000, "What is the postcode?", "Please book it for 2 people."]
+    policy = tcup.load(trained["checkpoint"])
+    chat = policy.converse()
+    answers = [chat.reply(line.strip())["response"] for line in lines]
+    assert answers[1] == answers[2] == "I am sorry, I did not catch that. What can I help you with?"
+    assert answers[-1] == policy.respond(lines[-1], history=lines[:-1])
+    history = [{"user": user, "response": said} for user, said in zip(lines[:-1], answers, strict=False)]
+    assert (
+        _load_pyfunc(trained["checkpoint"]).predict({"user": lines[-1], "history": history}) == answers[-1:]
+    )
+
+
+def test_chat_answers_every_line(trained, tcup_cli):
+    done = tcup_cli("chat", trained["checkpoint"], input=f"{SEARCH}\n\n[name] \x00 ☃\n/state\n")
+    assert done.returncode == 0
+    assert len(done.stdout.splitlines()) == 6
+    assert f"restaurant food={VENUE['food']}" in done.stdout
+
+
+def test_respond_takes_a_state_and_refuses_a_bad_one(trained):
+    policy = tcup.load(trained["checkpoint"])
+    assert VENUE["phone"] in policy.respond(
+        "What is the phone number?", state={"restaurant": {"name": VENUE["name"]}}
+    )
+    for context, cause in (
+        ({"state": {"hotel": {"colour": "red"}}}, "unknown slot"),
+        ({"booked": "hotel"}, "list"),
+        ({"history": [3]}, "a turn is"),
+        ({"histroy": []}, "unknown context"),
+    ):
+        with pytest.raises(InputError, match=cause):
+            policy.respond("hello", **context)

@@ -1,0 +1,35 @@
+import pytest
+import torch
+
+from tcup.data.demo import demo_archive
+from tcup.data.multiwoz.dialogues import prepare_dialogues
+from tcup.dialogue.settings import TrackerSettings
+from tcup.dialogue.tracker_training import TrackerTrainer
+from tcup.nets.packing import Packing
+from tcup.nets.runtime import Runtime
+from tcup.nets.workers import Workers
+
+
+def trainer(**changes):
+    settings = TrackerSettings(width=8, layers=2, epochs=2, batch_size=32, **changes)
+    runtime = Runtime(torch.device("cpu"), torch.float32)
+    return TrackerTrainer(settings, prepare_dialogues(demo_archive(40)), 0, runtime, Workers())
+
+
+def test_a_resumed_stage_ends_with_the_same_weights(tmp_path):
+    whole, resumed = trainer(), trainer()
+    whole.run_epoch(0, 1)
+    whole.save(tmp_path)
+    whole.save_state(tmp_path)
+    whole.run_epoch(0, 2)
+    resumed.restore(tmp_path, tmp_path)
+    resumed.run_epoch(0, 2)
+    torch.testing.assert_close(resumed.model.state_dict(), whole.model.state_dict(), rtol=0, atol=0)
+
+
+def test_the_gpu_s_padded_step_has_the_packed_step_s_loss():
+    tracker = trainer(dropout=0)
+    [batch, *_] = tracker.batches(0, 1)
+    tensors = tuple(tracker.noisy(batch))
+    packed = tracker.mean_losses(Packing.of(tracker.lengths[batch], torch.device("cpu")), tensors, len(batch))
+    assert tracker.fixed_shape_step(*tensors)["loss"].item() == pytest.approx(packed["loss"].item(), rel=1e-5)

@@ -1,0 +1,102 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tcup.data.multiwoz.state import DOMAINS
+from tcup.data.multiwoz.tokens import PLACEHOLDERS
+from tcup.dialogue.bookings import SimulatedBookings
+from tcup.dialogue.desk import Desk
+from tcup.dialogue.slots import TRACKED
+from tcup.dialogue.wording import Wording
+
+ITALIAN = {"food": "italian"}
+TABLE = ITALIAN | {"day": "friday", "people": "2", "time": "19:00"}
+TICKETS = {"destination": "kings lynn", "day": "monday", "people": "3"}
+
+
+def said(venues, domain, slots, draft):
+    desk = Desk(venues, SimulatedBookings(), TRACKED)
+    desk.take({domain: slots}, "", domain)
+    text = Wording(venues).response(draft, desk.facts(domain)).text
+    return text.replace(booking.reference, "REF") if (booking := desk.booking(domain)) else text
+
+
+@pytest.mark.parametrize(
+    ("domain", "slots", "draft", "text"),
+    [
+        (
+            "restaurant",
+            ITALIAN,
+            "there are [choice] . [name] is in the [area] and [name] in the [area] .",
+            "There are 2. Pizza Hut City Centre is in the centre and La Margherita in the west.",
+        ),
+        ("restaurant", ITALIAN, "i have [choice] in the [area] . any area ?", "Any area?"),
+        ("restaurant", ITALIAN, "[name] is in the north .", "I recommend Pizza Hut City Centre."),
+        (
+            "restaurant",
+            ITALIAN,
+            "it is held for 15 minutes . call [phone] .",
+            "I recommend Pizza Hut City Centre. Call 0444.",
+        ),
+        ("restaurant", ITALIAN, "sorry , there are no matches .", "I recommend Pizza Hut City Centre."),
+        ("restaurant", ITALIAN, "i have booked it . it is [ref] .", "What day would you like?"),
+        (
+            "hotel",
+            {"area": "north"},
+            "yes , it has free parking .",
+            "I recommend Acorn Guest House. It does not have parking.",
+        ),
+        ("attraction", {}, "it costs [entrancefee] .", "I am sorry, I do not have that information."),
+        (
+            "train",
+            TICKETS,
+            "the total fee is [price] . it is [ref] .",
+            "The total fee is 4.40 pounds per ticket. It is REF.",
+        ),
+    ],
+)
+def test_only_what_is_true_is_said(venues, domain, slots, draft, text):
+    assert said(venues, domain, slots, draft) == text
+
+
+@pytest.mark.parametrize(
+    ("slots", "draft", "start"),
+    [
+        (
+            TABLE,
+            "sorry , the booking was unsuccessful .",
+            "Booking was successful. Your reference number is REF.",
+        ),
+        (
+            TABLE | {"people": "30"},
+            "you are booked ! it is [ref] .",
+            "I am sorry, the booking was unsuccessful.",
+        ),
+        (
+            {"name": "blue dragon"},
+            "[name] is at [address] .",
+            "I am sorry, I cannot find a place by that name.",
+        ),
+        ({"food": "thai"}, "what area would you like ?", "I am sorry, I have nothing that matches."),
+        ({"food": "thai"}, "there are no [food] places .", "There are no Thai places."),
+    ],
+)
+def test_the_user_hears_how_a_search_or_booking_went(venues, slots, draft, start):
+    assert said(venues, "restaurant", slots, draft).startswith(start)
+
+
+def test_a_detail_that_was_asked_for_is_given_with_its_venue(venues, desk):
+    desk.take({"hotel": {"area": "east"}}, "", "hotel")
+    response = Wording(venues).response("shall i book it ?", desk.facts("hotel"), "And the Phone number?")
+    assert response.text == "I recommend Warkworth House. The phone number is 0222. Shall I book it?"
+
+
+@given(
+    st.sampled_from(["", *DOMAINS]),
+    st.sampled_from([{}, ITALIAN, TABLE, TICKETS, {"name": "nowhere"}]),
+    st.lists(st.sampled_from([*sorted(PLACEHOLDERS), ".", "?", "[", "parking", "is"]), max_size=12),
+)
+def test_any_draft_becomes_words_without_a_bracket(venues, domain, slots, words):
+    text = said(venues, domain, slots, " ".join(words))
+    assert text
+    assert not {"[", "]"} & set(text)

@@ -1,0 +1,121 @@
+"""A MultiWOZ dialogue system with no gold input: a state tracker, then TCUP's two stages on what it tracks.
+
+Torch is imported only where a model is needed, so that a spec is checked without it.
+"""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from tcup.data.demo import demo_archive
+from tcup.data.multiwoz import load_corpus
+from tcup.data.multiwoz.dialogues import prepare_dialogues, read_dialogues
+from tcup.data.multiwoz.share import training_share
+from tcup.dialogue.settings import PolicySettings, TrackerSettings
+from tcup.errors import InputError
+from tcup.latent.settings import CorpusSettings, ReinforceSettings
+from tcup.nets.settings import training_stage
+from tcup.protocol.stage import Context
+from tcup.protocol.trainable import Chat, Data, Direction, Evaluation, Policy, Split, Trainable
+from tcup.scoring.multiwoz.published import PUBLISHED_END_TO_END
+from tcup_trainables.multiwoz_evaluation import evaluation_of_replay
+
+
+def track(settings: TrackerSettings, parent: Path | None, context: Context) -> None:
+    from tcup.dialogue.tracker_training import TrackerTrainer
+    from tcup.nets.training import machinery, train
+
+    corpus = load_corpus(context.data)
+    train(TrackerTrainer(settings, corpus, context.seed, *machinery(settings, context)), [context])
+
+
+def supervise(settings: PolicySettings, parent: Path | None, context: Context) -> None:
+    from tcup.dialogue.policy_training import SystemSupervisedTrainer
+    from tcup.nets.training import machinery, train
+
+    assert parent is not None
+    corpus = load_corpus(context.data)
+    train(
+        SystemSupervisedTrainer(settings, parent, corpus, context.seed, *machinery(settings, context)),
+        [context],
+    )
+
+
+def reinforce(settings: ReinforceSettings, parent: Path | None, context: Context) -> None:
+    reinforce_many([settings], parent, [context])
+
+
+def reinforce_many(
+    settings: Sequence[ReinforceSettings], parent: Path | None, contexts: Sequence[Context]
+) -> None:
+    from tcup.dialogue.policy_training import SystemReinforceTrainer
+    from tcup.nets.training import machinery, train
+
+    assert parent is not None
+    corpus = load_corpus(contexts[0].data)
+    train(SystemReinforceTrainer(settings, parent, corpus, *machinery(settings[0], contexts[0])), contexts)
+
+
+def _tracker_evaluation(checkpoint: Path, data: Path, split: Split) -> Evaluation:
+    """As its stage validates it: reading the human responses, as published trackers do."""
+    from tcup.dialogue.accuracy import accuracy_of, joint_goal_breakdown
+    from tcup.dialogue.tracker import Tracker
+
+    tracker, dialogues = Tracker.load(checkpoint, data), list(read_dialogues(load_corpus(data), split))
+    breakdown = joint_goal_breakdown(dialogues, tracker.follow(dialogues), tracker.ontology)
+    metrics = accuracy_of(breakdown.statistics.sum(0))
+    return Evaluation(metrics, {"inputs": "gold-responses"}, breakdown=lambda: breakdown)
+
+
+class EndToEnd(Trainable):
+    name = "end-to-end"
+    stages = (
+        training_stage("tracker", TrackerSettings, track, select="joint_goal_accuracy"),
+        training_stage("sl", PolicySettings, supervise, select="bleu"),
+        training_stage("rl", ReinforceSettings, reinforce, select="combined"),
+    )
+    objectives: Mapping[str, Direction] = {"success": "max", "bleu": "max"}
+    data_settings = CorpusSettings
+    inputs = ("own", "gold-responses", "gold-state", "gold")
+
+    def prepare(self, source: Path | None, settings: CorpusSettings) -> Data:
+        if source is None and not settings.demo_dialogues:
+            raise InputError("--data: this needs MultiWOZ 2.1; `tcup data download multiwoz` fetches it")
+        corpus = prepare_dialogues(source or demo_archive(settings.demo_dialogues))
+        return Data(training_share(corpus, settings).folder, corpus.fingerprint, corpus.name, corpus.demo)
+
+    def evaluate(
+        self, checkpoint: Path, data: Path, split: Split, references: Path | None = None
+    ) -> Evaluation:
+        from tcup.dialogue.system import has_policy
+
+        inputs = "own" if has_policy(checkpoint) else "gold-responses"
+        return self.evaluate_with(inputs, checkpoint, data, split, references)
+
+    def evaluate_with(
+        self, inputs: str, checkpoint: Path, data: Path, split: Split, references: Path | None = None
+    ) -> Evaluation:
+        from tcup.dialogue.replay import Replay
+        from tcup.dialogue.system import System, has_policy
+
+        if inputs == "gold-responses" and not has_policy(checkpoint):
+            return _tracker_evaluation(checkpoint, data, split)
+        system = System.load(checkpoint, data)
+        return evaluation_of_replay(Replay(system, load_corpus(data), split, inputs, references))
+
+    def load(self, checkpoint: Path) -> Policy:
+        from tcup.dialogue.live import SystemPolicy
+        from tcup.dialogue.system import System
+
+        return SystemPolicy(System.load(checkpoint))
+
+    def converse(self, checkpoint: Path, data: Path | None) -> Chat:
+        from tcup.dialogue.live import LiveChat
+        from tcup.dialogue.system import System
+
+        return LiveChat(System.load(checkpoint, data))
+
+    def published(self, data: Data) -> Mapping[str, Mapping[str, float]]:
+        return {} if data.demo else PUBLISHED_END_TO_END
+
+
+TRAINABLE = EndToEnd()
