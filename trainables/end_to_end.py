@@ -17,6 +17,7 @@ from tcup.nets.settings import training_stage
 from tcup.protocol.stage import Context
 from tcup.protocol.trainable import Chat, Data, Direction, Evaluation, Policy, Split, Trainable
 from tcup.scoring.multiwoz.published import PUBLISHED_END_TO_END
+from tcup_trainables.latent_action import trial_bytes
 from tcup_trainables.multiwoz_evaluation import evaluation_of_replay
 
 
@@ -69,9 +70,17 @@ def _tracker_evaluation(checkpoint: Path, data: Path, split: Split) -> Evaluatio
 class EndToEnd(Trainable):
     name = "end-to-end"
     stages = (
-        training_stage("tracker", TrackerSettings, track, select="joint_goal_accuracy"),
-        training_stage("sl", PolicySettings, supervise, select="bleu"),
-        training_stage("rl", ReinforceSettings, reinforce, select="combined"),
+        training_stage("tracker", TrackerSettings, track, select="joint_goal_accuracy", gpu_share=0.25),
+        training_stage("sl", PolicySettings, supervise, select="bleu", gpu_share=0.25),
+        training_stage(
+            "rl",
+            ReinforceSettings,
+            reinforce,
+            select="combined",
+            run_many=reinforce_many,
+            pack_key=ReinforceSettings.pack_key,
+            pack_bytes=trial_bytes,
+        ),
     )
     objectives: Mapping[str, Direction] = {"success": "max", "bleu": "max"}
     data_settings = CorpusSettings

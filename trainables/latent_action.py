@@ -44,11 +44,11 @@ def reinforce_many(
     train(ReinforceTrainer(settings, parent, corpus, *machinery(settings[0], contexts[0])), contexts)
 
 
-def _trial_bytes(settings: ReinforceSettings, parent: Path | None, data: Path) -> int:
-    from tcup.latent.pack import trial_bytes
+def trial_bytes(settings: ReinforceSettings, parent: Path | None, data: Path) -> int:
+    from tcup.latent import pack
 
     assert parent is not None
-    return trial_bytes(settings, parent, load_corpus(data))
+    return pack.trial_bytes(settings, parent, load_corpus(data))
 
 
 def _responder(checkpoint: Path, corpus: Corpus, split: Split) -> "Responder":
@@ -74,7 +74,7 @@ class LatentAction(Trainable):
             select="combined",
             run_many=reinforce_many,
             pack_key=ReinforceSettings.pack_key,
-            pack_bytes=_trial_bytes,
+            pack_bytes=trial_bytes,
         ),
     )
     objectives: Mapping[str, Direction] = {"success": "max", "bleu": "max"}

@@ -130,3 +130,16 @@ def test_respond_takes_a_state_and_refuses_a_bad_one(trained):
     ):
         with pytest.raises(InputError, match=cause):
             policy.respond("hello", **context)
+
+
+def test_a_pack_of_systems_shares_its_tracker_and_gives_each_trial_its_own_scores(
+    trained, run_folder, small_system, sweep_here, tmp_path
+):
+    overrides = [f"{name}={value}" for name, value in small_system.items()]
+    overrides += ["tracker.word_dropout=0.05", "rl.validate_every=2", "trials=2", "resources.rl.pack=2"]
+    sweep_here(*overrides, spec="multiwoz-end-to-end", reuse=[run_folder])
+    status = tcup.status(tmp_path / "sweep")
+    assert [stage["name"] for stage in status["stages"]].count("tracker") == 1
+    assert len({trial["stages"][-1] for trial in status["trials"]}) == 2
+    for point in status["front"]:
+        assert tcup.evaluate(point["checkpoint"], split="validation")["bleu"] == point["metrics"]["bleu"]
