@@ -1,6 +1,7 @@
 """The names that tcup exports."""
 
 from .api.ablation import ablate as ablate
+from .api.blend import blend as blend
 from .api.checkpoints import evaluate as evaluate
 from .api.checkpoints import load as load
 from .api.cluster import check_cluster as check_cluster

@@ -18,6 +18,7 @@ from tcup.protocol.trainable import Data, Direction, Evaluation, Latents, Policy
 from tcup_trainables.multiwoz_evaluation import PUBLISHED, evaluation_of
 
 if TYPE_CHECKING:
+    from tcup.latent.blending import Blender
     from tcup.latent.inference import Responder
 
 
@@ -117,6 +118,11 @@ class LatentAction(Trainable):
         return Latents(
             _responder(checkpoint, corpus, split).latents(), {"domain": turns.domains, "action": turns.acts}
         )
+
+    def blender(self, parent: Path | None, data: Path) -> "Blender | None":
+        from tcup.latent.blending import Blender
+
+        return Blender(parent, load_corpus(data)) if parent else None
 
     def published(self, data: Data) -> Mapping[str, Mapping[str, float]]:
         return {} if data.demo else PUBLISHED

@@ -34,7 +34,7 @@ def cluster_scores(latents: Latents) -> dict[str, float | None]:
 
 def origin(snapshot: Snapshot, stage: str) -> Checkpoint | None:
     """The checkpoint that the stage with this key started from."""
-    trial = next((trial for trial in snapshot.trials.values() if stage in trial.stages[1:]), None)
+    trial = next((trial for trial in snapshot.entries.values() if stage in trial.stages[1:]), None)
     if trial is None:
         return None
     run = snapshot.stages[trial.stages[trial.stages.index(stage) - 1]]

@@ -60,7 +60,9 @@ class Pool:
         trainable: str | None = None,
         say: Callable[[str], None] = lambda message: None,
     ) -> "Pool":
-        return cls(open_sweeps(folders, data, trainable, say), objectives)
+        pool = cls(open_sweeps(folders, data, trainable, say), objectives)
+        note_mixture([sweep.record.header.spec["trainable"] for sweep in pool.sweeps], say)
+        return pool
 
     @cached_property
     def checkpoints(self) -> list[Member]:
@@ -142,6 +144,11 @@ def check_same_corpus(corpora: Mapping[str, DataInfo], advice: str = "") -> None
                 + " and ".join(f"{each.name} (fingerprint {each.fingerprint[:8]})" for each in (own, other))
                 + advice
             )
+
+
+def note_mixture(trainables: Sequence[str], say: Callable[[str], None]) -> None:
+    if len(names := dict.fromkeys(trainables)) > 1:
+        say(f"These come from different trainables ({', '.join(names)}), whose inputs may differ.")
 
 
 def _check_comparable(sweeps: Sequence[Sweep]) -> None:

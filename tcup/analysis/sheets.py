@@ -177,6 +177,18 @@ def dropped_table(result: Mapping[str, Any], most: int | None = None) -> Table:
     )
 
 
+def blend_table(result: Mapping[str, Any]) -> Table:
+    """What `blend` gives."""
+    objectives, split = result["objectives"], result["reports_on"]
+    rows = [
+        {"trial": entry["trial"]}
+        | {name: number(entry["metrics"][name]) for name in objectives}
+        | {"parameters": pairs(entry["params"])}
+        for entry in result["blends"]
+    ]
+    return Table(f"Blends on the front {_where(result, split)}", rows, split, objectives)
+
+
 def _origin(entry: Mapping[str, Any], result: Mapping[str, Any]) -> dict[str, Any]:
     folder = {"folder": result["folders"][entry["folder"]]} if len(result["folders"]) > 1 else {}
     return folder | {"trial": entry["trial"], "step": f"{entry['stage']} {entry['step']}"}
@@ -189,11 +201,12 @@ def _with_range(value: float | None, interval: Mapping[str, float | None] | None
 
 
 def _runs(places: Sequence[int]) -> str:
-    """`1-3, 5`"""
+    """`1-3, 5`, or just how many if that would be long."""
     runs = [
         [place for _, place in run] for _, run in groupby(enumerate(places), lambda pair: pair[1] - pair[0])
     ]
-    return ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
+    text = ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
+    return text if len(text) <= 20 else f"{len(places)} points"
 
 
 def front_rows(result: Mapping[str, Any]) -> Rows:

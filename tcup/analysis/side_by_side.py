@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from tcup.analysis.evaluations import finite
-from tcup.analysis.pool import check_same_corpus, labels, meant_for
+from tcup.analysis.pool import check_same_corpus, labels, meant_for, note_mixture
 from tcup.analysis.uncertainty import intervals, paired_intervals
 from tcup.errors import InputError
 from tcup.protocol.resamples import Resamples, resample
 from tcup.protocol.trainable import Evaluation, Split, Transcript
 from tcup.record.checkpoint import open_checkpoint, read_provenance
-from tcup.record.entries import DataInfo, Provenance
+from tcup.record.entries import BLEND, DataInfo, Provenance
 from tcup.record.locations import Location, open_store
 from tcup.spec.space import flatten
 
@@ -67,6 +67,7 @@ def side_by_side(
                 for place, corpus in zip(places, corpora, strict=True)
             }
         )
+        note_mixture([each.trainable.name for each in opened], say)
         results = []
         for name, each, corpus in zip(names, opened, corpora, strict=True):
             say(f"Scoring {name} on {split}")
@@ -134,4 +135,7 @@ def _differing(made: Sequence[Provenance]) -> list[dict[str, Any]]:
     for settings in found:
         for name, value in settings.items():
             values.setdefault(name, set()).add(json.dumps(value))
-    return [{name: each.get(name) for name in values if len(values[name]) > 1} for each in found]
+    # Of a blend's recipe, these only repeat the trials and steps at length.
+    recipe = {f"{BLEND}.{part}" for part in ("of", "settings")}
+    shown = [name for name in values if len(values[name]) > 1 and name not in recipe]
+    return [{name: each.get(name) for name in shown} for each in found]

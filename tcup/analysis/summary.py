@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Mapping
 from typing import Any
 
-from tcup.record.entries import StageRun
+from tcup.record.entries import BLEND, StageRun
 from tcup.record.lease import driver_is_alive, stopped_by
 from tcup.record.record import Record
 from tcup.record.snapshot import Checkpoint, Snapshot
@@ -48,6 +48,7 @@ def describe_sweep(record: Record) -> dict[str, Any]:
             }
             for run in snapshot.stages.values()
         ],
+        "blends": blend_entries(record, snapshot),
         "front": [checkpoint_entry(record, snapshot, checkpoint) for checkpoint in snapshot.front()],
     }
 
@@ -73,6 +74,15 @@ def checkpoint_entry(record: Record, snapshot: Snapshot, checkpoint: Checkpoint)
         "params": snapshot.params(checkpoint),
         "metrics": dict(checkpoint.metrics),
     }
+
+
+def blend_entries(record: Record, snapshot: Snapshot) -> list[dict[str, Any]]:
+    return [
+        checkpoint_entry(record, snapshot, checkpoint)
+        | {"of": list(map(record.store.uri, recipe["of"])), "weights": recipe["weights"]}
+        for blend in snapshot.blends.values()
+        if (checkpoint := snapshot.chosen(blend)) and (recipe := blend.settings[BLEND])
+    ]
 
 
 def stage_cost(run: StageRun, throughput: str) -> dict[str, Any]:

@@ -14,10 +14,14 @@ from tcup.analysis.latex import escaped
 Rows = list[dict[str, Any]]
 
 _FIGURES = re.compile(r"(?:[-+\d.,±\[\] ]|(?<=\d)e)*")
-_LINE = 70
-"""About how many characters a LaTeX cell holds before it must wrap."""
-_PAGE = 40
+_LINE = 80
+"""About how many characters a line of a LaTeX page holds."""
+_PAGE = 35
 """How many lines a LaTeX table may have, since it cannot run over a page."""
+_FITTED = (
+    r"\ifdefined\resizebox\ifdim\wd0>\linewidth\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi\usebox0"
+)
+"""Sets the table, scaled down if it is too wide and the document loads graphicx."""
 
 
 @dataclass(frozen=True)
@@ -84,36 +88,38 @@ def _floats(table: Table) -> Iterator[str]:
     cells = [[str(row.get(name, "")) for name in names] for row in table.rows]
     columns = list(zip(*cells, strict=True))
     long = [max(map(len, column)) > _LINE / 2 for column in columns]
-    wrapped = rf"p{{{(0.85 if len(names) == 2 else 0.5) / max(1, sum(long)):.2f}\linewidth}}"
+    share = (0.85 if len(names) == 2 else 0.5) / max(1, sum(long))
+    wrapped = rf"p{{{share:.2f}\linewidth}}"
     kinds = [
         wrapped if is_long else "r" if all(map(_FIGURES.fullmatch, column)) else "l"
         for column, is_long in zip(columns, long, strict=True)
     ]
-    for index, page in enumerate(_pages(cells)):
+    for index, page in enumerate(_pages(cells, int(share * _LINE) + 1)):
         lines = [
             # LaTeX holds back only so many floats.
             *([r"\clearpage"] if index else []),
             r"\begin{table}[htbp]",
             r"\centering\small",
             rf"\caption{{{escaped(table.title)}{', continued' if index else ''}.}}",
-            rf"\begin{{tabular}}{{{''.join(kinds)}}}",
+            rf"\sbox0{{\begin{{tabular}}{{{''.join(kinds)}}}",
             r"\toprule",
             *_split_heading(table, names),
             _row(map(escaped, names)),
             r"\midrule",
             *(_row(map(_cell, row, long)) for row in page),
             r"\bottomrule",
-            r"\end{tabular}",
+            r"\end{tabular}}",
+            _FITTED,
             r"\end{table}",
         ]
         yield "\n".join(lines) + "\n"
 
 
-def _pages(rows: Sequence[list[str]]) -> list[list[list[str]]]:
+def _pages(rows: Sequence[list[str]], width: int) -> list[list[list[str]]]:
     pages: list[list[list[str]]] = []
     room = 0
     for row in rows:
-        lines = 1 + max(map(len, row)) // _LINE
+        lines = 1 + max(map(len, row)) // width
         if lines > room:
             pages.append([])
             room = _PAGE

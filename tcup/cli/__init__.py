@@ -9,6 +9,7 @@ import typer
 
 from tcup.cli.commands import (
     ablate,
+    blend,
     chat,
     cluster,
     compare,
@@ -33,6 +34,7 @@ def build_app() -> typer.Typer:
             sweep.train,
             front.pareto,
             front.pick,
+            blend.blend,
             compare.compare,
             ablate.ablate,
             report.report,

@@ -26,7 +26,7 @@ class Ledger:
         found = record.snapshot()
         self.trials = dict(found.trials)
         self.stages = dict(found.stages)
-        self.view = Snapshot(record.header, self.trials, self.stages)
+        self.view = Snapshot(record.header, self.trials, self.stages, found.blends)
         """Changes with the ledger."""
         self.users: dict[str, list[int]] = defaultdict(list)
         """The trials that have each stage."""
@@ -106,7 +106,7 @@ class Ledger:
             self._saved_front = points
 
     def snapshot(self) -> Snapshot:
-        return Snapshot(self._record.header, dict(self.trials), dict(self.stages))
+        return Snapshot(self._record.header, dict(self.trials), dict(self.stages), self.view.blends)
 
     def publish(self, always: bool = False) -> None:
         due = time.monotonic() - self._published >= _QUIET_SECONDS_A_TRIAL * len(self.trials)

@@ -112,6 +112,16 @@ class Chat(Protocol):
     def restart(self) -> None: ...
 
 
+class Blender(Protocol):
+    def __call__(
+        self, checkpoints: Sequence[Path], weights: Sequence[float], into: Path, /
+    ) -> Mapping[str, float]:
+        """Write the weighted mean of `checkpoints` to the empty folder `into`. The weights add up to 1.
+
+        It returns the metrics that the last stage would report for that checkpoint.
+        """
+
+
 class Trainable(ABC):
     """A staged method. A spec names one by entry point or as `module:name`."""
 
@@ -154,6 +164,10 @@ class Trainable(ABC):
 
     def latents(self, checkpoint: Path, data: Path, split: Split) -> Latents | None:
         """None for a method without latent actions."""
+        return None
+
+    def blender(self, parent: Path | None, data: Path) -> Blender | None:
+        """What blends the last stage's checkpoints that started from `parent`. None if they cannot be."""
         return None
 
     def published(self, data: Data) -> Mapping[str, Mapping[str, float]]:

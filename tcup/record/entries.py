@@ -10,6 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from tcup.protocol.trainable import Direction
 
 FORMAT = 1
+BLEND = "blend"
+"""The name of a blend's last stage, which stands in the place of the trainable's."""
 
 StageStatus = Literal["pending", "running", "complete", "pruned", "failed"]
 FINISHED: tuple[StageStatus, ...] = ("complete", "pruned", "failed")
@@ -77,11 +79,14 @@ class Header(Entry):
     revisions: list[Revision] = []
 
     def select(self, stage: str) -> str:
-        return next(info.select for info in self.stages if info.name == stage)
+        return ({BLEND: self.stages[-1]} | {info.name: info for info in self.stages})[stage].select
 
 
 class Trial(Entry):
-    """trials/ID.json, written once. A trial's state is that of its stages."""
+    """trials/ID.json, written once. A trial's state is that of its stages.
+
+    A blend is stored in the same form, as blends/ID.json. Its ids count down from -1.
+    """
 
     id: int
     params: dict[str, Any]

@@ -49,13 +49,15 @@ def stopped_by(store: Store) -> StopCause | None:
 class Lease:
     """Also the sweep's clock, which runs only while a driver does."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, driving: bool = True) -> None:
         self._store = store
-        self.stopped_by: StopCause | None = None
-        self._origin = time.monotonic() - _last_beat(store).get("seconds", 0.0)
+        last = _last_beat(store)
+        self.stopped_by: StopCause | None = None if driving else last.get("stopped_by")
+        self._earlier: float = last.get("seconds", 0.0)
+        self._began = time.monotonic() if driving else None
 
     def seconds(self) -> float:
-        return time.monotonic() - self._origin
+        return self._earlier + (0 if self._began is None else time.monotonic() - self._began)
 
     def beat(self, active: bool = True) -> None:
         driver = {"host": socket.gethostname(), "pid": os.getpid(), "active": active}
@@ -66,7 +68,8 @@ class Lease:
 
 
 @contextmanager
-def hold_lease(store: Store) -> Iterator[Lease]:
+def hold_lease(store: Store, driving: bool = True) -> Iterator[Lease]:
+    """A holder that is not `driving` keeps drivers out, and leaves the sweep's clock and ending alone."""
     with ExitStack() as stack:
         if store.folder:
             # The system lets go of a lock however its holder dies. S3 has only the heartbeat.
@@ -79,7 +82,7 @@ def hold_lease(store: Store) -> Iterator[Lease]:
                 raise InputError(f"{store.location}: cannot be written to: {error.strerror}") from None
         elif driver_is_alive(store):
             raise _in_use(store, f"; if it has died, wait {SILENT_SECONDS} seconds")
-        lease = Lease(store)
+        lease = Lease(store, driving)
         lease.beat()
         released = threading.Event()
 

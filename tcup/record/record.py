@@ -79,20 +79,24 @@ class Record:
         return None if content is None else cls(store, parse_versioned(Header, content, store.uri(HEADER)))
 
     def snapshot(self) -> Snapshot:
-        names = [f"trials/{name}" for name in self.store.names("trials") if name.endswith(".json")]
+        names = [
+            f"{kind}/{n}"
+            for kind in ("trials", "blends")
+            for n in self.store.names(kind)
+            if n.endswith(".json")
+        ]
         found = filter(None, map(partial(_parse, Trial), self.store.read_many(names)))
-        trials = {trial.id: trial for trial in sorted(found, key=lambda trial: trial.id)}
+        entries = sorted(found, key=lambda trial: (trial.id < 0, abs(trial.id)))
+        trials = {each.id: each for each in entries if each.id >= 0}
         planned = {
-            key: name
-            for trial in trials.values()
-            for name, key in zip(trial.settings, trial.stages, strict=True)
+            key: name for trial in entries for name, key in zip(trial.settings, trial.stages, strict=True)
         }
         alive = driver_is_alive(self.store)
         stages = {}
         for (key, name), run in zip(planned.items(), self.read_stages(list(planned)), strict=True):
             run = run or StageRun(key=key, name=name)
             stages[key] = run.changed(state="pending") if run.state == "running" and not alive else run
-        return Snapshot(self.header, trials, stages)
+        return Snapshot(self.header, trials, stages, {each.id: each for each in entries if each.id < 0})
 
     def read_stages(self, keys: list[str]) -> list[StageRun | None]:
         contents = self.store.read_many([f"stages/{key}/stage.json" for key in keys])
@@ -105,7 +109,7 @@ class Record:
         self._write(HEADER, self.header)
 
     def write_trial(self, trial: Trial) -> None:
-        self._write(f"trials/{trial.id:05}.json", trial)
+        self._write(f"{'blends' if trial.id < 0 else 'trials'}/{abs(trial.id):05}.json", trial)
 
     def write_stage(self, run: StageRun) -> None:
         self._write(f"stages/{run.key}/stage.json", run)

@@ -1,7 +1,8 @@
 """What a record held at one moment, and what follows from it."""
 
+from collections import ChainMap
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from tcup.record import pareto
@@ -35,7 +36,14 @@ class Snapshot:
     header: Header
     trials: Mapping[int, Trial]
     stages: Mapping[str, StageRun]
-    """Has every stage of every trial."""
+    """Has every stage of every entry."""
+    blends: Mapping[int, Trial] = field(default_factory=dict)
+    """Apart from the trials, so that nothing that plans or learns from trials sees them."""
+
+    @property
+    def entries(self) -> Mapping[int, Trial]:
+        """The trials, then the blends."""
+        return ChainMap(self.blends, self.trials)  # type: ignore[arg-type]
 
     def chain(self, trial: Trial) -> list[StageRun]:
         return [self.stages[key] for key in trial.stages]
@@ -63,7 +71,7 @@ class Snapshot:
 
     def params(self, checkpoint: Checkpoint) -> dict[str, Any]:
         """Those of its trial's parameters that had a part in making it."""
-        trial = self.trials[checkpoint.trial]
+        trial = self.entries[checkpoint.trial]
         later = list(trial.settings)[trial.stages.index(checkpoint.stage) + 1 :]
         return {name: value for name, value in trial.params.items() if name.partition(".")[0] not in later}
 
@@ -76,7 +84,7 @@ class Snapshot:
     def checkpoints(self) -> list[Checkpoint]:
         """Every kept checkpoint that has all the objectives, but none of a stage that failed."""
         first_user: dict[str, Trial] = {}
-        for trial in self.trials.values():
+        for trial in self.entries.values():
             for key in trial.stages:
                 first_user.setdefault(key, trial)
         return [

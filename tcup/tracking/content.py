@@ -83,7 +83,7 @@ def trial_content(snapshot: Snapshot, trial: Trial, on_front: bool, live: bool) 
         tags["error"] = snapshot.error(trial)
     started = _milliseconds(trial.created)
     return RunContent(
-        name=f"trial {trial.id}"
+        name=(f"blend {-trial.id}" if trial.id in snapshot.blends else f"trial {trial.id}")
         if trial.variant is None
         else safe_value(f"{trial.variant}, seed {trial.seed}")[:250],
         status=_STATUSES.get(state, "RUNNING" if live else "KILLED"),

@@ -30,7 +30,7 @@ class Writer:
         So a few slow trials show their curves as they go, and each of many quick ones is written just once.
         """
         if not self._begun:
-            changed, self._begun = snapshot.trials.keys(), True
+            changed, self._begun = snapshot.entries.keys(), True
             self._write_sweep(snapshot, live=True)
         self._note(snapshot, changed)
         yield from self._move_front(self._front_after(snapshot, changed))
@@ -40,7 +40,7 @@ class Writer:
 
     def finish(self, snapshot: Snapshot, changed: Set[int] = frozenset()) -> Iterator[None]:
         """Once no driver is at work."""
-        self._note(snapshot, changed if self._begun else snapshot.trials.keys())
+        self._note(snapshot, changed if self._begun else snapshot.entries.keys())
         self._write_sweep(snapshot, live=False)
         for name, trials in content.variants(snapshot).items():
             self.runs.write(name, content.variant_content(snapshot, trials, live=False))
@@ -54,7 +54,7 @@ class Writer:
 
     def _note(self, snapshot: Snapshot, changed: Iterable[int]) -> None:
         for number in changed:
-            trial = snapshot.trials[number]
+            trial = snapshot.entries[number]
             if snapshot.state(trial) in FINISHED:
                 self._owed.add(number)
                 self._unfinished.discard(number)
@@ -68,9 +68,11 @@ class Writer:
         """Only a changed trial can join the front, unless one that was on it has failed."""
         if not changed:
             return self._front
-        if any(snapshot.state(snapshot.trials[number]) == "failed" for number in self._front & changed):
+        if any(snapshot.state(snapshot.entries[number]) == "failed" for number in self._front & changed):
             return content.front_trials(snapshot)
-        candidates = {number: snapshot.trials[number] for number in sorted(self._front | changed)}
+        candidates = {
+            number: snapshot.trials[number] for number in sorted(self._front | changed) if number >= 0
+        }
         return content.front_trials(dataclasses.replace(snapshot, trials=candidates))
 
     def _move_front(self, front: set[int]) -> Iterator[None]:
@@ -82,7 +84,7 @@ class Writer:
 
     def _write_trials(self, snapshot: Snapshot, numbers: Set[int], live: bool) -> Iterator[None]:
         for number in sorted(numbers):
-            trial = snapshot.trials[number]
+            trial = snapshot.entries[number]
             run = content.trial_content(snapshot, trial, number in self._front, live)
             if run.parent is not None and self.runs.run_id(run.parent) is None:
                 self.runs.write(run.parent, content.variant_content(snapshot, [trial], live))

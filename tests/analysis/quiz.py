@@ -125,3 +125,21 @@ class Bare(Quiz):
 
     def evaluate(self, checkpoint, data, split, references=None):
         return tcup.Evaluation(super().evaluate(checkpoint, data, split).metrics)
+
+
+class Blends(Quiz):
+    """A blend lies on the line between its ends, with up to 1 more BLEU towards the middle."""
+
+    def blender(self, parent, data):
+        def blend(checkpoints, weights, into):
+            ends = [json.loads((each / "pair.json").read_text()) for each in checkpoints]
+            pair = (weights @ np.array(ends) + [0, 2 * min(weights)]).tolist()
+            (into / "pair.json").write_text(json.dumps(pair))
+            return scores(rows(*pair).sum(0))
+
+        return blend
+
+
+class Careless(Quiz):
+    def blender(self, parent, data):
+        return lambda checkpoints, weights, into: {"success": 1, "combined": 1}
