@@ -22,7 +22,7 @@ _FRONT = 100
 """A guess at the size of a large sweep's front."""
 _RECORD_BYTES = 20_000
 """A stage's folders and JSON files, in blocks of 4 KB."""
-# Seconds beside the stages' own, from benchmarks/dry_run_accuracy.py.
+# Rough seconds beside the stages' own. benchmarks/dry_run_accuracy.py checks the total.
 _RAY_START = 6.0
 _ACTOR_LAUNCH = 0.15
 _TRAIN_LAUNCH = 10.0
