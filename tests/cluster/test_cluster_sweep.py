@@ -100,7 +100,7 @@ def test_a_packed_sweep_on_nodes_that_share_no_folder_outlives_them_and_its_driv
     best_rate = max(trial.params["rl.rate"] for trial in snapshot.trials.values())
     assert json.loads(picked.stdout)["test"]["success"] == pytest.approx(32 * best_rate)
 
-    refused = submit("--out", str(nodes.disk / "on-the-head"))
+    refused = submit("--out", str(nodes.disk / "on-the-head"), "--set=resources.sl.workers=1")
     wait_until(lambda: ended(refused))
     assert jobs.get_job_info(refused).driver_exit_code == 2
     assert "does not see a file that the driver has just written" in jobs.get_job_logs(refused)
