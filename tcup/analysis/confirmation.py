@@ -8,6 +8,8 @@ from tcup.analysis.blends import Blends, Recipe, recipe_of
 from tcup.analysis.comparison import deviations, summarise
 from tcup.analysis.evaluations import Evaluations
 from tcup.analysis.pool import Member
+from tcup.errors import InputError
+from tcup.protocol.function import functions_in
 from tcup.record.lease import hold_lease
 from tcup.record.record import Record
 from tcup.record.snapshot import Checkpoint, Snapshot
@@ -23,11 +25,17 @@ def confirmation_spec(snapshot: Snapshot, chosen: Checkpoint, count: int, traina
     if recipe:
         stage = recipe.of[0].name
         variants = {str(trial.id): {stage: trial.settings[stage]} for trial in trials}
+    for name, _ in () if trainable else functions_in({trial.id: trial.settings for trial in trials}):
+        raise InputError(
+            f"--confirm: this trial calls {name}, and a stored name is never imported. "
+            f"If you trust that module, pass --trainable {header.spec['trainable']}"
+        )
     document = header.spec | trials[0].settings
     document |= {
         "trainable": trainable or header.spec["trainable"],
         "variants": variants,
         "seeds": list(range(first, first + count)),
+        "start_from": snapshot.chain(trials[0])[0].origin,
         "tracking": False,
         "keep": "all",
         **dict.fromkeys(("baseline", "start", "time_budget", "stop_after")),

@@ -32,3 +32,14 @@ def test_ablations_in_mlflow(tmp_path):
     assert "ablation.csv" in last_output("ablations_in_mlflow", tmp_path)
     stages = tcup.status(tmp_path / "sweeps" / "variants")["stages"]
     assert sorted(stage["name"] for stage in stages) == ["rl"] * 4 + ["sl"] * 2
+
+
+@pytest.mark.server
+def test_whole_study(tmp_path):
+    assert "toprule" in last_output("whole_study", tmp_path)
+    study = tcup.status(tmp_path / "sweeps" / "study")
+    assert [revision["trials"] for revision in study["revisions"]] == [3, 5]
+    assert {trial["state"] for trial in study["trials"]} == {"complete"}
+    assert "rl.reward_weight" in study["trials"][7]["params"]
+    assert tcup.status(tmp_path / "sweeps" / "reward")["stages"][0]["reused"]
+    assert (tmp_path / "front.pdf").read_bytes().startswith(b"%PDF")

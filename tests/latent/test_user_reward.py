@@ -58,6 +58,8 @@ def test_the_rewards_code_is_part_of_the_stages_identity(write_reward, tmp_path)
     (tmp_path / "my_rewards.py").unlink()
     del sys.modules["my_rewards"]
     assert tcup.evaluate(first["checkpoint"], split="validation")["bleu"] == first["validation"]["bleu"]
+    with pytest.raises(tcup.InputError, match="a stored name is never imported"):
+        tcup.pick(tmp_path / "first", tmp_path / "picked", allow_flagged=True, confirm=1)
 
 
 @pytest.mark.parametrize(
