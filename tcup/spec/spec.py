@@ -3,6 +3,7 @@
 import itertools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, TypeVar
@@ -208,7 +209,8 @@ class Spec(Options):
     def functions(self) -> dict[str, str]:
         """The user's functions that any trial may use, each with the hash of its code."""
         points = [self.configure(*space.at(self.space, corner)) for corner in space.corners(self.space)]
-        points += [self.point(overrides or {}) for overrides in (*self.start, *self.variants.values())]
+        variants = () if self.searches else self.variants.values()
+        points += [self.point(overrides or {}) for overrides in (*self.start, *variants)]
         every = (settings.model_dump() for point in points for settings in point.settings.values())
         return dict(found for settings in every for found in functions_in(settings))
 
@@ -230,17 +232,27 @@ class Spec(Options):
             self.configure(*space.at(self.space, corner))
         if self.sampler == "grid" and (endless := space.continuous(self.space)):
             raise InputError(f"{endless[0]}: the grid sampler needs a choice or whole numbers here")
-        points = {f"start[{index}]": overrides for index, overrides in enumerate(self.start)}
-        for where, overrides in (
-            points | {f"variants.{k}": v or {} for k, v in self.variants.items()}
-        ).items():
-            try:
+        for index, overrides in enumerate(self.start):
+            with _naming(f"start[{index}]"):
                 self.point(overrides)
-                self.refuse_untrained(overrides if where in points else {})
-                if "until" in overrides and where in points:
+                self.refuse_untrained(overrides)
+                if "until" in overrides:
                     raise InputError("only a variant can stop early with `until`")
-            except InputError as error:
-                raise InputError(f"{where}: {error}") from None
+        if not self.searches:
+            self.check_variants()
+
+    def check_variants(self) -> None:
+        for name, overrides in self.variants.items():
+            with _naming(f"variants.{name}"):
+                self.point(overrides or {})
+
+
+@contextmanager
+def _naming(key: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{key}: {error}") from None
 
 
 def built_in_spaces() -> dict[str, Path]:
@@ -267,6 +279,9 @@ def load_spec(source: str | os.PathLike[str] | Mapping[str, Any], overrides: Ove
         changed = space.overridden({}, [*written, *changes])
         spec = Spec.from_document(changed, name, [str(folder) for folder in folders])
         spec.refuse_untrained(dict(changes))
+        # An override may rule out a variant, such as one of another branch, that no search runs.
+        if not any(key.partition(".")[0] in spec.space for key, _ in changes):
+            spec.check_variants()
         return spec
     except InputError as error:
         raise InputError(without_credentials(f"{origin}: {error}")) from None

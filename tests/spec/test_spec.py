@@ -117,3 +117,9 @@ def test_every_built_in_space_is_checked_without_a_heavy_import():
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "demo" in built_in_spaces()
     assert (done.returncode, done.stdout.strip()) == (0, ""), done.stderr
+
+
+def test_fixing_a_branch_is_refused_only_where_a_variant_of_another_would_run():
+    assert load_spec("multiwoz-cpu", ["sl.latent=gaussian"]).changed({"trials": 3}).functions() == {}
+    with pytest.raises(InputError, match=r"variants\.categorical: sl\.latent: no branch"):
+        load_spec("multiwoz-cpu", ["sl.latent=gaussian", "seeds=2"])
