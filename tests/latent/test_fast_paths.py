@@ -93,6 +93,15 @@ def test_greedy_decoding_equals_decoding_one_row_at_a_time(model, kind):
     assert len({len(row) for row in said}) > 2, "rows must finish at different steps"
 
 
+def test_the_gpus_decoder_says_nearly_the_same_in_half_precision(model):
+    latents = some_latents(model, 100)
+    with torch.autocast("cpu", torch.bfloat16):  # As in a training step.
+        half = FusedGreedyDecoder(model.decoder, torch.bfloat16)(latents).tolist()
+    exact = GreedyDecoder(model.decoder)(latents).tolist()
+    words = model.vocabulary.decode
+    assert sum(words(a) == words(b) for a, b in zip(half, exact, strict=True)) >= 95
+
+
 def test_weighted_cross_entropy_equals_torch():
     logits, targets, weights = torch.randn(6, 9, requires_grad=True), torch.randint(9, (6,)), torch.rand(6)
     ours = 3 * weighted_cross_entropy(logits, targets, weights)
