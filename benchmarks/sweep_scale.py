@@ -1,8 +1,9 @@
 """The driver's cost with instant trials, beside the stock recipe's, and how fast a large record is read.
 
-    python benchmarks/sweep_scale.py [--trials 2000] [--stock-trials 200]
+    python benchmarks/sweep_scale.py [--trials 1000 10000] [--stock-trials 100]
 
-A driver's CPU time covers all its threads, MLflow's included, from its tenth result to its end.
+tcup runs the toy trainable on Ray, in packs of 256, with `keep: front` and MLflow in SQLite.
+A driver's CPU time covers all its threads, MLflow's included, from its first result to its end.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Set
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -20,25 +22,43 @@ from typing import Any
 from stock_recipe import run_stock
 
 import tcup
+from tcup.record.record import Record
 from tcup.record.snapshot import Snapshot
+from tcup.search.sampling import Search
 from tcup.spec.spec import load_spec
+from tcup.tracking.mirror import Mirror
 
 TOY = Path(__file__).parents[1] / "tests" / "plugins" / "toy.yaml"
-WARM_UP = 10
+PACKED = {"resources.rl.pack": 256, "keep": "front"}
 
 
 class Meter:
-    def __init__(self) -> None:
-        self.done = 0
-        self.began = 0.0
+    """Leaves out the start of Ray and MLflow, but not the asking for the first trials."""
 
-    def count(self, done: int) -> None:
-        if not self.began and done >= WARM_UP:
-            self.done, self.began = done, time.process_time()
+    def __init__(self) -> None:
+        self.began = 0.0
+        self.parts: Counter[str] = Counter()
+
+    def start(self) -> None:
+        if not self.began:
+            self.parts["MLflow"] = 0
+            self.began = time.process_time() - self.parts["asking and telling"]
+
+    def charge(self, part: str, owner: type, name: str) -> None:
+        method = getattr(owner, name)
+
+        def timed(*arguments: Any, **options: Any) -> Any:
+            before = time.thread_time()
+            try:
+                return method(*arguments, **options)
+            finally:
+                self.parts[part] += time.thread_time() - before
+
+        setattr(owner, name, timed)
 
     def update(self, snapshot: Snapshot, changed: Set[int]) -> None:
-        if not self.began:
-            self.count(sum(snapshot.state(trial) == "complete" for trial in snapshot.trials.values()))
+        if not self.began and any(run.state == "complete" for run in snapshot.stages.values()):
+            self.start()
 
     def close(self, snapshot: Snapshot) -> None:
         pass
@@ -47,22 +67,37 @@ class Meter:
 def drive(recipe: str, trials: int, folder: Path) -> None:
     spec, meter = load_spec(TOY, {"trials": trials, "sl.epochs": 1, "rl.epochs": 1}), Meter()
     if recipe == "tcup":
-        status = tcup.run_sweep(spec, out=folder, listeners=[meter], say=print)
+        meter.charge("asking and telling", Search, "propose")
+        meter.charge("asking and telling", Search, "tell")
+        meter.charge("MLflow", Mirror, "_flush")
+        meter.charge("the front's plot", Mirror, "close")
+        status = tcup.run_sweep(spec.changed(PACKED), out=folder, listeners=[meter], say=print)
         assert [trial["state"] for trial in status["trials"]] == ["complete"] * trials
     else:
         from ray import tune
 
-        class Counting(tune.Callback):
-            def on_trial_complete(self, iteration: int, trials: list[Any], **info: Any) -> None:
-                meter.count(1 + sum(trial.status == "TERMINATED" for trial in trials))
+        class Starting(tune.Callback):
+            def on_trial_result(self, *arguments: Any, **info: Any) -> None:
+                meter.start()
 
         with open(os.devnull, "w") as nowhere, redirect_stdout(nowhere):
-            run_stock(spec, folder, callbacks=[Counting()])
-    each = (time.process_time() - meter.began) / (trials - meter.done)
+            run_stock(spec, folder, callbacks=[Starting()])
+    spent = time.process_time() - meter.began
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    print(
-        f"{recipe}, {trials} trials: {1000 * each:.0f} ms of the driver's CPU a trial, {peak:.0f} MB at most"
-    )
+    print(f"{recipe}, {trials} trials: {1000 * spent / trials:.1f} ms of CPU a trial, {peak:.0f} MB at most")
+    if recipe == "tcup":
+        parts = {**meter.parts, "planner, record and Ray": spent - meter.parts.total()}
+        print(
+            "  ms a trial:", ", ".join(f"{name} {1000 * each / trials:.1f}" for name, each in parts.items())
+        )
+        print(f"  disk: {megabytes(folder):.0f} MB, of which MLflow {megabytes(folder / 'mlflow.db'):.0f}")
+        print(f"  checkpoints: {len(list(folder.glob('stages/*/checkpoints/*')))}")
+        runs = Record.open(folder).store.read_json("tracking.json")["trials"]
+        assert len(runs) == trials, "the mirror has caught up"
+
+
+def megabytes(path: Path) -> float:
+    return sum(each.stat().st_blocks for each in (path, *path.rglob("*"))) * 512 / 1e6
 
 
 def time_reading(command: str, *arguments: Any) -> None:
@@ -76,16 +111,17 @@ def time_reading(command: str, *arguments: Any) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=2000)
-    parser.add_argument("--stock-trials", type=int, default=200)
+    parser.add_argument("--trials", type=int, nargs="+", default=[1000, 10_000])
+    parser.add_argument("--stock-trials", type=int, default=100, help="0 leaves the stock recipe out")
     parser.add_argument("--keep", type=Path, help="a folder to leave the sweeps in")
     parser.add_argument("--drive", choices=["tcup", "stock"], help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.drive:
-        return drive(options.drive, options.trials, options.keep / options.drive)
+        return drive(options.drive, options.trials[0], options.keep)
     with tempfile.TemporaryDirectory() as scratch:
-        folder = (options.keep or Path(scratch)).absolute()
-        for recipe, trials in (("stock", options.stock_trials), ("tcup", options.trials)):
+        runs = [("stock", options.stock_trials)] * bool(options.stock_trials)
+        for recipe, trials in runs + [("tcup", trials) for trials in options.trials]:
+            folder = (options.keep or Path(scratch)).absolute() / f"{recipe}-{trials}"
             command = [
                 sys.executable,
                 __file__,
@@ -95,8 +131,8 @@ def main() -> None:
             ]
             subprocess.run(command, check=True)
         for name in ("status", "pareto"):
-            time_reading(name, folder / "tcup")
-            time_reading(name, folder / "tcup", "--json")
+            time_reading(name, folder)
+            time_reading(name, folder, "--json")
     return None
 
 
