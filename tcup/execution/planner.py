@@ -68,7 +68,7 @@ class Planner:
         self._launched: set[str] = set()
         self._polled = 0.0
         self._any_success = False
-        self._stagnation = Stagnation() if work.searching and work.spec.stop_after else None
+        self._stagnation = Stagnation(record.header) if work.searching and work.spec.stop_after else None
         self._adopt_stored_trials()
 
     def _adopt_stored_trials(self) -> None:

@@ -2,7 +2,7 @@
 
 import bisect
 
-from tcup.record.entries import Trial
+from tcup.record.entries import Header, Trial
 from tcup.record.pareto import Point, non_dominated, to_point
 from tcup.record.snapshot import Snapshot
 
@@ -11,10 +11,11 @@ class Stagnation:
     """Counts the finished trials since the last one that has a point on the front.
 
     Trials count by their numbers, so the order in which they end makes no difference. Once any point meets
-    the floors, only such points count.
+    the floors, only such points count. A revision of the sweep starts the count again.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, header: Header) -> None:
+        self._first = header.revisions[-1].trials if header.revisions else 0
         self._finished: list[int] = []
         self._front: list[tuple[int, Point]] = []
         """Each point with the first trial that reached it."""
@@ -39,6 +40,6 @@ class Stagnation:
         if self._count is None:
             found = sorted(self._front)
             self._front = [found[index] for index in non_dominated([point for _, point in found])]
-            last = max((number for number, _ in self._front), default=-1)
+            last = max([self._first - 1, *(number for number, _ in self._front)])
             self._count = len(self._finished) - bisect.bisect(self._finished, last)
         return self._count

@@ -7,7 +7,7 @@ from tcup.search.stopping import Stagnation
 
 
 def counts(search, outcomes):
-    stagnation, found = Stagnation(), []
+    stagnation, found = Stagnation(search.snapshot.header), []
     for trial, outcome in zip(search.ask(len(outcomes)), outcomes, strict=True):
         search.finish(trial, *outcome)
         stagnation.tell(trial, search.snapshot)
@@ -20,7 +20,7 @@ def test_it_counts_the_trials_since_the_front_last_grew_in_whatever_order_they_e
     outcomes = [[[(50, 10)]], [[(50, 10)]], [[(99, 99)], "failed"], [[(9, 11), (1, 1)]], [[(40, 9)]]]
     assert counts(search, outcomes) == [0, 1, 2, 0, 1]
     for order in itertools.permutations(search.snapshot.trials.values()):
-        stagnation = Stagnation()
+        stagnation = Stagnation(search.snapshot.header)
         for trial in order:
             stagnation.tell(trial, search.snapshot)
         assert stagnation.trials == 1
@@ -33,9 +33,9 @@ def test_once_a_point_meets_the_floors_only_such_points_count(bench):
 
 @pytest.fixture
 def sweep(toy, tmp_path):
-    def run(*overrides):
+    def run(*overrides, **options):
         settings = ["resources.launcher=local", "tracking=false", "sl.epochs=1", "rl.epochs=1", *overrides]
-        status = tcup.run_sweep(toy, out=tmp_path / "sweep", overrides=settings)
+        status = tcup.run_sweep(toy, out=tmp_path / "sweep", overrides=settings, **options)
         return len(status["trials"]), status["stopped_by"]
 
     return run
@@ -47,6 +47,8 @@ def test_a_sweep_ends_when_the_front_stands_still_and_goes_on_with_more_patience
     assert sweep(*same, "stop_after=3") == (4, "stop_after")
     assert sweep(*same, "stop_after=20") == (21, "stop_after")
     assert sweep(*same, "trials=22") == (22, "trials")
+    wider = "rl.replay_fraction={uniform: [0, 1], default: 0.3}"
+    assert sweep(*same, "stop_after=3", wider, revise=True) == (25, "stop_after")
 
 
 @pytest.mark.parametrize(
