@@ -18,6 +18,16 @@ _BOOKED = re.compile(
     r"|(made|have) (a|the|your|you a) reservation|booking (is |was )?complete\w*)\b"
 )
 _AMENITIES = {"parking": re.compile(r"\bparking\b"), "internet": re.compile(r"\b(internet|wifi|wi - fi)\b")}
+_ASKS_FOR = {
+    "area": re.compile(r"\b(what|which) (area|part of town)"),
+    "day": re.compile(r"\b(what|which) day"),
+    "departure": re.compile(r"\bwhere .*(departing|leaving)"),
+    "destination": re.compile(r"\bdestination\b(?!])|\bwhere .*\b(go|going|headed|heading|travell?ing to)\b"),
+    "food": re.compile(r"\bwhat (type|kind) of (food|cuisine)"),
+    "people": re.compile(r"\bhow many (people|tickets|guests|seats)"),
+    "stay": re.compile(r"\bhow many (nights|days)"),
+    "time": re.compile(r"\bwhat time"),
+}
 _DENIAL = re.compile(r"\b(no|not|without)\b|n't")
 _PROPERTIES = ("area", "day", "departure", "destination", "entrancefee", "food", "pricerange", "type")
 
@@ -27,6 +37,12 @@ def reports_failure(sentence: str) -> bool:
     return bool(_FAILURE.search(sentence)) and not (
         sentence.endswith("?") or _NOT_ON_RECORD.search(sentence) or amenities_in(sentence)
     )
+
+
+def asks_again(sentence: str, facts: Facts) -> bool:
+    """Whether it asks only for what the user has said already."""
+    asked = {slot for slot, words in _ASKS_FOR.items() if words.search(sentence)}
+    return bool(asked) and asked <= facts.slots.keys() and (bool(facts.matches) or not facts.searchable)
 
 
 def amenities_in(sentence: str) -> list[str]:
@@ -47,7 +63,7 @@ class Claims:
         if len(facts.matches) == 1 and re.search(r"are \[choice\]|\[choice\] \w+s\b", sentence):
             return False
         if sentence.endswith("?"):
-            return True
+            return not asks_again(sentence, facts)
         if _BOOKED.search(sentence) and not facts.booking:
             return False
         rows = facts.matches if "[choice]" in sentence else facts.matches[:1]

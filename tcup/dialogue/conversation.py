@@ -1,5 +1,6 @@
 """One dialogue, turn by turn: from the user's words to the policy's context, and from its draft to words."""
 
+import re
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from tcup.dialogue.tracker import Tracker
 from tcup.dialogue.wording import NOT_UNDERSTOOD, Response, Wording
 from tcup.nets.vocabulary import UNKNOWN
 
+_OF_A_VENUE = ("[address]", "[name]", "[phone]", "[postcode]")
 _OWN_IDENTIFIERS = {"train": "[trainid]", **dict.fromkeys(NAMED_DOMAINS, "[name]")}
 
 
@@ -75,6 +77,8 @@ class Conversation:
             topic = topic if topic in changed or not changed else changed[0]
         elif self._understood:
             named = {value for mention in reading.user.mentions if mention for _, value in mention.values}
+            if topic in NAMED_DOMAINS and (name := _called(heard.user, reading)):
+                tracked = tracked | {topic: tracked.get(topic, {}) | {"name": name}}
             state = desk.reconciled(tracked, heard.user, topic, named)
         else:
             state, topic = desk.state, self._memory.topic
@@ -111,9 +115,21 @@ class Conversation:
         topic, active = self.topic, self._encoder.active_domain
         if self.desk.attempted:
             return topic if topic in self.desk.attempted else self.desk.attempted[0]
+        if topic != "taxi" and (earlier := self.desk.referred_to(self._user, topic)):
+            return earlier
+        if topic == "train" and any(detail in draft for detail in _OF_A_VENUE):
+            venues = [domain for domain in (active, *reversed(self.desk.offers)) if domain in NAMED_DOMAINS]
+            return venues[0] if venues and "[trainid]" not in draft else topic
         offered = [identifier for identifier in IDENTIFIERS if identifier in draft]
-        return (
-            active
-            if _OWN_IDENTIFIERS.get(topic) not in offered and _OWN_IDENTIFIERS.get(active) in offered
-            else topic
+        only_fits_active = (
+            _OWN_IDENTIFIERS.get(topic) not in offered and _OWN_IDENTIFIERS.get(active) in offered
         )
+        return active if only_fits_active else topic
+
+
+def _called(user: str, reading: Reading) -> str | None:
+    """The name in "a place called X", if no list has it. The corpus has too few of these to learn from."""
+    names = (each.values[0][1] for each in reading.user.mentions if each and each.how == UNLISTED)
+    return next(
+        (name for name in names if re.search(rf"(called|named)\W+(the )?{re.escape(name)}", user, re.I)), None
+    )

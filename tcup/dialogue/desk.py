@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from tcup.data.multiwoz.state import BeliefState
-from tcup.data.multiwoz.values import DONT_CARE
+from tcup.data.multiwoz.values import DONT_CARE, plain
 from tcup.dialogue.bookings import Booking, BookingRequest, BookingService
 from tcup.dialogue.slots import NAMED_DOMAINS, Slot
 from tcup.dialogue.venues import BOOKING_DETAILS, Row, Venues, search_of
@@ -16,6 +16,7 @@ _AGREES = re.compile(
     r"\b(book|reserv|ticket|seat|reference|yes|yeah|sure|ok|try|(would|will) (work|be))", re.I
 )
 _DECLINES = re.compile(r"^\W*no\b|(\bno|\bnot|n['’]?t)\b[^.?!]{0,30}\b(book|reserv|ticket)", re.I)
+_ABOUT = r"\b(of|for) (the|that) "
 _WANTS_ANOTHER = re.compile(
     r"\b(another|a different|any other) (one|option|place|restaurant|hotel|guest ?house|attraction)s?\b", re.I
 )
@@ -92,20 +93,22 @@ class Desk:
         """Start a turn: choose the venues, and book where the details are complete and new."""
         before, self.state, self.attempted = self.state, state, []
         self._agreed = bool(_AGREES.search(user)) and not _DECLINES.search(user)
-        self._new_searches = [
-            domain
-            for domain in {**before, **state}
-            if search_of(domain, state.get(domain, {})) != search_of(domain, before.get(domain, {}))
-        ]
+        self._new_searches = [domain for domain in {**before, **state} if self._searches_anew(domain, before)]
+        offered = self.offers.get(topic)
         for domain in self._new_searches:
             self._choose(domain)
-        if topic in self.offers and topic not in self._new_searches and _wants_another(user):
+        if offered and self.offers.get(topic) is offered and _wants_another(user):
             matches = self._matches(topic)
             self.offers[topic] = matches[(matches.index(self.offers[topic]) + 1) % len(matches)]
             self._new_searches.append(topic)
         for domain in state:
             if (request := self._request(domain)) and request.details != self._tried.get(domain):
                 self._book(request)
+
+    def _searches_anew(self, domain: str, before: BeliefState) -> bool:
+        """Taking up the venue on offer by its name is no new search."""
+        old, new = (search_of(domain, state.get(domain, {})) for state in (before, self.state))
+        return new not in (old, old | {"name": plain(self.offers.get(domain, {}).get("name", ""))})
 
     def _choose(self, domain: str) -> None:
         """A venue stays on offer while it fits. A train gives way to one nearer the time asked for."""
@@ -141,6 +144,18 @@ class Desk:
             for domain in self.state
             if self.booking(domain) or (self._agreed and self._request(domain, lone_traveller=True))
         ]
+
+    def referred_to(self, user: str, topic: str) -> str | None:
+        """The domain of the one offered venue that the user asks about, as in "the address of the museum"."""
+        meant = [
+            domain
+            for domain, venue in self.offers.items()
+            if any(
+                re.search(_ABOUT + re.escape(noun), user, re.I)
+                for noun in (domain, venue.get("type", domain))
+            )
+        ]
+        return meant[0] if len(meant) == 1 and topic not in self._new_searches else None
 
     def keep_to(self, domain: str, venue: Row) -> None:
         """Hold on to a venue that was named before the user had narrowed the search at all."""

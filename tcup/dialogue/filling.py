@@ -33,7 +33,8 @@ def filled(sentence: Sequence[str], facts: Facts) -> list[str] | None:
             venue += 1
             uses.clear()
         slot = _COLUMNS.get(word[1:-1], word[1:-1])
-        values = _values(slot, facts, facts.matches[venue:], about_all and sentence.count(word) == 1)
+        rows = facts.matches[venue : None if about_all or uses[word] else venue + 1]
+        values = _values(slot, facts, rows, about_all and sentence.count(word) == 1)
         if uses[word] >= len(values) or not (value := values[uses[word]]):
             return None
         uses[word] += 1
@@ -91,4 +92,4 @@ def as_text(sentences: Sequence[Sequence[str]]) -> str:
     text = re.sub(r"\bi\b", "I", text).replace("cambridge", "Cambridge")
     text = re.sub(r"\b(the) the\b", r"\1", text, flags=re.I)
     text = re.sub(r"\b([Aa])n (?=[b-df-gj-np-tv-z])", r"\1 ", text)
-    return re.sub(r"(?<![\w'])(a|^A) (?=[aeio]|[AIO][a-z])", r"\1n ", text)
+    return re.sub(r"(?<![\w'])(a|^A) (?!and )(?=[aeio]|[AIO][a-z])", r"\1n ", text)

@@ -57,6 +57,9 @@ class MentionFinder:
         spellings = [self._spelling(word) for word in said]
         words = [word for word, _ in spellings]
         mentions = [_number(words, place) for place in range(len(words))]
+        for place, mention in enumerate(mentions):
+            if mention and mention.values[0][0] == "time":
+                words[place] = mention.values[0][1]  # The network knows "19:00" far better than "7 pm".
         self._mark_phrases([key for _, key in spellings], mentions)
         self._mark_unlisted(text, said, words, mentions)
         return Utterance(self._vocabulary.encode(words), mentions)
@@ -129,5 +132,6 @@ def _number(words: list[str], place: int) -> Mention | None:
     if clock := _CLOCK.fullmatch(word):
         half = _HALF_OF_DAY.match(" ".join(words[place + 1 : place + 5]))
         suffix = "" if not half else "am" if half[1] == "a" or half[2] else "pm"
+        values = [] if half else values
         values.append(("time", slot_value("time", f"{clock[1]}:{clock[2] or '00'}{suffix}")))
     return Mention(WHOLE, tuple(values)) if values else None

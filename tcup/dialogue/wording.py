@@ -4,15 +4,15 @@ A sentence that would be untrue is left out, and a plain one stands in for anyth
 """
 
 import re
-from collections.abc import Iterator
 from typing import NamedTuple
 
-from tcup.dialogue.claims import Claims, amenities_in, reports_failure
+from tcup.dialogue.claims import Claims, amenities_in, asks_again, reports_failure
 from tcup.dialogue.desk import Facts
 from tcup.dialogue.filling import IDENTIFIERS, as_text, filled
 from tcup.dialogue.venues import Venues
 
 _ANYTHING_ELSE = "is there anything else i can help you with ?"
+_OPENING = "what are you looking for ?"
 _NO_MATCH = "i am sorry , i have nothing that matches . would you like to try something else ?"
 _NO_SUCH_NAME = "i am sorry , i cannot find a place by that name . would you like to try something else ?"
 _REFUSED = "i am sorry , the booking was unsuccessful . would you like to try something else ?"
@@ -39,6 +39,8 @@ _REQUESTS = {
     "[price]": re.compile(r"\b(price|how much|cost|fare)"),
     "[trainid]": re.compile(r"\btrain(\W?s)? (id|number)"),
 }
+_ANY_WILL_DO = re.compile(r"\b(any\w*|choose|favou?rite|pick|recommend\w*|suggest\w*|surprise)\b")
+_ASKS_WHETHER = re.compile(r"\b(does|do|is) (it|they|there|that)\b")
 _DETAILS = ("[address]", "[postcode]", "[phone]", "[entrancefee]", "[openhours]")
 _QUESTIONS = {
     "day": "what day would you like ?",
@@ -68,64 +70,79 @@ class Wording:
         self._claims = Claims(venues)
 
     def response(self, draft: str, facts: Facts, user: str = "") -> Response:
-        """A detail that `user` asks for by name is given even if the draft forgets it."""
-        asked = [
-            detail for detail, words in _REQUESTS.items() if facts.settled and words.search(user.lower())
-        ]
-        sentences = list(dict.fromkeys(self._truthful(draft, facts, asked))) or [_ANYTHING_ELSE]
+        sentences = list(dict.fromkeys(self._truthful(draft, facts, user.lower()))) or [_ANYTHING_ELSE]
         sentences.sort(key=lambda sentence: sentence.endswith("?") and "[" not in sentence)
         words = [filled(sentence.split(), facts) or [] for sentence in sentences]
         return Response(" ".join(sentences), as_text(words))
 
-    def _truthful(self, draft: str, facts: Facts, asked: list[str]) -> Iterator[str]:
+    def _truthful(self, draft: str, facts: Facts, user: str) -> list[str]:
         if facts.attempted and not facts.booking:
-            yield from _sentences(_REFUSED)
-            return
+            return _sentences(_REFUSED)
         sentences = _sentences(draft)
         kept = [each for each in sentences if _can_fill(each, facts) and self._claims.hold(each, facts)]
         failed = any(map(reports_failure, sentences))
         if facts.searchable and not facts.matches:
             says_so = failed and "name" not in facts.slots
             if kept != sentences or (facts.new_search and not says_so):
-                kept = _sentences(_NO_SUCH_NAME if "name" in facts.slots else _NO_MATCH)
-            yield from kept
-            return
-        if failed:  # Nothing has, and the rest of the draft builds on it.
-            kept = []
-        yield from self._completed(kept, " ".join([draft, *asked]), facts)
+                return _sentences(_NO_SUCH_NAME if "name" in facts.slots else _NO_MATCH)
+            return kept
+        offers_blindly = not (facts.slots or facts.settled) and any(each in draft for each in IDENTIFIERS)
+        if offers_blindly and facts.searchable and not _ANY_WILL_DO.search(user):
+            return [_QUESTIONS["destination"] if facts.domain == "train" else _OPENING]
+        # Nothing has failed, and the rest of a draft that says so builds on it.
+        kept = _with_booking([] if failed else kept, draft, facts)
+        return _with_amenities(_with_details(kept, draft, facts, user), draft, facts, user)
 
-    def _completed(self, kept: list[str], draft: str, facts: Facts) -> list[str]:
-        """The sentences that were kept, with what the draft meant to say or the user has to be told."""
 
-        def lacks(placeholder: str) -> bool:
-            return not any(placeholder in sentence for sentence in kept)
+def _with_booking(kept: list[str], draft: str, facts: Facts) -> list[str]:
+    """Tell of a new booking, or ask for what it still needs."""
+    proof, confirmation = ("[phone]", _TAXI_BOOKED) if facts.domain == "taxi" else ("[ref]", _BOOKED)
+    told = [sentence for sentence in kept if "[" in sentence and not sentence.endswith("?")]
+    if facts.attempted and _lacks(kept, proof):
+        return [*told, *_fillable(confirmation, facts), _ANYTHING_ELSE]
+    # A train is offered before its tickets are counted.
+    stuck = not kept and asks_again(draft, facts) and (facts.domain, facts.missing) != ("train", ["people"])
+    if facts.missing and (proof in draft or stuck):
+        return [*told, _QUESTIONS[facts.missing[0]]]
+    return kept
 
-        def fillable(text: str) -> list[str]:
-            return [sentence for sentence in _sentences(text) if _can_fill(sentence, facts)]
 
-        taxi = facts.domain == "taxi"
-        if facts.missing and ("[ref]" in draft or (taxi and "[phone]" in draft)):
-            kept = [*(sentence for sentence in kept if "[" in sentence), _QUESTIONS[facts.missing[0]]]
-        if facts.attempted and lacks("[phone]" if taxi else "[ref]"):
-            told = [sentence for sentence in kept if "[" in sentence and not sentence.endswith("?")]
-            kept = [*told, *fillable(_TAXI_BOOKED if taxi else _BOOKED), _ANYTHING_ELSE]
-        # After a new search, a response must say something, and a detail must say whose it is.
-        must_offer = facts.new_search and (not kept or any(detail in draft for detail in _DETAILS))
-        for placeholder, sentence in _PLAIN.items():
-            if (placeholder in draft or (placeholder in IDENTIFIERS and must_offer)) and lacks(placeholder):
-                kept = (
-                    [*fillable(sentence), *kept]
-                    if placeholder in IDENTIFIERS
-                    else [*kept, *fillable(sentence)]
-                )
-        if facts.searchable and any(detail in draft and lacks(detail) for detail in _DETAILS):
-            kept.append(_NOT_ON_RECORD)
-        if facts.domain == "hotel":
-            venue, said = facts.matches[0], amenities_in(" ".join(kept))
-            for slot in amenities_in(draft):
-                if slot not in said and slot in venue and "[choice]" not in draft:
-                    kept.append(f"it {'has' if venue[slot] == 'yes' else 'does not have'} {slot} .")
+def _with_details(kept: list[str], draft: str, facts: Facts, user: str) -> list[str]:
+    """Add what the draft meant to give, and what the user asked for by name."""
+    asked = [detail for detail, words in _REQUESTS.items() if facts.settled and words.search(user)]
+    wanted = [placeholder for placeholder in _PLAIN if placeholder in draft or placeholder in asked]
+    # After a new search, a response must say something, and a detail must say whose it is.
+    must_offer = facts.new_search and (not kept or any(detail in wanted for detail in _DETAILS))
+    for placeholder, sentence in _PLAIN.items():
+        if (placeholder in wanted or (placeholder in IDENTIFIERS and must_offer)) and _lacks(
+            kept, placeholder
+        ):
+            plain = _fillable(sentence, facts)
+            kept = [*plain, *kept] if placeholder in IDENTIFIERS else [*kept, *plain]
+    owed = asked if kept else [*asked, *wanted]
+    if facts.searchable and any(detail in owed and _lacks(kept, detail) for detail in _DETAILS):
+        return [*kept, _NOT_ON_RECORD]
+    return kept
+
+
+def _with_amenities(kept: list[str], draft: str, facts: Facts, user: str) -> list[str]:
+    if facts.domain != "hotel" or "[choice]" in draft:
         return kept
+    venue, said = facts.matches[0], amenities_in(" ".join(kept))
+    raised = amenities_in(f"{draft} {user if _ASKS_WHETHER.search(user) else ''}")
+    return kept + [
+        f"it {'has' if venue[slot] == 'yes' else 'does not have'} {slot} ."
+        for slot in raised
+        if slot not in said and slot in venue and facts.settled
+    ]
+
+
+def _lacks(sentences: list[str], placeholder: str) -> bool:
+    return not any(placeholder in sentence for sentence in sentences)
+
+
+def _fillable(text: str, facts: Facts) -> list[str]:
+    return [sentence for sentence in _sentences(text) if _can_fill(sentence, facts)]
 
 
 def _sentences(text: str) -> list[str]:

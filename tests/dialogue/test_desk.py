@@ -45,7 +45,7 @@ def test_the_venue_stays_until_it_no_longer_fits_or_the_user_wants_another(desk)
     offers = []
     for slots, user in (
         ({"area": "east"}, ""),
-        ({"type": "guesthouse"}, ""),
+        ({"type": "guesthouse", "name": "warkworth house"}, ""),
         ({"type": "guesthouse"}, "is there another one?"),
         ({"type": "guesthouse"}, "what is the phone number?"),
         ({"type": "hotel"}, ""),
@@ -74,6 +74,13 @@ def test_of_a_name_and_a_wish_that_clash_the_newer_stands(desk):
     assert desk.reconciled(state, "", "restaurant", {"la margherita"}) == {
         "restaurant": {"name": "la margherita"}
     }
+
+
+def test_a_question_can_go_back_to_an_earlier_venue(desk):
+    for _ in range(2):
+        desk.take({"attraction": {"area": "centre"}, "hotel": {"area": "east"}}, "", "hotel")
+    assert desk.referred_to("the phone number of the college?", "hotel") == "attraction"
+    assert desk.referred_to("is it near the college?", "hotel") is None
 
 
 def test_simulated_bookings_repeat_and_can_fail():

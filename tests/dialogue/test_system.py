@@ -110,6 +110,11 @@ def test_converse_respond_and_the_mlflow_model_hold_the_same_conversation(traine
     )
 
 
+def test_a_venue_that_does_not_exist_is_not_replaced_by_another(trained):
+    answer = tcup.load(trained["checkpoint"]).respond("I am looking for a restaurant called the Blue Dragon.")
+    assert answer.startswith("I am sorry, I cannot find a place by that name.")
+
+
 def test_chat_answers_every_line(trained, tcup_cli):
     done = tcup_cli("chat", trained["checkpoint"], input=f"{SEARCH}\n\n[name] \x00 ☃\n/state\n")
     assert done.returncode == 0

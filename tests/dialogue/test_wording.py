@@ -46,6 +46,13 @@ def said(venues, domain, slots, draft):
             "yes , it has free parking .",
             "I recommend Acorn Guest House. It does not have parking.",
         ),
+        (
+            "restaurant",
+            ITALIAN | {"day": "friday"},
+            "what day would you like ?",
+            "How many people is it for?",
+        ),
+        ("hotel", {}, "[name] is at [address] .", "What are you looking for?"),
         ("attraction", {}, "it costs [entrancefee] .", "I am sorry, I do not have that information."),
         (
             "train",
