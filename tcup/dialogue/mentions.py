@@ -103,7 +103,7 @@ class MentionFinder:
             for word, mention in zip(words, mentions, strict=True)
         ]
         for place, word in enumerate(words):
-            if word in ("called", "named"):
+            if {word, said[place]} & {"called", "named"}:
                 stop = start = place + 1 + (words[place + 1 : place + 2] in (["the"], ['"']))
                 while stop < len(words) and words[stop].isalpha() and words[stop] not in _ENDS_A_NAME:
                     stop += 1
