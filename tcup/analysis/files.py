@@ -42,12 +42,11 @@ def write_file(path: Path, content: bytes) -> str:
     return store.uri(path.name)
 
 
-def save_figures(figures: Iterable[Figure], folder: Path) -> list[str]:
-    """Each as PNG, as SVG, and as a PDF at the width of a paper's column."""
+def save_figures(figures: Iterable[Figure], folder: Path, kinds: Sequence[str] = ("png", "svg")) -> list[str]:
     from tcup.analysis.figures.pictures import picture
 
     return [
         write_file(folder / (re.sub(r"[^\w-]+", "_", figure.name) + f".{kind}"), picture(figure, kind))
         for figure in figures
-        for kind in ("png", "svg", "pdf")
+        for kind in kinds
     ]

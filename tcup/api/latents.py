@@ -33,8 +33,9 @@ def latents(
     if folder:
         require("umap", "--to")
     result, spaces, corpus = compare_latents(checkpoint, beside, data, split, trainable)
-    plots = []
+    plots, pdfs = [], []
     if folder:
         say("Running UMAP, which first takes a while to compile")
-        plots = save_figures(latent_figures(spaces, "UMAP", scores_on(split, corpus.demo)), folder)
-    return result | {"split": split, "data": corpus.name, "demo": corpus.demo, "plots": plots}
+        figures = latent_figures(spaces, "UMAP", scores_on(split, corpus.demo))
+        plots, pdfs = save_figures(figures, folder), save_figures(figures, folder, ["pdf"])
+    return result | {"split": split, "data": corpus.name, "demo": corpus.demo, "plots": plots, "pdfs": pdfs}

@@ -43,5 +43,6 @@ def report(
         "report": write_file(target, page(title, sections).encode(errors="replace")),
         "figures": [figure.name for figure in drawn],
         "files": save_figures(drawn, folder) if folder else [],
+        "pdfs": save_figures(drawn, folder, ["pdf"]) if folder else [],
         "notes": notes,
     }

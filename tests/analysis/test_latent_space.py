@@ -32,6 +32,7 @@ def test_the_command_shows_before_and_after(front, quiz, tcup_cli, tmp_path):
     assert result["calinski_harabasz"]["domain"] > 3 * result["before"]["calinski_harabasz"]["domain"]
     names = [f"latents-{label}.{kind}" for label in ("domain", "action") for kind in ("png", "svg")]
     assert result["plots"] == [str(tmp_path / "plots" / name) for name in names]
+    assert result["pdfs"] == [name.replace(".png", ".pdf") for name in result["plots"][::2]]
     texts = list(ElementTree.parse(result["plots"][1]).getroot().itertext())
     assert quiz.MARKUP in texts
     assert [text[:12] for text in texts if ", CH " in text] == ["1: sl step 1", "2: rl step 1"]

@@ -31,7 +31,7 @@ def test_nobody_looks_for_a_card_unless_a_stage_says_auto(toy):
         ("resources.gpus=all", "resources.gpus: should be a number or auto"),
         ("resources.sl.pack=4", "resources.sl.pack: the stage 'sl' runs one trial at a time"),
         ("resources.rl.launcher=local", "'local' is for the whole sweep"),
-        ("keep=best", "keep: should be 'stage' or 'front'"),
+        ("keep=best", "keep: should be 'stage', 'front' or 'all'"),
     ],
 )
 def test_a_wrong_request_is_refused_by_its_key(toy, override, cause):
