@@ -41,4 +41,4 @@ def latents(
         for place, each in enumerate(filter(None, [result["before"], result, *result["beside"]]), 1)
     ]
     print_rows(scores_title("Caliński-Harabasz scores", result["split"], result["demo"]), rows)
-    return print(printable("\n".join(result["plots"])) or "Pass --to FOLDER for UMAP plots.")
+    return print(printable("\n".join(result["plots"] + result["pdfs"])) or "Pass --to FOLDER for UMAP plots.")

@@ -48,4 +48,4 @@ def report(
     if as_json:
         print_json(result)
     else:
-        print(printable("\n".join([*result["files"], f"Report: {result['report']}"])))
+        print(printable("\n".join([*result["files"], *result["pdfs"], f"Report: {result['report']}"])))
