@@ -26,6 +26,7 @@ import tcup
 KILLED = {
     "killed": ("sweep", probes.TCUP | {"trials": 2, "rl": probes.TCUP["rl"] | {"epochs": 4}}, "rl", 1),
     "killed-gdp": ("train", probes.GDP, "sl", 0),
+    "killed-pack": ("sweep", probes.PACKED | {"trials": 2, "rl": probes.TCUP["rl"] | {"epochs": 4}}, "rl", 0),
 }
 """By folder: the command, its spec, the stage to kill, and how many of that name complete first."""
 
@@ -62,6 +63,9 @@ def store(archive):
     tcup.run_sweep(probes.TCUP, out="finished", trials=2)
     tcup.pick("finished", "tcup-checkpoint", allow_flagged=True, register="released")
     tcup.ablate(probes.ABLATION, out="ablation")
+    tcup.run_sweep(probes.PACKED, out="packed")
+    tcup.run_sweep(probes.SYSTEM, out="system", trials=1)
+    tcup.pick("system", "system-checkpoint", allow_flagged=True)
     with tempfile.TemporaryDirectory() as run:
         shutil.copytree(tcup.train(probes.GDP, data="dstc2", out=run)["checkpoint"], "gdp-checkpoint")
     for name in KILLED:
@@ -78,10 +82,13 @@ def measure():
         "default_settings": probes.default_settings(),
         "curves": {name: probes.loss_curve(name, Path.cwd()) for name in probes.CURVES},
         "front": [point["metrics"] for point in tcup.status("finished")["front"]],
+        "fronts": {
+            name: [point["metrics"] for point in tcup.status(name)["front"]] for name in ("packed", "system")
+        },
         "ablation": json.loads(Path("ablation/ablation.json").read_text())["variants"],
         "checkpoints": {
             name: {"scores": tcup.evaluate(name), "response": tcup.load(name).respond(probes.TURN)}
-            for name in ("tcup-checkpoint", "gdp-checkpoint")
+            for name in ("tcup-checkpoint", "gdp-checkpoint", "system-checkpoint")
         },
         "resumed": {},
     }

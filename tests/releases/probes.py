@@ -25,6 +25,18 @@ TCUP = {
     | {"kl_weight": {"log_uniform": [1e-4, 1e-1]}, "replay_fraction": 0.3, "variety_weight": 0.1},
 }
 ABLATION = TCUP | {"seeds": 2, "variants": {"supervised": {"until": "sl"}, "both": {"rl.epochs": 1}}}
+PACKED = TCUP | {"trials": 4, "keep": "front", "tracking": False, "resources": {"launcher": "local", "pack": 4}}
+SYSTEM = {
+    "trainable": "end-to-end",
+    "data": {"demo_dialogues": 100},
+    "concurrency": 1,
+    "tracking": False,
+    "resources": {"launcher": "local"},
+    "tracker": {"width": 16, "rounds": 1, "epochs": 8, "validate_every": 8, "batch_size": 32}
+    | {"learning_rate": 0.02, "precision": "fp32"},
+    "sl": {name: value for name, value in TCUP["sl"].items() if name != "history"},
+    "rl": TCUP["rl"] | {"epochs": 1},
+}
 GDP_LAYERS = {"embedding": 8, "hidden": 16, "policy_hidden": 16, "learning_rate": 0.02}
 GDP = {"trainable": "gdp", "sl": GDP_LAYERS | {"epochs": 4, "optimiser": "muon"}, "rl": {"epochs": 2}}
 TURN = "i need a cheap restaurant in the north"
