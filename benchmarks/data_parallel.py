@@ -22,8 +22,7 @@ from tcup.latent.reinforce import ReinforceTrainer
 from tcup.latent.settings import ReinforceSettings
 from tcup.latent.supervised import SupervisedTrainer
 from tcup.latent.trainer import LatentTrainer
-from tcup.nets.runtime import Runtime
-from tcup.nets.workers import Workers
+from tcup.nets.runtime import Runtime, Workers
 
 
 def seconds_per_step(trainer: LatentTrainer, workers: Workers, steps: int) -> float:

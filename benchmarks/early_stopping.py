@@ -14,10 +14,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tcup.protocol.trainable import Direction
-from tcup.record import pareto
-from tcup.record.entries import Report
-from tcup.record.record import Record
 from tcup.spec.options import Halving
+from tcup.storage import pareto
+from tcup.storage.schema import Report
+from tcup.storage.sweep import SweepStorage
 
 Curve = tuple[str, list[Report]]
 """A stage's key and its reports, whose `seconds` are CPU seconds."""
@@ -32,7 +32,7 @@ def read_chains(folder: Path) -> list[list[Curve]]:
             ]
             for line in (folder / "curves.jsonl").read_text().splitlines()
         ]
-    snapshot = Record.open(folder).snapshot()
+    state = SweepStorage.open(folder).state()
     return [
         [
             (
@@ -42,10 +42,10 @@ def read_chains(folder: Path) -> list[list[Curve]]:
                     for r in run.reports
                 ],
             )
-            for run in snapshot.chain(trial)
+            for run in state.chain(trial)
         ]
-        for trial in snapshot.trials.values()
-        if snapshot.state(trial) == "complete"
+        for trial in state.trials.values()
+        if state.status(trial) == "complete"
     ]
 
 

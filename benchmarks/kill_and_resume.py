@@ -16,9 +16,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import tcup
-from tcup.record.lease import driver_is_alive
-from tcup.record.locations import open_store
-from tcup.record.record import Record
+from tcup.storage.lease import driver_is_alive
+from tcup.storage.locations import open_store
+from tcup.storage.sweep import SweepStorage
 
 TOY = Path(__file__).parents[1] / "tests" / "plugins" / "toy.yaml"
 TRIALS = 5
@@ -46,7 +46,7 @@ KINDS = [
 
 
 def steps_done(folder: Path) -> int:
-    return sum(len(run.reports) for run in Record.open(folder).snapshot().stages.values())
+    return sum(len(run.reports) for run in SweepStorage.open(folder).state().stages.values())
 
 
 def has_reached(folder: Path, steps: int) -> bool:
@@ -98,7 +98,7 @@ def disturbed_sweep(folder: Path, seed: int, kind: Kind, kills: int) -> list[int
 def check(folder: Path, seed: int, kind: Kind) -> None:
     from mlflow import MlflowClient
 
-    status, snapshot = tcup.status(folder), Record.open(folder).snapshot()
+    status, state = tcup.status(folder), SweepStorage.open(folder).state()
     trials = TRIALS + 2 * kind.revised
     assert [(trial["id"], trial["state"]) for trial in status["trials"]] == [
         (number, "complete") for number in range(trials)
@@ -108,11 +108,11 @@ def check(folder: Path, seed: int, kind: Kind) -> None:
     runs = client.search_runs([experiment.experiment_id for experiment in client.search_experiments()])
     assert [run.info.status for run in runs] == ["FINISHED"] * (trials + 1), "a run each, and their parent"
     run_ids = {int(run.data.tags["trial"]): run.info.run_id for run in runs if "trial" in run.data.tags}
-    for trial in snapshot.trials.values():
+    for trial in state.trials.values():
         alone = folder.with_name(f"{folder.name}-alone-{trial.id}")
         tcup.train(TOY, out=alone, overrides={"seed": seed, "tracking": False, **trial.params})
-        undisturbed = Record.open(alone).snapshot().stages
-        for run in snapshot.chain(trial):
+        undisturbed = SweepStorage.open(alone).state().stages
+        for run in state.chain(trial):
             curve = [(report.step, report.metrics["success"]) for report in run.reports]
             assert [step for step, _ in curve] == list(range(1, EPOCHS[run.name] + 1))
             assert curve == [

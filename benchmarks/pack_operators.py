@@ -18,9 +18,8 @@ from tcup.latent.greedy import FusedGreedyDecoder
 from tcup.latent.reinforce import ReinforceTrainer
 from tcup.latent.settings import GaussianLatent, ReinforceSettings, SupervisedSettings
 from tcup.latent.supervised import SupervisedTrainer
-from tcup.nets.runtime import Runtime
+from tcup.nets.runtime import Runtime, Workers
 from tcup.nets.vocabulary import END
-from tcup.nets.workers import Workers
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
 from operators import Operators

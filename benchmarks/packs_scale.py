@@ -21,20 +21,20 @@ def measure(trials: int, sampler: str, folder: Path) -> None:
     overrides = [f"trials={trials}", f"sampler={sampler}", "rl.epochs=3", "keep=front", "resources.pack=256"]
     setup = Setup.check(load_spec(TOY, overrides), None, folder, ())
     working, start = 0.0, time.process_time()
-    with driving(setup) as (record, _):
-        planner = Planner(record, setup.work(record.snapshot()))
+    with driving(setup) as (storage, _):
+        planner = Planner(storage, setup.work(storage.state()))
         planner.data = setup.data.folder
         while job := planner.next_job(slots=1):
             before = time.process_time()
             run_job(job, Worker())
             working += time.process_time() - before
             planner.finished(job.key)
-        snapshot = planner.close()
+        state = planner.close()
     planning = time.process_time() - start - working
     megabytes = sum(path.stat().st_blocks for path in folder.rglob("*")) * 512 / 1e6
     print(
         f"{trials:6,} trials: driver {1e3 * planning / trials:.1f} ms a trial, "
-        f"worker {1e3 * working / trials / 3:.1f} ms a report, front of {len(snapshot.front())}, "
+        f"worker {1e3 * working / trials / 3:.1f} ms a report, front of {len(state.front())}, "
         f"{len(list(folder.glob('stages/*/checkpoints/*')))} checkpoints left, {megabytes:.0f} MB"
     )
 

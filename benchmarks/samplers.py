@@ -18,16 +18,16 @@ from typing import Any
 import numpy as np
 
 import tcup
-from tcup.record import pareto
-from tcup.record.entries import Report, StageRun, Trial
-from tcup.record.opening import describe
-from tcup.record.record import Record
-from tcup.record.snapshot import Snapshot
 from tcup.search.sampling import Search
 from tcup.search.stored import place
 from tcup.spec import space
-from tcup.spec.ranges import Choice
+from tcup.spec.space import Choice
 from tcup.spec.spec import Spec
+from tcup.storage import pareto
+from tcup.storage.opening import describe
+from tcup.storage.schema import Report, StageRun, Trial
+from tcup.storage.state import SweepState
+from tcup.storage.sweep import SweepStorage
 
 BUDGETS = (16, 64, 512)
 VARIABLES = 6
@@ -98,8 +98,8 @@ def surrogate(folder: Path) -> Problem:
     from sklearn.ensemble import ExtraTreesRegressor
     from sklearn.model_selection import GroupKFold, cross_val_predict
 
-    snapshot = Record.open(folder).snapshot()
-    stored = Spec.from_document(snapshot.header.spec, "surrogate").changed({"start": []})
+    state = SweepStorage.open(folder).state()
+    stored = Spec.from_document(state.config.spec, "surrogate").changed({"start": []})
     names, ranges = list(stored.objectives), [each[:2] for each in space.ranges(stored.space)]
 
     def features(params: space.Params, progress: float) -> list[float]:
@@ -113,9 +113,9 @@ def surrogate(folder: Path) -> Problem:
         return row
 
     rows, targets, groups, rng = [], [], [], random.Random(0)
-    for trial in snapshot.trials.values():
-        run = snapshot.stages[trial.stages[-1]]
-        if snapshot.state(trial) == "complete" and len(trial.stages) == len(stored.space):
+    for trial in state.trials.values():
+        run = state.stages[trial.stages[-1]]
+        if state.status(trial) == "complete" and len(trial.stages) == len(stored.space):
             params = place(trial, stored, rng)
             for report in (report for report in run.reports if set(names) <= report.metrics.keys()):
                 rows.append(features(params, report.step / run.reports[-1].step))
@@ -159,8 +159,8 @@ def run(problem: Problem, sampler: str, seed: int, trials: int) -> tuple[list[fl
     """The share of the hypervolume after each trial, and the CPU seconds spent asking and telling."""
     spec = problem.spec(seed).changed({"sampler": sampler, "reference": problem.reference})
     stages: dict[str, StageRun] = {}
-    snapshot = Snapshot(describe(spec, tcup.Data(Path(), "", problem.name), None), {}, stages)
-    search, taken, spent = Search(spec, snapshot), set(), 0.0
+    state = SweepState(describe(spec, tcup.Data(Path(), "", problem.name), None), {}, stages)
+    search, taken, spent = Search(spec, state), set(), 0.0
     origin = pareto.to_point(problem.reference, spec.objectives)
     front: list[pareto.Point] = []
     curve = []
@@ -180,7 +180,7 @@ def run(problem: Problem, sampler: str, seed: int, trials: int) -> tuple[list[fl
                 id=number, params=params, settings=settings, stages=[key] * len(settings), seed=seed
             )
             began = time.process_time()
-            search.tell(trial, snapshot)
+            search.tell(trial, state)
             spent += time.process_time() - began
             front += [pareto.to_point(each, spec.objectives) for each in scores]
             front = [front[index] for index in pareto.non_dominated(front)]

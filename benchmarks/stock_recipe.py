@@ -16,11 +16,11 @@ from typing import Any
 from tcup.cluster.session import ray_session
 from tcup.execution.driver import Setup
 from tcup.protocol.stage import Metrics, Writer
-from tcup.record.identity import StageIndex
-from tcup.record.snapshot import Snapshot
 from tcup.search.samplers import suggest
 from tcup.spec import space
 from tcup.spec.spec import Spec
+from tcup.storage.identity import StageIndex
+from tcup.storage.state import SweepState
 
 
 @dataclass
@@ -58,7 +58,7 @@ class PlainContext:
 def run_chain(setup: Setup, folder: Path, skip_repeats: bool, params: dict[str, Any]) -> None:
     spec, parent, found = setup.spec, None, []
     configuration = spec.configure(*space.at(spec.space, params))
-    trial = StageIndex(spec.method, Snapshot(setup.header, {}, {})).trial(0, configuration)
+    trial = StageIndex(spec.method, SweepState(setup.config, {}, {})).trial(0, configuration)
     keys = trial.stages
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         for stage, key in zip(spec.method.stages, keys, strict=True):

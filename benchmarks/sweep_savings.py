@@ -24,10 +24,10 @@ import psutil
 from stock_recipe import run_stock
 
 import tcup
-from tcup.record import pareto
-from tcup.record.record import Record
 from tcup.spec.loading import load_spec
 from tcup.spec.spec import Spec
+from tcup.storage import pareto
+from tcup.storage.sweep import SweepStorage
 
 Chain = list[dict[str, Any]]
 """A stock trial's stages."""
@@ -65,7 +65,9 @@ def reached(spec: Spec, folder: Path, target: float) -> float | None:
     """When the sweep's front first had that hypervolume."""
     if not (folder / "sweep.json").exists():
         return None
-    checkpoints = sorted(Record.open(folder).snapshot().checkpoints(), key=lambda checkpoint: checkpoint.time)
+    checkpoints = sorted(
+        SweepStorage.open(folder).state().checkpoints(), key=lambda checkpoint: checkpoint.time
+    )
     count = bisect.bisect_left(
         range(len(checkpoints)),
         target,
@@ -102,7 +104,7 @@ def compare(spec: Spec, folder: Path, share: float) -> None:
     limit, hardest = share * stock_cost(trials, theirs), targets(spec, trials)["every step"]
     out = folder / "tcup"
     ours = metered([*command, str(out)], lambda cpu: cpu > limit or bool(reached(spec, out, hardest)))
-    best = volume(spec, (each.metrics for each in Record.open(out).snapshot().checkpoints()))
+    best = volume(spec, (each.metrics for each in SweepStorage.open(out).state().checkpoints()))
     for count in sorted({max(1, len(trials) // part) for part in (4, 2, 1)}):
         budget = stock_cost(trials[:count], theirs)
         print(f"seed {spec.seed}: the stock recipe took {budget:.0f} CPU s for {count} trials")

@@ -22,10 +22,10 @@ from typing import Any
 from stock_recipe import run_stock
 
 import tcup
-from tcup.record.record import Record
-from tcup.record.snapshot import Snapshot
 from tcup.search.sampling import Search
 from tcup.spec.loading import load_spec
+from tcup.storage.state import SweepState
+from tcup.storage.sweep import SweepStorage
 from tcup.tracking.mirror import Mirror
 
 TOY = Path(__file__).parents[1] / "tests" / "plugins" / "toy.yaml"
@@ -56,11 +56,11 @@ class Meter:
 
         setattr(owner, name, timed)
 
-    def update(self, snapshot: Snapshot, changed: Set[int]) -> None:
-        if not self.began and any(run.state == "complete" for run in snapshot.stages.values()):
+    def update(self, state: SweepState, changed: Set[int]) -> None:
+        if not self.began and any(run.state == "complete" for run in state.stages.values()):
             self.start()
 
-    def close(self, snapshot: Snapshot) -> None:
+    def close(self, state: SweepState) -> None:
         pass
 
 
@@ -92,7 +92,7 @@ def drive(recipe: str, trials: int, folder: Path) -> None:
         )
         print(f"  disk: {megabytes(folder):.0f} MB, of which MLflow {megabytes(folder / 'mlflow.db'):.0f}")
         print(f"  checkpoints: {len(list(folder.glob('stages/*/checkpoints/*')))}")
-        runs = Record.open(folder).store.read_json("tracking.json")["trials"]
+        runs = SweepStorage.open(folder).store.read_json("tracking.json")["trials"]
         assert len(runs) == trials, "the mirror has caught up"
 
 

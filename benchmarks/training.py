@@ -25,9 +25,8 @@ from tcup.latent.reinforce import ReinforceTrainer
 from tcup.latent.settings import GaussianLatent, ReinforceSettings, SupervisedSettings
 from tcup.latent.supervised import SupervisedTrainer
 from tcup.latent.trainer import LatentTrainer
-from tcup.nets.runtime import Runtime
+from tcup.nets.runtime import Runtime, Workers
 from tcup.nets.training import Trainer
-from tcup.nets.workers import Workers
 
 PAPER = SupervisedSettings(latent=GaussianLatent(size=200), encoder=300, hidden=300, head=300, attention=True)
 WARM_UP_STEPS = 300

@@ -13,8 +13,8 @@ from tcup.cli import build_app
 from tcup.execution.driver import Setup
 from tcup.execution.in_process import run_in_process
 from tcup.execution.planner import Planner
-from tcup.record.opening import drive
 from tcup.spec.loading import load_spec
+from tcup.storage.opening import drive
 
 # Ray and MLflow read these when they are imported, and would otherwise call out.
 os.environ.update(
@@ -149,8 +149,8 @@ def planning(toy, tmp_path):
         *overrides, spec=toy, out="sweep", data=None, reuse=(), retry_failed=False, revise=False, listeners=()
     ):
         setup = Setup.check(load_spec(spec, overrides), data, tmp_path / out, reuse, revise)
-        with drive(setup.store, setup.header, revise) as (record, _):
-            planner = Planner(record, setup.work(record.snapshot(), retry_failed), listeners)
+        with drive(setup.store, setup.config, revise) as (storage, _):
+            planner = Planner(storage, setup.work(storage.state(), retry_failed), listeners)
             planner.data = setup.data.folder
             yield planner
             planner.close()
@@ -165,6 +165,6 @@ def sweep_here(planning):
     def run(*overrides, **options):
         with planning(*overrides, **options) as planner:
             run_in_process(planner)
-        return planner.record.snapshot()
+        return planner.storage.state()
 
     return run

@@ -8,17 +8,17 @@ from pathlib import Path
 
 from tcup.data.demo import demo_archive
 from tcup.data.multiwoz import load_corpus
+from tcup.data.multiwoz.corpus import training_share
 from tcup.data.multiwoz.dialogues import prepare_dialogues, read_dialogues
-from tcup.data.multiwoz.share import training_share
 from tcup.dialogue.settings import PolicySettings, TrackerSettings
 from tcup.errors import InputError
 from tcup.latent.settings import CorpusSettings, ReinforceSettings
 from tcup.nets.settings import training_stage
 from tcup.protocol.stage import Context
 from tcup.protocol.trainable import Chat, Data, Direction, Evaluation, Policy, Split, Trainable
-from tcup.scoring.multiwoz.published import PUBLISHED_END_TO_END
+from tcup.scoring.multiwoz.audit import PUBLISHED_END_TO_END
 from tcup_trainables.latent_action import rl_stage
-from tcup_trainables.multiwoz_evaluation import BOUNDS, evaluation_of_replay
+from tcup_trainables.multiwoz_evaluation import BOUNDS, evaluation_of_system
 
 
 def track(settings: TrackerSettings, parent: Path | None, context: Context) -> None:
@@ -54,8 +54,7 @@ def reinforce(
 
 def _tracker_evaluation(checkpoint: Path, data: Path, split: Split) -> Evaluation:
     """As its stage validates it: reading the human responses, as published trackers do."""
-    from tcup.dialogue.accuracy import accuracy_of, joint_goal_breakdown
-    from tcup.dialogue.tracker import Tracker
+    from tcup.dialogue.tracker import Tracker, accuracy_of, joint_goal_breakdown
 
     tracker, dialogues = Tracker.load(checkpoint, data), list(read_dialogues(load_corpus(data), split))
     breakdown = joint_goal_breakdown(dialogues, tracker.follow(dialogues), tracker.ontology)
@@ -92,23 +91,21 @@ class EndToEnd(Trainable):
     def evaluate_with(
         self, inputs: str, checkpoint: Path, data: Path, split: Split, references: Path | None = None
     ) -> Evaluation:
-        from tcup.dialogue.replay import Replay
+        from tcup.dialogue.evaluation import CorpusEvaluation
         from tcup.dialogue.system import System, has_policy
 
         if inputs == "gold-responses" and not has_policy(checkpoint):
             return _tracker_evaluation(checkpoint, data, split)
         system = System.load(checkpoint, data)
-        return evaluation_of_replay(Replay(system, load_corpus(data), split, inputs, references))
+        return evaluation_of_system(CorpusEvaluation(system, load_corpus(data), split, inputs, references))
 
     def load(self, checkpoint: Path) -> Policy:
-        from tcup.dialogue.live import SystemPolicy
-        from tcup.dialogue.system import System
+        from tcup.dialogue.system import System, SystemPolicy
 
         return SystemPolicy(System.load(checkpoint))
 
     def converse(self, checkpoint: Path, data: Path | None) -> Chat:
-        from tcup.dialogue.live import LiveChat
-        from tcup.dialogue.system import System
+        from tcup.dialogue.system import LiveChat, System
 
         return LiveChat(System.load(checkpoint, data))
 

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 from tcup.data.acts.corpus import NAMES, hold_out
 from tcup.data.acts.prepared import HOW_TO_GET, load_corpus, prepare_corpus, summary_of, training_share
 from tcup.errors import InputError
-from tcup.gdp.paper import published_scores
 from tcup.gdp.settings import DataSettings, ReinforceSettings, SupervisedSettings
 from tcup.nets.settings import training_stage
 from tcup.protocol.stage import Context
@@ -27,9 +26,10 @@ from tcup.protocol.trainable import (
     Trainable,
     Transcript,
 )
+from tcup.scoring.acts import published_scores
 
 if TYPE_CHECKING:
-    from tcup.gdp.results import Results
+    from tcup.gdp.conversation import Results
 
 
 def supervise(settings: SupervisedSettings, parent: Path | None, context: Context) -> None:
@@ -46,7 +46,7 @@ def supervise(settings: SupervisedSettings, parent: Path | None, context: Contex
 
 
 def reinforce(settings: ReinforceSettings, parent: Path | None, context: Context) -> None:
-    from tcup.gdp.storage import load_agent
+    from tcup.gdp.agent import load_agent
     from tcup.gdp.training import Reinforcement
     from tcup.nets.training import machinery, train
 
@@ -56,7 +56,7 @@ def reinforce(settings: ReinforceSettings, parent: Path | None, context: Context
 
 
 def _transcripts(results: "Results") -> list[Transcript]:
-    from tcup.scoring.acts.per_response import mistakes
+    from tcup.scoring.acts import mistakes
 
     return [
         Transcript(
@@ -100,8 +100,8 @@ class GenerativeDialoguePolicy(Trainable):
         corpus = load_corpus(data)
         dialogues = corpus.split(split)
 
-        from tcup.gdp.results import Results
-        from tcup.gdp.storage import load_agent
+        from tcup.gdp.agent import load_agent
+        from tcup.gdp.conversation import Results
 
         agent = load_agent(checkpoint)
         if agent.kind != corpus.kind:
@@ -120,15 +120,15 @@ class GenerativeDialoguePolicy(Trainable):
         )
 
     def load(self, checkpoint: Path) -> Policy:
+        from tcup.gdp.agent import load_agent
         from tcup.gdp.conversation import TurnPolicy
-        from tcup.gdp.storage import load_agent
 
         return TurnPolicy(load_agent(checkpoint))
 
     def converse(self, checkpoint: Path, data: Path | None) -> Chat:
-        from tcup.data.acts.venues import Venues
+        from tcup.data.acts.corpus import Venues
+        from tcup.gdp.agent import load_agent
         from tcup.gdp.conversation import Conversation
-        from tcup.gdp.storage import load_agent
 
         agent = load_agent(checkpoint)
         if agent.kind != "dstc2":

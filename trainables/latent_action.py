@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from tcup.data.demo import demo_corpus
 from tcup.data.multiwoz import Corpus, load_corpus, prepare_corpus
-from tcup.data.multiwoz.share import training_share
+from tcup.data.multiwoz.corpus import training_share
 from tcup.errors import InputError
 from tcup.latent.settings import CorpusSettings, ReinforceSettings, SupervisedSettings
 from tcup.nets.settings import training_stage
@@ -112,7 +112,7 @@ class LatentAction(Trainable):
         )
 
     def load(self, checkpoint: Path) -> Policy:
-        from tcup.latent.policy import LatentPolicy
+        from tcup.latent.inference import LatentPolicy
 
         return LatentPolicy(checkpoint)
 

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 from tcup.data.multiwoz import Corpus
 from tcup.protocol.trainable import Audit, Breakdown, Evaluation, Transcript
 from tcup.scoring.multiwoz.assessment import Assessment
-from tcup.scoring.multiwoz.published import PUBLISHED
+from tcup.scoring.multiwoz.audit import PUBLISHED
 from tcup.scoring.multiwoz.scorer import Scorer, scores_from_counts, scores_from_many_counts
 
 if TYPE_CHECKING:
-    from tcup.dialogue.replay import Replay
+    from tcup.dialogue.evaluation import CorpusEvaluation
 
-__all__ = ["BOUNDS", "PUBLISHED", "evaluation_of", "evaluation_of_replay"]
+__all__ = ["BOUNDS", "PUBLISHED", "evaluation_of", "evaluation_of_system"]
 
 BOUNDS: Mapping[str, tuple[float, float]] = {
     **dict.fromkeys(("inform", "success", "bleu", "repetition", "joint_goal_accuracy"), (0.0, 100.0)),
@@ -78,7 +78,7 @@ def evaluation_of(
     )
 
 
-def evaluation_of_replay(replay: "Replay") -> Evaluation:
+def evaluation_of_system(replay: "CorpusEvaluation") -> Evaluation:
     """Score a whole system, with its own states unless it was given the gold ones."""
     assessment = replay.assessment
 

@@ -10,14 +10,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from tcup.analysis.evaluations import Evaluations
-from tcup.analysis.latent_space import origin
+from tcup.analysis.evaluate import Evaluations
+from tcup.analysis.latents import origin
 from tcup.errors import InputError
 from tcup.execution.environment import environment, source_digest
 from tcup.protocol.trainable import Blender
-from tcup.record.entries import BLEND, Provenance, Report, StageRun, Trial
-from tcup.record.manifest import write_manifest
-from tcup.record.snapshot import Checkpoint, Snapshot, checkpoint_name
+from tcup.storage.manifest import write_manifest
+from tcup.storage.schema import BLEND, Provenance, Report, StageRun, Trial
+from tcup.storage.state import Checkpoint, SweepState, checkpoint_name
 
 _STEP = 0
 
@@ -40,14 +40,14 @@ class Recipe:
         return " + ".join(f"{weight:.3g} of trial {each.trial} step {each.step}" for each, weight in parts)
 
 
-def recipe_of(snapshot: Snapshot, checkpoint: Checkpoint) -> Recipe | None:
+def recipe_of(state: SweepState, checkpoint: Checkpoint) -> Recipe | None:
     """None for a checkpoint that was trained. A blend's ends may since have lost their weights."""
-    if checkpoint.trial not in snapshot.blends:
+    if checkpoint.trial not in state.blends:
         return None
-    stored = snapshot.blends[checkpoint.trial].settings[BLEND]
+    stored = state.blends[checkpoint.trial].settings[BLEND]
     ends = []
     for number, step in zip(stored["trials"], stored["steps"], strict=True):
-        run = snapshot.chain(snapshot.trials[number])[-1]
+        run = state.chain(state.trials[number])[-1]
         ends.append(Checkpoint(number, run.key, run.name, step, {}, 0.0))
     return Recipe(ends, stored["weights"])
 
@@ -55,20 +55,20 @@ def recipe_of(snapshot: Snapshot, checkpoint: Checkpoint) -> Recipe | None:
 class Blends:
     """A blend counts only once it is entered, so an interrupted one leaves the record as it was."""
 
-    def __init__(self, snapshot: Snapshot, evaluations: Evaluations) -> None:
-        self._snapshot, self._evaluations, self._record = snapshot, evaluations, evaluations.record
-        self._lowest = min(snapshot.blends, default=0)
+    def __init__(self, state: SweepState, evaluations: Evaluations) -> None:
+        self._state, self._evaluations, self._storage = state, evaluations, evaluations.storage
+        self._lowest = min(state.blends, default=0)
         self._source: str | None = None
 
     @contextmanager
     def blender(self, checkpoint: Checkpoint) -> Iterator[Blender]:
         """For the checkpoints that share this one's parent."""
-        header, parent = self._record.header, origin(self._snapshot, checkpoint.stage)
+        config, parent = self._storage.config, origin(self._state, checkpoint.stage)
         with self._evaluations.opened(parent or checkpoint) as (opened, data):
-            if data.fingerprint != header.data.fingerprint:
+            if data.fingerprint != config.data.fingerprint:
                 raise InputError(
                     f"--data {self._evaluations.source}: is not the corpus that the sweep used "
-                    f"({header.data.name}), so a blend's scores would not compare with the front's"
+                    f"({config.data.name}), so a blend's scores would not compare with the front's"
                 )
             blender = opened.trainable.blender(opened.folder if parent else None, data.folder)
             if blender is None:
@@ -78,7 +78,7 @@ class Blends:
 
     def make(self, recipe: Recipe, blender: Blender) -> StageRun:
         """Write its checkpoint, and score it."""
-        store, began, cpu = self._record.store, time.time(), time.process_time()
+        store, began, cpu = self._storage.store, time.time(), time.process_time()
         run = StageRun(
             key=recipe.key, name=BLEND, state="complete", started=began, kept=[_STEP], last_step=_STEP
         )
@@ -87,12 +87,12 @@ class Blends:
         def write(folder: Path) -> None:
             with tempfile.TemporaryDirectory(prefix="tcup-") as scratch:
                 ends = [
-                    self._record.fetch(each.path, Path(scratch, str(n))) for n, each in enumerate(recipe.of)
+                    self._storage.fetch(each.path, Path(scratch, str(n))) for n, each in enumerate(recipe.of)
                 ]
                 found = blender(ends, recipe.weights, folder)
             metrics.update({name: float(value) for name, value in found.items() if math.isfinite(value)})
-            header = self._record.header
-            for name in {*header.objectives, header.select(BLEND)} - found.keys():
+            config = self._storage.config
+            for name in {*config.objectives, config.select(BLEND)} - found.keys():
                 raise InputError(f"a blend has no {name!r} to be judged by; it has {', '.join(found)}")
             write_manifest(folder, self._provenance(recipe, run, metrics))
 
@@ -108,16 +108,16 @@ class Blends:
         )
 
     def discard(self, run: StageRun) -> None:
-        self._record.store.delete(f"stages/{run.key}")
+        self._storage.store.delete(f"stages/{run.key}")
 
     def enter(self, recipe: Recipe, run: StageRun) -> None:
         self._lowest -= 1
-        self._record.write_stage(run)
-        self._record.write_trial(self._entry(recipe))
+        self._storage.write_stage(run)
+        self._storage.write_trial(self._entry(recipe))
 
     def _entry(self, recipe: Recipe) -> Trial:
         """The chain that its ends share, with the blend as the last stage."""
-        first = self._snapshot.trials[recipe.of[0].trial]
+        first = self._state.trials[recipe.of[0].trial]
         *shared, last = first.settings
         stored = {
             "of": [each.path for each in recipe.of],
@@ -135,18 +135,18 @@ class Blends:
         )
 
     def _provenance(self, recipe: Recipe, run: StageRun, metrics: Mapping[str, float]) -> Provenance:
-        header, entry = self._record.header, self._entry(recipe)
+        config, entry = self._storage.config, self._entry(recipe)
         # An export leaves the sweep behind, so it says how each end was trained.
-        ends = [self._snapshot.trials[each.trial].settings[each.name] for each in recipe.of]
+        ends = [self._state.trials[each.trial].settings[each.name] for each in recipe.of]
         return Provenance(
-            trainable=header.spec["trainable"],
+            trainable=config.spec["trainable"],
             stage=BLEND,
             key=run.key,
             step=_STEP,
             seed=entry.seed,
             settings=entry.settings | {BLEND: entry.settings[BLEND] | {"settings": ends}},
-            data_settings=header.spec["data"],
-            data=header.data,
+            data_settings=config.spec["data"],
+            data=config.data,
             validation=metrics,
             made_by=run.made_by,
         )

@@ -3,16 +3,16 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tcup.analysis.comparison import COMPARISON
 from tcup.analysis.figures.comparison import comparison_figures
-from tcup.analysis.sheets import comparison_rows, comparison_tables
-from tcup.analysis.tables import DOCUMENTS, to_csv
+from tcup.analysis.formats import DOCUMENTS, to_csv
+from tcup.analysis.tables import comparison_rows, comparison_tables
+from tcup.analysis.variants import COMPARISON
 from tcup.errors import TcupError
-from tcup.record.entries import FORMAT
-from tcup.record.record import Record
+from tcup.storage.schema import FORMAT
+from tcup.storage.sweep import SweepStorage
 
 
-def store_comparison(record: Record, result: Mapping[str, Any]) -> dict[str, bytes]:
+def store_comparison(storage: SweepStorage, result: Mapping[str, Any]) -> dict[str, bytes]:
     """Write the files, and give those that belong in MLflow too."""
     from tcup.analysis.figures.pictures import picture
 
@@ -24,9 +24,9 @@ def store_comparison(record: Record, result: Mapping[str, Any]) -> dict[str, byt
     }
     try:
         # Without the folder's path, so that it can move.
-        record.store.write_json(COMPARISON, {"format": FORMAT, **result, "folder": None})
+        storage.store.write_json(COMPARISON, {"format": FORMAT, **result, "folder": None})
         for name, content in files.items():
-            record.store.write(name, content)
+            storage.store.write(name, content)
     except OSError as error:
-        raise TcupError(f"cannot write to {record.store.location}: {error}") from None
+        raise TcupError(f"cannot write to {storage.store.location}: {error}") from None
     return files

@@ -1,23 +1,29 @@
 """A Pareto front, with what is known about how far each point can be trusted."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from importlib.util import find_spec
 from typing import Any
 
-from tcup.analysis.choice import eligible, knee
+from tcup.analysis.evaluate import Evaluations
 from tcup.analysis.figures.front import Published, front_figure
-from tcup.analysis.pool import Pool
-from tcup.analysis.sheets import front_rows, front_tables
-from tcup.analysis.summary import heading
-from tcup.analysis.tables import DOCUMENTS, to_csv
-from tcup.analysis.uncertainty import intervals, ties
+from tcup.analysis.formats import DOCUMENTS, to_csv, to_markdown
+from tcup.analysis.outputs import checked_file, write_file
+from tcup.analysis.results import Sweep, SweepResults, heading, listed
+from tcup.analysis.selection import eligible, knee
+from tcup.analysis.statistics import intervals, ties
+from tcup.analysis.tables import front_rows, front_tables
 from tcup.errors import InputError
+from tcup.storage.checkpoint import despite_pruning
+from tcup.storage.locations import Location
+from tcup.storage.state import SweepState
+from tcup.storage.sweep import SweepStorage
 
 
-def described_front(pool: Pool) -> dict[str, Any]:
+def described_front(pool: SweepResults) -> dict[str, Any]:
     front = pool.front
     resamples = [each.sweep.evaluations.resamples(each) for each in front]
-    default = knee(eligible(pool, {}, {}, None), pool.header) if front else None
+    default = knee(eligible(pool, {}, {}, None), pool.config) if front else None
     entries = []
     for member, own, tied in zip(front, resamples, ties(resamples, pool.objectives), strict=True):
         scored = member.sweep.evaluations.known(member, "validation")
@@ -31,8 +37,8 @@ def described_front(pool: Pool) -> dict[str, Any]:
             }
         )
     return {
-        **heading(pool.sweeps[0].record),
-        "folders": {sweep.record.store.location: sweep.label for sweep in pool.sweeps},
+        **heading(pool.sweeps[0].storage),
+        "folders": {sweep.storage.store.location: sweep.label for sweep in pool.sweeps},
         "objectives": pool.objectives,
         "front": entries,
         "dropped": dropped_entries(pool),
@@ -41,11 +47,11 @@ def described_front(pool: Pool) -> dict[str, Any]:
     }
 
 
-def dropped_entries(pool: Pool) -> list[dict[str, Any]]:
+def dropped_entries(pool: SweepResults) -> list[dict[str, Any]]:
     return [each.entry() | {"checkpoint": None} for each in pool.dropped]
 
 
-def dropped_note(pool: Pool) -> str | None:
+def dropped_note(pool: SweepResults) -> str | None:
     if not (count := len(pool.dropped)):
         return None
     steps = "1 step" if count == 1 else f"{count:,} steps"
@@ -55,13 +61,13 @@ def dropped_note(pool: Pool) -> str | None:
     )
 
 
-def published_systems(pool: Pool) -> Published:
+def published_systems(pool: SweepResults) -> Published:
     first = pool.front[0]
     with first.sweep.evaluations.opened(first) as (opened, data):
         return opened.trainable.published(data)
 
 
-def exported_front(kind: str, result: Mapping[str, Any], pool: Pool) -> bytes:
+def exported_front(kind: str, result: Mapping[str, Any], pool: SweepResults) -> bytes:
     if kind == "json":
         return json.dumps(result, indent=2).encode()
     if not result["front"]:
@@ -78,3 +84,50 @@ def exported_front(kind: str, result: Mapping[str, Any], pool: Pool) -> bytes:
         pool.sweeps[0].evaluations.say(f"The picture has no published systems: {error}")
         published = {}
     return picture(front_figure(pool, result["front"], published), kind)
+
+
+def front_files(storage: SweepStorage, state: SweepState) -> dict[str, bytes]:
+    """From the record alone, so no model is loaded. Without matplotlib there is no plot."""
+    pool = SweepResults([Sweep(storage.config.name, storage, state, Evaluations(storage))])
+    result = described_front(pool)
+    if not result["front"]:
+        return {}
+    files = {
+        "front.md": to_markdown(front_tables(result)).encode(),
+        "front.csv": to_csv(front_rows(result)).encode(),
+    }
+    if find_spec("matplotlib"):
+        from tcup.analysis.figures.pictures import picture
+
+        files["front.png"] = picture(front_figure(pool, result["front"], {}), "png")
+    return files
+
+
+@despite_pruning
+def pareto(
+    folder: Location | Sequence[Location],
+    *,
+    objectives: Mapping[str, str] | None = None,
+    to: Sequence[Location] | Location = (),
+    evaluate: bool = False,
+    data: Location | None = None,
+    trainable: str | None = None,
+    say: Callable[[str], None] = lambda message: None,
+) -> dict[str, Any]:
+    """The checkpoints that no other beats on every objective, on validation data.
+
+    `folder` may be several that used the same data, and `objectives` replaces their own. It reads only the
+    folders, unless `evaluate` has each point scored once for its flags and any missing intervals. `to`
+    names files to export it to: CSV, JSON, LaTeX, Markdown, or a picture.
+    """
+    pool = SweepResults.open(folder, objectives, data, trainable, say)
+    kinds = (".csv", ".json", ".tex", ".md", ".png", ".svg", ".pdf")
+    targets = [checked_file(name, kinds) for name in listed(to)]
+    if evaluate:
+        pool.audit()
+    result = described_front(pool) | {"damage": pool.damage()}
+    for target in targets:
+        write_file(target, exported_front(target.suffix.lower()[1:], result, pool))
+    if note := dropped_note(pool):
+        say(note)
+    return result

@@ -1,37 +1,62 @@
-"""The sections of a report: what is known about each sweep."""
+"""Gathers what is known about sweeps into one HTML page."""
 
 import dataclasses
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from importlib.resources import files
+from typing import Any
 
-from tcup.analysis.choice import eligible, knee
-from tcup.analysis.comparison import stored_comparison
 from tcup.analysis.figures.comparison import comparison_figures
-from tcup.analysis.figures.figure import Figure, scores_on
+from tcup.analysis.figures.figure import Figure, require, scores_on
+from tcup.analysis.figures.files import save_figures
 from tcup.analysis.figures.front import Published, front_figure, hypervolume_figure
 from tcup.analysis.figures.trials import curve_figures, grid_figures, groupings, importance_figures
+from tcup.analysis.formats import Table, columns_of
 from tcup.analysis.front import described_front, dropped_note, published_systems
-from tcup.analysis.latent_space import Projection, latent_figures, origin
-from tcup.analysis.page import Section
-from tcup.analysis.pool import Pool, Sweep
-from tcup.analysis.sheets import audit_table, comparison_tables, front_tables, pairs
-from tcup.analysis.tables import Table
+from tcup.analysis.latents import Projection, latent_figures, origin
+from tcup.analysis.outputs import checked_file, checked_folder, write_file
+from tcup.analysis.results import Sweep, SweepResults, open_sweeps
+from tcup.analysis.selection import eligible, knee
+from tcup.analysis.tables import audit_table, comparison_tables, front_tables, pairs
+from tcup.analysis.variants import stored_comparison
 from tcup.errors import InputError
-from tcup.record.snapshot import Snapshot
+from tcup.protocol.trainable import Transcript
 from tcup.spec.messages import suggestion
+from tcup.storage.checkpoint import despite_pruning
+from tcup.storage.locations import Location
+from tcup.storage.state import SweepState
+
+
+@dataclass
+class Section:
+    title: str
+    blocks: list[Figure | Table | Transcript | str] = field(default_factory=list)
+
+
+def page(title: str, sections: Sequence[Section]) -> str:
+    from jinja2 import Environment, StrictUndefined
+    from plotly.offline import get_plotlyjs
+
+    from tcup.analysis.figures.interactive import plotly_json
+
+    templates = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    templates.filters.update(plotly=plotly_json, columns=columns_of, kind=lambda block: type(block).__name__)
+    template = templates.from_string((files(__package__) / "page.html").read_text("utf-8"))
+    return template.render(title=title, sections=sections, plotly=get_plotlyjs())
 
 
 def report_sections(
     sweeps: Sequence[Sweep], by: str | None, evaluate: bool, projection: Projection
 ) -> tuple[list[Section], list[str]]:
     """The sections, and notes on what had to be left out."""
-    known = {name: None for sweep in sweeps if by is not None for name in groupings(sweep.snapshot)}
+    known = {name: None for sweep in sweeps if by is not None for name in groupings(sweep.state)}
     if by is not None and by not in known:
         raise InputError(f"--by: no setting {by!r}{suggestion(by, known)}")
     sections: list[Section] = []
     notes: list[str] = []
     for index, sweep in enumerate(sweeps):
-        pool, overview = Pool([sweep]), _overview(sweep.snapshot)
+        pool, overview = SweepResults([sweep]), _overview(sweep.state)
         published: Published = {}
         closer_look = []
         try:
@@ -58,23 +83,23 @@ def _labelled(section: Section, label: str) -> Section:
     return Section(f"{label}: {section.title}", blocks)
 
 
-def _overview(snapshot: Snapshot) -> Section:
-    header = snapshot.header
-    states = Counter(map(snapshot.state, snapshot.trials.values()))
-    counts = ", ".join(f"{count:,} {state}" for state, count in states.items()) or "none yet"
-    aims = ", ".join(f"{name} ({direction})" for name, direction in header.objectives.items())
-    section = Section("Overview", [f"Trials: {counts}. Objectives: {aims}. Corpus: {header.data.name}."])
-    if header.data.demo:
+def _overview(state: SweepState) -> Section:
+    config = state.config
+    states = Counter(map(state.status, state.trials.values()))
+    counts = ", ".join(f"{count:,} {status}" for status, count in states.items()) or "none yet"
+    aims = ", ".join(f"{name} ({direction})" for name, direction in config.objectives.items())
+    section = Section("Overview", [f"Trials: {counts}. Objectives: {aims}. Corpus: {config.data.name}."])
+    if config.data.demo:
         section.blocks.append("The corpus is generated, so these scores compare with no published figure.")
-    if errors := Counter(filter(None, map(snapshot.error, snapshot.trials.values()))):
+    if errors := Counter(filter(None, map(state.error, state.trials.values()))):
         rows = [{"trials": count, "error": error} for error, count in errors.most_common(10)]
         section.blocks.append(Table("Failures", rows))
     return section
 
 
-def _sweep_sections(pool: Pool, published: Published, by: str | None) -> list[Section]:
-    [sweep], header = pool.sweeps, pool.header
-    snapshot = sweep.snapshot
+def _sweep_sections(pool: SweepResults, published: Published, by: str | None) -> list[Section]:
+    [sweep], config = pool.sweeps, pool.config
+    state = sweep.state
     front, variants, search = Section("Front"), Section("Variants"), Section("Search")
     result = described_front(pool)
     if result["front"]:
@@ -82,27 +107,27 @@ def _sweep_sections(pool: Pool, published: Published, by: str | None) -> list[Se
         front.blocks += filter(None, [dropped_note(pool)])
     else:
         front.blocks.append("No checkpoint reports every objective yet.")
-    if comparison := stored_comparison(sweep.record):
+    if comparison := stored_comparison(sweep.storage):
         variants.blocks += comparison_figures(comparison)
         variants.blocks += comparison_tables(comparison)
-    elif any(trial.variant for trial in snapshot.trials.values()):
+    elif any(trial.variant for trial in state.trials.values()):
         variants.blocks.append("Run `tcup ablate` on this folder to compare its variants.")
     elif result["front"]:
-        search.blocks += [hypervolume_figure(pool), *importance_figures(snapshot)]
-        search.blocks += grid_figures(snapshot) if header.spec.get("sampler") == "grid" else []
-    curves = curve_figures(snapshot, by if by and by in groupings(snapshot) else None)
+        search.blocks += [hypervolume_figure(pool), *importance_figures(state)]
+        search.blocks += grid_figures(state) if config.spec.get("sampler") == "grid" else []
+    curves = curve_figures(state, by if by and by in groupings(state) else None)
     return [front, variants, search, Section("Learning curves", [*curves])]
 
 
-def _knee_sections(pool: Pool, projection: Projection) -> list[Section]:
-    chosen = knee(eligible(pool, {}, {}, None), pool.header)
-    snapshot, evaluations = chosen.sweep.snapshot, chosen.sweep.evaluations
+def _knee_sections(pool: SweepResults, projection: Projection) -> list[Section]:
+    chosen = knee(eligible(pool, {}, {}, None), pool.config)
+    state, evaluations = chosen.sweep.state, chosen.sweep.evaluations
     scored = evaluations.score(chosen, "validation")
     where = scores_on("validation", evaluations.data(chosen).demo)
     audit = dataclasses.asdict(scored.audit) if scored.audit else None
     about = Section(
         "The knee",
-        [f"Trial {chosen.trial}, {chosen.name} step {chosen.step}. {pairs(snapshot.params(chosen))}"],
+        [f"Trial {chosen.trial}, {chosen.name} step {chosen.step}. {pairs(state.params(chosen))}"],
     )
     about.blocks += [f"Flagged: {flag}" for flag in scored.flags] or (
         ["The audit raises no flag."] if audit else []
@@ -111,9 +136,53 @@ def _knee_sections(pool: Pool, projection: Projection) -> list[Section]:
         Table(f"Scores {where}", audit_table({"checkpoint (validation)": scored.metrics}, audit))
     )
     spaces = {}
-    for checkpoint in filter(None, (origin(snapshot, chosen.stage), chosen)):
+    for checkpoint in filter(None, (origin(state, chosen.stage), chosen)):
         with evaluations.opened(checkpoint) as (opened, corpus):
             if found := opened.trainable.latents(opened.folder, corpus.folder, "validation"):
                 spaces[f"{checkpoint.name} step {checkpoint.step}"] = found
     latents = latent_figures(spaces, projection, where) if spaces else []
     return [about, Section("Latent space", [*latents]), Section("Sample dialogues", [*scored.samples])]
+
+
+_DAMAGE_SHOWN = 10
+
+
+@despite_pruning
+def report(
+    folders: Location | Sequence[Location],
+    to: Location,
+    *,
+    figures: Location | None = None,
+    by: str | None = None,
+    umap: bool = False,
+    evaluate: bool = True,
+    data: Location | None = None,
+    trainable: str | None = None,
+    say: Callable[[str], None] = lambda message: None,
+) -> dict[str, Any]:
+    """Write one HTML file that works offline, and each figure as PNG, SVG and PDF in the folder `figures`.
+
+    Unless `evaluate` is off, the knee of the first sweep is run for its audit, latents and dialogues.
+    `by` is the setting to group learning curves by.
+    """
+    sweeps = open_sweeps(folders, data, trainable, say)
+    target = checked_file(to, (".html", ".htm"))
+    folder = None if figures is None else checked_folder(figures, "--figures")
+    require("plotly", "a report")
+    if umap:
+        require("umap", "--umap")
+    sections, notes = report_sections(sweeps, by, evaluate, "UMAP" if umap else "PCA")
+    for sweep in sweeps:
+        if found := [f"Damaged in {sweep.label}: {each}" for each in sweep.state.damage]:
+            sections[0].blocks += found[:_DAMAGE_SHOWN]
+            notes += found[:_DAMAGE_SHOWN]
+    headers = [sweep.storage.config for sweep in sweeps]
+    title = " and ".join(dict.fromkeys(f"{each.name} on {each.data.name}" for each in headers))
+    drawn = [block for section in sections for block in section.blocks if isinstance(block, Figure)]
+    return {
+        "report": write_file(target, page(title, sections).encode(errors="replace")),
+        "figures": [figure.name for figure in drawn],
+        "files": save_figures(drawn, folder) if folder else [],
+        "pdfs": save_figures(drawn, folder, ["pdf"]) if folder else [],
+        "notes": notes,
+    }

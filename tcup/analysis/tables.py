@@ -1,157 +1,274 @@
-"""A table, and its forms as CSV, Markdown and LaTeX. In each, a user's text stays text."""
+"""The tables of each kind of result: as text to read, and as numbers for a spreadsheet."""
 
-import csv
-import io
-import json
-import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
-from tcup.analysis.latex import escaped
-
-Rows = list[dict[str, Any]]
-
-_FIGURES = re.compile(r"(?:[-+\d.,±\[\] ]|(?<=\d)e)*")
-_LINE = 80
-"""About how many characters a line of a LaTeX page holds."""
-_PAGE = 35
-"""How many lines a LaTeX table may have, since it cannot run over a page."""
-_FITTED = (
-    r"\ifdefined\resizebox\ifdim\wd0>\linewidth\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi\usebox0"
-)
-"""Sets the table, scaled down if it is too wide and the document loads graphicx."""
+from tcup.analysis.formats import Rows, Table, columns_of
+from tcup.analysis.statistics import margin
+from tcup.analysis.variants import caveat, comparison_caveat, deviations, headline_metrics
 
 
-@dataclass(frozen=True)
-class Table:
-    title: str
-    rows: Rows
-    split: str = ""
-    scores: Collection[str] = ()
-    """The columns that hold scores on `split`."""
-
-    def headings(self, gap: str = " ") -> dict[str, str]:
-        """What stands above each column."""
-        return {
-            name: f"{name}{gap}({self.split})" if name in self.scores else name
-            for name in columns_of(self.rows)
-        }
+def number(value: Any, sign: str = "") -> str:
+    if value is None:
+        return "-"
+    if not isinstance(value, int | float) or isinstance(value, bool):
+        return str(value)
+    if isinstance(value, int) or abs(value) >= 1000:
+        return format(value, f"{sign},.0f")
+    return format(value, f"{sign}.2g" if 0 < abs(value) < 0.1 else f"{sign}.2f")
 
 
-def columns_of(rows: Iterable[Mapping[str, Any]]) -> list[str]:
-    return list(dict.fromkeys(name for row in rows for name in row))
+def pairs(values: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={number(value)}" for name, value in values.items())
 
 
-def to_csv(rows: Rows) -> str:
-    text, columns = io.StringIO(), columns_of(rows)
-    lines: list[list[Any]] = [columns, *([row.get(name) for name in columns] for row in rows)]
-    csv.writer(text).writerows(map(_inert, line) for line in lines)
-    return text.getvalue()
+def plus_minus(interval: Mapping[str, float | None] | None, sign: str = "") -> str:
+    """`81.20 ± 1.35`: a mean, and half the width of its interval. One cut at a bound shows its ends."""
+    interval = interval or {}
+    if (half := margin(interval)) is None:
+        return _with_range(interval.get("mean"), interval, sign)
+    return f"{number(interval['mean'], sign)} ± {number(round(half, 10))}"
 
 
-def _inert(cell: Any) -> Any:
-    """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
-    if isinstance(cell, list | dict):
-        return json.dumps(cell, ensure_ascii=False)
-    return f"'{cell}" if isinstance(cell, str) and re.match(r"[\t\r]|\s*[=+\-@]", cell) else cell
+def plus_minus_std(interval: Mapping[str, float | None] | None, std: float | None) -> str:
+    return number(interval and interval["mean"]) + ("" if std is None else f" ± {number(round(std, 10))}")
 
 
-def to_markdown(tables: Iterable[Table]) -> str:
-    def text(cell: Any) -> str:
-        return re.sub(r"[\\|`*\[\]<>&~$]|\b_|_\b", r"\\\g<0>", " ".join(str(cell).split()))
-
-    def line(cells: Iterable[Any]) -> str:
-        return f"| {' | '.join(map(text, cells))} |\n"
-
-    parts = []
-    for table in tables:
-        headings = table.headings()
-        body = "".join(line(row.get(name, "") for name in headings) for row in table.rows)
-        parts.append(f"{text(table.title)}\n\n{line(headings.values())}{'|---' * len(headings)}|\n{body}")
-    return "\n".join(parts)
+def _where(result: Mapping[str, Any], split: str) -> str:
+    return f"({result['data']}, {split}{', demo scores' if result['demo'] else ''})"
 
 
-def to_latex(tables: Iterable[Table]) -> str:
-    """Floats to `\\input` in a document that loads booktabs."""
-    return "\n".join(
-        ["% Needs \\usepackage{booktabs}.\n", *(each for table in tables for each in _floats(table))]
-    )
+def comparison_tables(result: Mapping[str, Any]) -> list[Table]:
+    """An ablation's headline figures."""
+    variants, split = result["variants"], result["split"]
+    names, where = headline_metrics(variants, result["objectives"]), _where(result, split)
+    any_flagged = any(variant["flagged"] for variant in variants)
+    spreads = [deviations(run["metrics"] for run in variant["runs"]) for variant in variants]
+    doubt = (text := comparison_caveat(variants)) and f". {text}"
+    tables = {
+        f"Mean ± 95% interval over seeds {where}{doubt}": [
+            {"variant": variant["name"], "seeds": len(variant["seeds"])}
+            | {name: plus_minus(variant["metrics"].get(name)) for name in names}
+            | ({"flagged": variant["flagged"]} if any_flagged else {})
+            | {name: number(value) for name, value in variant["cost"].items()}
+            for variant in variants
+        ],
+        f"Mean ± standard deviation over seeds {where}": [
+            {"variant": variant["name"], "seeds": len(variant["seeds"])}
+            | {name: plus_minus_std(variant["metrics"].get(name), std.get(name)) for name in names}
+            for variant, std in zip(variants, spreads, strict=True)
+            if any(each["seeds"][1:] for each in variants)
+        ],
+        f"Difference from {result['baseline']}, paired by seed, ± 95% interval {where}{doubt}": [
+            {"variant": variant["name"]}
+            | {name: plus_minus(variant["difference"].get(name), "+") for name in names}
+            for variant in variants
+            if variant["difference"]
+        ],
+    }
+    return [Table(title, rows, split, names) for title, rows in tables.items() if rows]
 
 
-DOCUMENTS: Mapping[str, Callable[[Iterable[Table]], str]] = {"md": to_markdown, "tex": to_latex}
-
-
-def _floats(table: Table) -> Iterator[str]:
-    names = columns_of(table.rows)
-    cells = [[str(row.get(name, "")) for name in names] for row in table.rows]
-    columns = list(zip(*cells, strict=True))
-    long = [max(map(len, column)) > _LINE / 2 for column in columns]
-    share = (0.85 if len(names) == 2 else 0.5) / max(1, sum(long))
-    wrapped = rf"p{{{share:.2f}\linewidth}}"
-    kinds = [
-        wrapped if is_long else "r" if all(map(_FIGURES.fullmatch, column)) else "l"
-        for column, is_long in zip(columns, long, strict=True)
+def comparison_rows(result: Mapping[str, Any]) -> Rows:
+    """Every figure of an ablation, as numbers."""
+    return [
+        {"variant": variant["name"], "seeds": len(variant["seeds"]), "flagged": variant["flagged"]}
+        | _spread(variant["metrics"], "")
+        | _spread(variant["difference"] or {}, "_difference")
+        | variant["cost"]
+        | {f"{name}_std": value for name, value in variant["std"].items()}
+        | {"split": result["split"]}
+        for variant in result["variants"]
     ]
-    for index, page in enumerate(_pages(cells, int(share * _LINE) + 1)):
-        lines = [
-            # LaTeX holds back only so many floats.
-            *([r"\clearpage"] if index else []),
-            r"\begin{table}[htbp]",
-            r"\centering\small",
-            rf"\caption{{{escaped(table.title)}{', continued' if index else ''}.}}",
-            rf"\sbox0{{\begin{{tabular}}{{{''.join(kinds)}}}",
-            r"\toprule",
-            *_split_heading(table, names),
-            _row(map(escaped, names)),
-            r"\midrule",
-            *(_row(map(_cell, row, long)) for row in page),
-            r"\bottomrule",
-            r"\end{tabular}}",
-            _FITTED,
-            r"\end{table}",
-        ]
-        yield "\n".join(lines) + "\n"
 
 
-def _pages(rows: Sequence[list[str]], width: int) -> list[list[list[str]]]:
-    pages: list[list[list[str]]] = []
-    room = 0
-    for row in rows:
-        lines = 1 + max(map(len, row)) // width
-        if lines > room:
-            pages.append([])
-            room = _PAGE
-        pages[-1].append(row)
-        room -= lines
-    return pages
+def system_tables(result: Mapping[str, Any]) -> list[Table]:
+    """What `compare` gives."""
+    systems, split = result["systems"], result["split"]
+    names, where = headline_metrics(systems, result["objectives"]), _where(result, split)
+    resampled = any(system["intervals"] for system in systems)
+    scores = [
+        {"system": system["name"]}
+        | {n: _with_range(system["metrics"].get(n), (system["intervals"] or {}).get(n)) for n in names}
+        for system in systems
+    ]
+    differences = [
+        {"system": system["name"]}
+        | {n: _with_range(each["mean"], each, "+") for n in names if (each := system["difference"].get(n))}
+        for system in systems[1:]
+    ]
+    dialogues = [
+        {
+            "system": system["name"],
+            "only it solves": len(system["solves"]),
+            "only it fails": len(system["fails"]),
+        }
+        for system in systems[1:]
+        if system["solves"] is not None
+    ]
+    settings = [
+        {"": name} | {each["name"]: _setting(each["settings"][name]) for each in systems}
+        for name in systems[0]["settings"]
+    ]
+    base = result["baseline"]
+    tables = [
+        Table(f"Scores{', with 95% intervals over dialogues' * resampled} {where}", scores, split, names),
+        Table(
+            f"Difference from {base}{', with paired 95% intervals' * resampled} {where}",
+            differences,
+            split,
+            names,
+        ),
+        Table(f"Dialogues, against {base} {where}", dialogues, split, ["only it solves", "only it fails"]),
+        Table("Settings that differ", settings),
+    ]
+    return [table for table in tables if table.rows]
 
 
-def _split_heading(table: Table, names: Sequence[str]) -> list[str]:
-    """The split's name, over a rule that spans the columns of scores."""
-    cells, rules = [], ""
-    for scored, group in groupby(enumerate(names, 1), lambda column: column[1] in table.scores):
-        places = [place for place, _ in group]
-        if scored:
-            cells.append(rf"\multicolumn{{{len(places)}}}{{c}}{{{escaped(table.split)}}}")
-            rules += rf"\cmidrule(lr){{{places[0]}-{places[-1]}}}"
-        else:
-            cells += [""] * len(places)
-    return [_row(cells), rules] if rules else []
+def _setting(value: Any) -> str:
+    """With more digits than a score, so that values that differ look different."""
+    return "-" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
 
 
-def _cell(text: str, wraps: bool) -> str:
-    if wraps:
-        return rf"\raggedright {escaped(text)}"
-    return re.sub(r"(?<![\de])-(?=\d)", "$-$", escaped(text)) if _FIGURES.fullmatch(text) else escaped(text)
+def _spread(intervals: Mapping[str, Mapping[str, Any]], suffix: str) -> dict[str, Any]:
+    return {
+        f"{name}{suffix}" + ("" if part == "mean" else f"_{part}"): value
+        for name, interval in intervals.items()
+        for part, value in interval.items()
+    }
 
 
-def _row(cells: Iterable[str]) -> str:
-    line = " & ".join(cells)
-    # The command that ends the line before would take these as its options, and \raggedright redefines it.
-    return (
-        ("{}" if line.lstrip().startswith(("[", "*", "(")) else "")
-        + line
-        + (r" \tabularnewline" if r"\raggedright" in line else r" \\")
+def front_tables(result: Mapping[str, Any], most: int | None = None) -> list[Table]:
+    """What `pareto` gives: the scores of its first `most` points, numbered from 1, and their parameters."""
+    front, split, objectives = result["front"][:most], result["reports_on"], result["objectives"]
+    any_ties = any(entry["tied_with"] is not None for entry in front)
+    scores = [
+        {"#": place}
+        | _origin(entry, result)
+        | {
+            name: _with_range(entry["metrics"][name], (entry["intervals"] or {}).get(name))
+            for name in objectives
+        }
+        | ({"ties": _runs([index + 1 for index in entry["tied_with"] or ()])} if any_ties else {})
+        | {"note": ", ".join(["knee"] * entry["knee"] + ["flagged"] * bool(entry["flags"]))}
+        for place, entry in enumerate(front, 1)
+    ]
+    title = "Pareto front" if len(front) == len(result["front"]) else f"The first {most} points of the front"
+    if any(entry["intervals"] for entry in front):
+        title += ", with 95% intervals over dialogues"
+    tables = [Table(f"{title} {_where(result, split)}", scores, split, objectives)]
+    if any(entry["params"] for entry in front):
+        rows = [{"#": place, "parameters": pairs(entry["params"])} for place, entry in enumerate(front, 1)]
+        tables.append(Table("The parameters of each point", rows))
+    return tables
+
+
+def dropped_table(result: Mapping[str, Any], most: int | None = None) -> Table:
+    """The steps that the front would have, had their weights been kept."""
+    dropped, objectives = result["dropped"], result["objectives"]
+    rows = [
+        _origin(entry, result)
+        | {name: number(entry["metrics"][name]) for name in objectives}
+        | {"parameters": pairs(entry["params"])}
+        for entry in dropped[:most]
+    ]
+    part = "" if len(rows) == len(dropped) else f": the first {most} of {len(dropped):,}"
+    return Table(
+        f"Would be on the front, but their weights were dropped{part}", rows, result["reports_on"], objectives
     )
+
+
+def blend_table(result: Mapping[str, Any]) -> Table:
+    """What `blend` gives."""
+    objectives, split = result["objectives"], result["reports_on"]
+    rows = [
+        {"trial": entry["trial"]}
+        | {name: number(entry["metrics"][name]) for name in objectives}
+        | {"parameters": pairs(entry["params"])}
+        for entry in result["blends"]
+    ]
+    return Table(f"Blends on the front {_where(result, split)}", rows, split, objectives)
+
+
+def _origin(entry: Mapping[str, Any], result: Mapping[str, Any]) -> dict[str, Any]:
+    folder = {"folder": result["folders"][entry["folder"]]} if len(result["folders"]) > 1 else {}
+    return folder | {"trial": entry["trial"], "step": f"{entry['stage']} {entry['step']}"}
+
+
+def _with_range(value: float | None, interval: Mapping[str, float | None] | None, sign: str = "") -> str:
+    ends = [end for name in ("low", "high") if (end := (interval or {}).get(name)) is not None]
+    texts = [number(end, sign) if abs(end) >= 999 else f"{round(end, 10):{sign}.3g}" for end in ends]
+    return number(value and round(value, 10), sign) + (f" [{', '.join(texts)}]" if ends else "")
+
+
+def _runs(places: Sequence[int]) -> str:
+    """`1-3, 5`, or just how many if that would be long."""
+    runs = [
+        [place for _, place in run] for _, run in groupby(enumerate(places), lambda pair: pair[1] - pair[0])
+    ]
+    text = ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
+    return text if len(text) <= 20 else f"{len(places)} points"
+
+
+def front_rows(result: Mapping[str, Any]) -> Rows:
+    """Everything about each point of a front, as numbers."""
+    return [
+        {name: entry[name] for name in ("trial", "stage", "step")}
+        | entry["metrics"]
+        | _spread(entry["intervals"] or {}, "")
+        | entry["params"]
+        | {"knee": entry["knee"], "tied_with": entry["tied_with"], "flags": " ".join(entry["flags"] or ())}
+        | {"checkpoint": entry["checkpoint"], "folder": entry["folder"], "split": result["reports_on"]}
+        for entry in result["front"]
+    ]
+
+
+def confirmation_tables(result: Mapping[str, Any]) -> list[Table]:
+    """A pick beside its fresh runs, for each split that they were scored on."""
+    fresh, demo = result["confirmation"], ", demo scores" * result["demo"]
+    doubt = (text := caveat([fresh["seeds"]])) and f". {text}"
+    splits = [
+        (fresh["reports_on"], result["metrics"], fresh["metrics"], fresh["std"]),
+        ("test", result["test"], fresh["test"], fresh["test_std"]),
+    ]
+    return [
+        Table(
+            f"The same step with {len(fresh['seeds'])} fresh seeds ({split}{demo}){doubt}",
+            [
+                {
+                    "metric": name,
+                    "picked": number(picked.get(name)),
+                    "mean ± 95% interval": plus_minus(interval),
+                    "mean ± std": plus_minus_std(interval, std[name]),
+                }
+                for name, interval in means.items()
+                if name in result["validation"]
+            ],
+            split,
+            ["picked", "mean ± 95% interval", "mean ± std"],
+        )
+        for split, picked, means, std in splits
+        if means
+    ]
+
+
+def audit_table(scores: Mapping[str, Mapping[str, Any]], audit: Mapping[str, Any] | None) -> Rows:
+    """A row for each metric, with a column for each set of scores. The audit is of the first: validation."""
+    columns = dict(scores)
+    if audit:
+        first = next(iter(columns))
+        columns[first] = {**columns[first], **audit["measures"]}
+        columns |= {f"{name} (validation)": each for name, each in audit["references"].items()}
+    rows = []
+    for name in columns_of(columns.values()):
+        row = {title: values.get(name) for title, values in columns.items()}
+        counts = all(value is None or value % 1 == 0 for value in row.values())
+        rows.append(
+            {"metric": name}
+            | {
+                title: number(int(value) if counts and value is not None else value)
+                for title, value in row.items()
+            }
+        )
+    return rows

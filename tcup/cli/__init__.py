@@ -7,21 +7,7 @@ from collections.abc import Callable
 
 import typer
 
-from tcup.cli.commands import (
-    ablate,
-    blend,
-    chat,
-    cluster,
-    compare,
-    data,
-    evaluate,
-    front,
-    latents,
-    report,
-    score,
-    sweep,
-    tracking,
-)
+from tcup.cli import ablate, checkpoints, corpus, front, report, sweep, tracking
 from tcup.errors import TcupError
 
 
@@ -34,15 +20,15 @@ def build_app() -> typer.Typer:
             sweep.train,
             front.pareto,
             front.pick,
-            blend.blend,
-            compare.compare,
+            front.blend,
+            checkpoints.compare,
             ablate.ablate,
             report.report,
         ),
-        *(evaluate.evaluate, score.score, latents.latents, chat.chat, tracking.ui, tracking.sync),
+        *(checkpoints.evaluate, corpus.score, report.latents, checkpoints.chat, tracking.ui, tracking.sync),
     )
-    app.add_typer(_group("Get a corpus, or describe one.", data.download, data.info), name="data")
-    app.add_typer(_group("Prepare a Ray cluster.", cluster.check), name="cluster")
+    app.add_typer(_group("Get a corpus, or describe one.", corpus.download, corpus.info), name="data")
+    app.add_typer(_group("Prepare a Ray cluster.", tracking.check), name="cluster")
     return app
 
 

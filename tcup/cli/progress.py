@@ -8,12 +8,11 @@ from typing import Any
 from rich.console import Group
 from rich.live import Live
 
-from tcup.cli.output import console, note, printable
+from tcup.cli.options import console, note, printable
 from tcup.cli.tables import pairs, scores_title, span, state_text, table
 from tcup.execution.pace import Pace
-from tcup.record.entries import FINISHED, StageRun
-from tcup.record.listener import Listener
-from tcup.record.snapshot import Snapshot
+from tcup.storage.schema import FINISHED, StageRun
+from tcup.storage.state import Listener, SweepState
 
 _QUIET_SECONDS = 15
 """Plain lines say how far a stage is, after this long without news of it."""
@@ -37,21 +36,21 @@ class PlainLines:
         self._seen: dict[str, tuple[int, str]] | None = None
         self._heard: dict[str, float] = {}
 
-    def update(self, snapshot: Snapshot, changed: Set[int]) -> None:
+    def update(self, state: SweepState, changed: Set[int]) -> None:
         if self._seen is None:
-            self._seen = {key: (len(run.reports), run.state) for key, run in snapshot.stages.items()}
-            header = snapshot.header
+            self._seen = {key: (len(run.reports), run.state) for key, run in state.stages.items()}
+            config = state.config
             note(
                 printable(
-                    scores_title(f"{header.name} on {header.data.name}", header.reports_on, header.data.demo)
+                    scores_title(f"{config.name} on {config.data.name}", config.reports_on, config.data.demo)
                 )
             )
         for number in sorted(changed):
-            for run in snapshot.chain(snapshot.trials[number]):
-                reports, state = self._seen.get(run.key, (0, "pending"))
+            for run in state.chain(state.trials[number]):
+                reports, seen = self._seen.get(run.key, (0, "pending"))
                 self._seen[run.key] = len(run.reports), run.state
-                lines = [] if run.reused else self._steps(snapshot, run, reports)
-                if run.state != state and run.state in FINISHED:
+                lines = [] if run.reused else self._steps(state, run, reports)
+                if run.state != seen and run.state in FINISHED:
                     how = (
                         f": {run.error}"
                         if run.error
@@ -68,18 +67,18 @@ class PlainLines:
                     self._heard[run.key] = now
                     note(printable(f"{time.strftime('%H:%M:%S')} trial {number} {line}"))
 
-    def _steps(self, snapshot: Snapshot, run: StageRun, start: int) -> list[str]:
-        header = snapshot.header
-        names = [*header.objectives, header.select(run.name)]
+    def _steps(self, state: SweepState, run: StageRun, start: int) -> list[str]:
+        config = state.config
+        names = [*config.objectives, config.select(run.name)]
         total = "" if run.last_step is None else f"/{run.last_step}"
-        mark = "  (demo)" if header.data.demo else ""
+        mark = "  (demo)" if config.data.demo else ""
         lines = []
         for report in run.reports[start:]:
             scores = {name: report.metrics[name] for name in names if name in report.metrics}
             lines.append(f"{run.name} {report.step}{total}  {pairs(scores)}{mark}")
         return lines
 
-    def close(self, snapshot: Snapshot) -> None:
+    def close(self, state: SweepState) -> None:
         pass
 
 
@@ -87,7 +86,7 @@ class LiveTable:
     """The newest trials and the front. It is drawn on Rich's thread, off the driver's loop."""
 
     def __init__(self) -> None:
-        self._snapshot: Snapshot | None = None
+        self._state: SweepState | None = None
         self._pace = Pace(0)
         self._console = console(stderr=True)
         self._live = Live(
@@ -98,53 +97,51 @@ class LiveTable:
             redirect_stdout=False,
         )
 
-    def update(self, snapshot: Snapshot, changed: Set[int]) -> None:
-        self._snapshot = snapshot
+    def update(self, state: SweepState, changed: Set[int]) -> None:
+        self._state = state
         self._live.start()
 
-    def close(self, snapshot: Snapshot) -> None:
+    def close(self, state: SweepState) -> None:
         self._live.stop()
 
     def _draw(self) -> Group:
-        snapshot = self._snapshot
-        if snapshot is None:
+        state = self._state
+        if state is None:
             return Group()
-        header, room = snapshot.header, max(3, (self._console.height - 10) // 2)
-        trials = sorted(
-            snapshot.trials.values(), key=lambda trial: (snapshot.state(trial) == "running", trial.id)
-        )
+        config, room = state.config, max(3, (self._console.height - 10) // 2)
+        trials = sorted(state.trials.values(), key=lambda trial: (state.status(trial) == "running", trial.id))
         # One member of a pack says how far all of them are.
         running = sorted(
-            (r for r in snapshot.stages.values() if r.state == "running"), key=lambda r: r.position or 0
+            (r for r in state.stages.values() if r.state == "running"), key=lambda r: r.position or 0
         )
         furthest = {run.pack or run.key: run for run in running}
         rows: list[list[Any]] = []
         for trial in trials[-room:]:
-            run, chosen = snapshot.current(trial), snapshot.chosen(trial)
+            run, chosen = state.current(trial), state.chosen(trial)
             moving = furthest.get(run.pack or run.key, run) if run.state == "running" else run
             latest = run.reports[-1].metrics if run.reports else {}
             metrics = chosen.metrics if chosen and run.state in FINISHED else latest
-            state = state_text(run.state, "" if run.state == "complete" else _position(moving, "\n"))
+            status = state_text(run.state, "" if run.state == "complete" else _position(moving, "\n"))
             about = run.error or trial.variant or pairs(trial.params)
-            rows.append([trial.id, state, *(metrics.get(name) for name in header.objectives), about])
-        counts = Counter(map(snapshot.state, trials))
-        summary = ", ".join(f"{count} {state}" for state, count in counts.items()) or "starting"
-        self._pace.end = max(len(trials), header.spec.get("trials") or 0)
-        done = sum(counts[state] for state in FINISHED)
+            rows.append([trial.id, status, *(metrics.get(name) for name in config.objectives), about])
+        counts = Counter(map(state.status, trials))
+        summary = ", ".join(f"{count} {status}" for status, count in counts.items()) or "starting"
+        self._pace.end = max(len(trials), config.spec.get("trials") or 0)
+        done = sum(counts[status] for status in FINISHED)
         if done and (left := self._pace.seconds_left(done)):
             summary += f"; about {span(left)} left"
         # Parameters wrap, so older trials make room for them.
-        columns = ["trial", "state", *header.objectives, "parameters"]
+        columns = ["trial", "state", *config.objectives, "parameters"]
         while True:
-            listed = table(f"{header.name}: {summary}", columns, sorted(rows, key=lambda row: row[0]))
+            listed = table(f"{config.name}: {summary}", columns, sorted(rows, key=lambda row: row[0]))
             height = len(self._console.render_lines(listed, self._console.options.reset_height()))
             if len(rows) <= 1 or height <= self._console.height - room - 6:
                 break
             del rows[0]
-        front = snapshot.front()
+        front = state.front()
         points = (
-            [each.trial, f"{each.name} {each.step}", *(each.metrics[name] for name in header.objectives)]
+            [each.trial, f"{each.name} {each.step}", *(each.metrics[name] for name in config.objectives)]
             for each in front[:: len(front) // (room + 1) + 1]
         )
-        title = scores_title("Front", header.reports_on, header.data.demo)
-        return Group(listed, "", table(title, ["trial", "step", *header.objectives], points))
+        title = scores_title("Front", config.reports_on, config.data.demo)
+        return Group(listed, "", table(title, ["trial", "step", *config.objectives], points))

@@ -8,8 +8,8 @@ from rich.cells import cell_len
 from rich.table import Table
 from rich.text import Text
 
-from tcup.analysis import tables
-from tcup.cli.output import console, printable
+from tcup.analysis import formats
+from tcup.cli.options import console, printable
 
 _STATE_STYLES = {
     "running": "cyan",
@@ -90,10 +90,10 @@ def scores_table(title: str, columns: Mapping[str, Mapping[str, Any]]) -> Table:
 
 
 def print_rows(title: str, rows: list[dict[str, Any]]) -> None:
-    print_table(tables.Table(title, rows))
+    print_table(formats.Table(title, rows))
 
 
-def print_table(content: tables.Table) -> None:
+def print_table(content: formats.Table) -> None:
     """Prints rows of figures without ever cutting one short."""
     title, headings = content.title, content.headings("\n")
     columns = list(headings.values())

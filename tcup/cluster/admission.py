@@ -17,11 +17,11 @@ from tcup.cluster.train_launcher import worker_bundle
 from tcup.errors import InputError, TcupError
 from tcup.execution import capacity
 from tcup.execution.capacity import Node, Nodes, Requests
-from tcup.record import outages
-from tcup.record.locations import open_store
-from tcup.record.store import Store
-from tcup.spec.resources import Resources
+from tcup.spec.options import Resources
 from tcup.spec.spec import Spec
+from tcup.storage import outages
+from tcup.storage.locations import open_store
+from tcup.storage.stores import Store
 
 _RECOUNT_SECONDS = 2
 _ANSWER_SECONDS = 5

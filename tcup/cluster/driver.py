@@ -37,13 +37,13 @@ def checked_for_ray(spec: Spec, address: str | None) -> Spec:
 class RayLaunch:
     def __init__(self, setup: Setup, address: str | None, say: Callable[[str], None]) -> None:
         self._setup, self._address, self._say = setup, address, say
-        self._workplace = Workplace.of(setup.spec, setup.header.functions)
+        self._workplace = Workplace.of(setup.spec, setup.config.functions)
         self._launched: set[str] = set()
         self._false_starts: Counter[str] = Counter()
 
     def __call__(self, planner: Planner, watch: Watch) -> None:
         """The sweep's own Ray is started again if it dies. Anyone else's is theirs to start."""
-        spec, log = self._setup.spec, planner.record.logs() / "ray.log"
+        spec, log = self._setup.spec, planner.storage.logs() / "ray.log"
         watch.end_within(seconds_until_killed())
         is_own = not is_connected() and cluster_address(self._address) is None
         for restarts_left in range(spec.retries if is_own else 0, -1, -1):
@@ -62,16 +62,16 @@ class RayLaunch:
     def _run(self, cluster: "Cluster", planner: Planner, watch: Watch) -> None:
         from tcup.cluster.tuning import run_on_tune
 
-        spec, data, record = self._setup.spec, self._setup.data.folder, planner.record
+        spec, data, storage = self._setup.spec, self._setup.data.folder, planner.storage
         while self._launched:  # By now the workers of a Ray that died are gone too.
             planner.finished(self._launched.pop())
         if not cluster.embedded:
             planner.requests = cluster.requests = spec.placed(cluster.has_gpu).stage_resources()
-        cluster.admit(record.store, watch.stopping)
+        cluster.admit(storage.store, watch.stopping)
         if cluster.embedded:
             planner.data = data
         else:
-            record.put_data(data)
+            storage.put_data(data)
         on_cards = spec.placed(lambda: True).stage_resources()
 
         def next_job() -> Job | None:

@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from tcup.execution.capacity import Node, Nodes
-from tcup.spec.resources import Resources
+from tcup.spec.options import Resources
 
 _DEFAULT_MAX_WORKERS = 2  # Ray's
 

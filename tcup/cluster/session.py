@@ -189,5 +189,5 @@ def _ray_output_to(log: Path) -> Iterator[None]:
 
 
 class _LogFile(logging.FileHandler):
-    def handleError(self, record: logging.LogRecord) -> None:
+    def handleError(self, storage: logging.LogRecord) -> None:
         """On a full disk, lose the line and spare the terminal a traceback for each."""

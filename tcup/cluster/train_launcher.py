@@ -14,7 +14,7 @@ from tcup.cluster.ray_internals import HEAD_RESOURCE, release_reservation, remem
 from tcup.execution.job import Job, StageFailure, Worker
 from tcup.execution.runner import run_job
 from tcup.execution.workplace import StartFailure, Workplace
-from tcup.spec.resources import Resources
+from tcup.spec.options import Resources
 
 
 def worker_bundle(resources: Resources) -> dict[str, float]:

@@ -137,7 +137,7 @@ def run_on_tune(
     abandon: Callable[[], bool],
 ) -> None:
     """`abandon` is asked several times a second whether to leave at once."""
-    poll_seconds = 0.25 if planner.record.store.folder else 2.0
+    poll_seconds = 0.25 if planner.storage.store.folder else 2.0
     polled = 0.0
 
     def suggest() -> Any:

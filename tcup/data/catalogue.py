@@ -1,6 +1,9 @@
-"""The corpora that tcup knows: how to recognise, describe and get each one."""
+"""The corpora that tcup knows: how to recognise, describe and download each one."""
 
-from collections.abc import Callable
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
 from fnmatch import fnmatch
@@ -8,17 +11,88 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tcup.cache import cache_folder
 from tcup.data.acts import prepared
 from tcup.data.acts.corpus import Kind
 from tcup.data.acts.dstc2 import is_dstc2
 from tcup.data.acts.frames import frames_members
 from tcup.data.archive import Archive
 from tcup.data.demo import write_demo_archive
-from tcup.data.download import Generated, Remote
 from tcup.data.multiwoz import prepare_corpus
 from tcup.data.multiwoz.layout import is_multiwoz
-from tcup.errors import InputError
+from tcup.data.store import writing_to
+from tcup.errors import InputError, TcupError
+from tcup.files import cache_folder
+from tcup.patching import patched
+
+_TIMEOUT_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Remote:
+    """An archive on the web."""
+
+    url: str
+    sha256: str | None = None
+    """Where none is published, the check is that the archive opens."""
+
+    def fetch(self, folder: Path, mirror: str | None, progress: bool) -> Path:
+        """Download it, unless `folder` has it. `mirror` is the URL of a folder with a file of its name."""
+        import pooch  # slow to import
+
+        path = folder / self.url.rpartition("/")[2]
+        url = f"{mirror.rstrip('/')}/{path.name}" if mirror else self.url
+        wrong_checksum = f"has the wrong checksum (its SHA-256 is not {self.sha256})"
+        if path.exists():  # pooch would overwrite it
+            fault = _damage(path) or (self.sha256 not in (None, pooch.file_hash(path)) and wrong_checksum)
+            if fault:
+                raise InputError(f"{path} is in the way and {fault}; remove it, or choose a folder with --to")
+            return path
+        if not url.startswith(("http://", "https://")):
+            raise InputError(f"{url}: a mirror's address starts with http:// or https://")
+
+        def download(url: str, file: str, _: object) -> None:
+            pooch.HTTPDownloader(progress, chunk_size=2**16, timeout=_TIMEOUT_SECONDS)(url, file, None)
+            if fault := _damage(Path(file)):
+                raise TcupError(f"what {url} sent {fault}; nothing was kept")
+
+        with _drafting(path) as draft, patched(pooch.get_logger(), disabled=True):
+            try:
+                checked = pooch.retrieve(url, self.sha256, path=draft.parent, downloader=download)
+            except OSError as error:  # those of `requests` included
+                advice = "get the file another way and give its path to --data"
+                raise TcupError(f"could not download {url} ({error}); {advice}") from None
+            except ValueError:
+                raise TcupError(f"what {url} sent {wrong_checksum}; nothing was kept") from None
+            shutil.copyfile(checked, draft)  # pooch's own file is readable by its owner alone
+        return path
+
+
+@dataclass(frozen=True)
+class Generated:
+    """An archive that tcup makes itself."""
+
+    name: str
+    write: Callable[[Path], None]
+
+    def fetch(self, folder: Path, mirror: str | None, progress: bool) -> Path:
+        with _drafting(folder / self.name) as draft:
+            self.write(draft)
+        return folder / self.name
+
+
+@contextmanager
+def _drafting(path: Path) -> Iterator[Path]:
+    with writing_to(path.parent), tempfile.TemporaryDirectory(dir=path.parent, prefix=".draft-") as scratch:
+        yield (draft := Path(scratch, path.name))
+        draft.replace(path)
+
+
+def _damage(path: Path) -> str | None:
+    try:
+        with Archive(path), path.open("rb"):  # which refuses a folder
+            return None
+    except (InputError, OSError):
+        return "is not a whole archive"
 
 
 @dataclass(frozen=True)
@@ -79,7 +153,9 @@ CORPORA = {
 }
 
 
-def describe(source: Path) -> dict[str, Any]:
+def data_info(path: Path | str) -> dict[str, Any]:
+    """Read a corpus as downloaded, and give its `name` and the `dialogues` and `turns` of its `splits`."""
+    source = Path(path).expanduser()
     entries = [entry for entry in CORPORA.values() if fnmatch(source.name.lower(), entry.plain_file)]
     if not entries or source.is_dir():
         with Archive(source) as archive:
@@ -92,7 +168,10 @@ def describe(source: Path) -> dict[str, Any]:
     return {"path": str(source), **entries[0].describe(source)}
 
 
-def download(name: str, to: Path | str | None, mirror: str | None, progress: bool) -> Path:
+def download(
+    name: str, to: Path | str | None = None, *, mirror: str | None = None, progress: bool = False
+) -> Path:
+    """Fetch a corpus into the folder `to`, by default in the cache, and return the path to give as data."""
     name = name.strip().lower()
     if name not in CORPORA:
         hint = "".join(f"did you mean {near}? " for near in get_close_matches(name, CORPORA, n=1))

@@ -10,10 +10,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from tcup.cache import cache_folder
+from pydantic import Field, NonNegativeInt
+
 from tcup.data.archive import Archive
 from tcup.errors import InputError, TcupError
-from tcup.locks import file_lock
+from tcup.files import cache_folder, file_lock
+from tcup.protocol.stage import Settings
 
 
 def prepared_folder(
@@ -124,3 +126,19 @@ def _member_digests(archive: Archive, selected: set[str]) -> list[tuple[str, str
             content.update(chunk)
         digests.append((name.rpartition("/")[2], content.hexdigest()))
     return sorted(digests)
+
+
+class ShareSettings(Settings):
+    train_fraction: float = Field(1.0, gt=0, le=1)
+    """The share of the training dialogues to train on."""
+    train_seed: NonNegativeInt = 0
+    """Which ones. With one seed, a smaller share is part of every larger one."""
+
+    def active(self) -> dict[str, Any]:
+        unused = {"train_fraction", "train_seed"} if self.train_fraction == 1 else set()
+        return self.model_dump(mode="json", exclude=unused)
+
+    def chosen(self, ids: Sequence[str]) -> set[str]:
+        """At least two, if there are so many. The choice depends on the ids, and not on their order."""
+        order = sorted(ids, key=lambda name: digest(self.train_seed, name))
+        return set(order[: max(2, round(self.train_fraction * len(ids)))])

@@ -10,20 +10,19 @@ from tcup.data.multiwoz.context import ContextEncoder
 from tcup.data.multiwoz.delexicalise import delexicalise_user
 from tcup.data.multiwoz.state import BeliefState, read_state, without_dont_care
 from tcup.dialogue.bookings import BookingService
-from tcup.dialogue.desk import Desk
 from tcup.dialogue.examples import Memory, Reading
-from tcup.dialogue.filling import IDENTIFIERS
-from tcup.dialogue.ontology import UNLISTED
-from tcup.dialogue.slots import NAMED_DOMAINS
+from tcup.dialogue.lexicalise import IDENTIFIERS
+from tcup.dialogue.manager import DialogueManager
+from tcup.dialogue.nlg import NOT_UNDERSTOOD, Response, Wording
+from tcup.dialogue.ontology import NAMED_DOMAINS, UNLISTED
 from tcup.dialogue.tracker import Tracker
-from tcup.dialogue.wording import NOT_UNDERSTOOD, Response, Wording
 from tcup.nets.vocabulary import UNKNOWN
 
 _OF_A_VENUE = ("[address]", "[name]", "[phone]", "[postcode]")
 _OWN_IDENTIFIERS = {"train": "[trainid]", **dict.fromkeys(NAMED_DOMAINS, "[name]")}
 
 
-class Heard(NamedTuple):
+class UserTurn(NamedTuple):
     """A user's turn. The other fields replace what the system would work out or remember for itself."""
 
     user: str
@@ -54,7 +53,7 @@ class Conversation:
         self._encoder = ContextEncoder(tracker.venues.database)
         self._memory = Memory()
         self._user, self._understood = "", True
-        self.desk = Desk(tracker.venues, bookings, tracker.learned.slots)
+        self.manager = DialogueManager(tracker.venues, bookings, tracker.learned.slots)
         self.context: Context
         self.response = Response("", "")
 
@@ -62,34 +61,34 @@ class Conversation:
     def topic(self) -> str:
         return self._memory.topic or self._encoder.active_domain
 
-    def reading(self, heard: Heard) -> Reading:
+    def reading(self, heard: UserTurn) -> Reading:
         response = self.response.text if heard.previous_response is None else heard.previous_response
         return self._tracker.reading(self._memory, response, heard.user)
 
-    def listen(self, heard: Heard, reading: Reading, tracked: BeliefState, topic: str) -> None:
+    def listen(self, heard: UserTurn, reading: Reading, tracked: BeliefState, topic: str) -> None:
         """Take the tracker's answer to `reading`, make any booking, and set `context`."""
-        desk, database = self.desk, self._tracker.venues.database
+        manager, database = self.manager, self._tracker.venues.database
         self._user = heard.user
         self._understood = heard.state is not None or self._means_something(reading)
         if heard.state is not None:
             state = self._tracker.ontology.spelt(heard.state)
-            changed = [domain for domain, slots in state.items() if slots != desk.state.get(domain)]
+            changed = [domain for domain, slots in state.items() if slots != manager.state.get(domain)]
             topic = topic if topic in changed or not changed else changed[0]
         elif self._understood:
             named = {value for mention in reading.user.mentions if mention for _, value in mention.values}
             if topic in NAMED_DOMAINS and (name := _called(heard.user, reading)):
                 tracked = tracked | {topic: tracked.get(topic, {}) | {"name": name}}
-            state = desk.reconciled(tracked, heard.user, topic, named)
+            state = manager.reconciled(tracked, heard.user, topic, named)
         else:
-            state, topic = desk.state, self._memory.topic
+            state, topic = manager.state, self._memory.topic
         self._memory = self._memory.after(reading.response, reading.user, state, topic)
-        desk.take(state, heard.user, topic)
+        manager.take(state, heard.user, topic)
 
-        booked = list(desk.bookings if heard.booked is None else heard.booked)
-        made = [domain for domain in desk.attempted if heard.booked is None and desk.booking(domain)]
+        booked = list(manager.bookings if heard.booked is None else heard.booked)
+        made = [domain for domain in manager.attempted if heard.booked is None and manager.booking(domain)]
         features = self._encoder.step(state, booked, made)
         user = delexicalise_user(heard.user, state, database.lexicon)
-        self.context = Context(user, features, state, desk.bookable(), self._encoder.active_domain)
+        self.context = Context(user, features, state, manager.bookable(), self._encoder.active_domain)
 
     def _means_something(self, reading: Reading) -> bool:
         words = self._tracker.learned.words
@@ -103,22 +102,24 @@ class Conversation:
             return self.response
         domain = self._subject(draft)
         if "[ref]" in draft:
-            self.desk.book_if_agreed(domain)
-        facts = self.desk.facts(domain)
+            self.manager.book_if_agreed(domain)
+        facts = self.manager.facts(domain)
         self.response = self._wording.response(draft, facts, self._user)
         if domain in NAMED_DOMAINS and "[name]" in self.response.delexicalised:
-            self.desk.keep_to(domain, facts.matches[0])
+            self.manager.keep_to(domain, facts.matches[0])
         return self.response
 
     def _subject(self, draft: str) -> str:
         """The domain that the response is about. The user must hear of a booking first."""
         topic, active = self.topic, self._encoder.active_domain
-        if self.desk.attempted:
-            return topic if topic in self.desk.attempted else self.desk.attempted[0]
-        if topic != "taxi" and (earlier := self.desk.referred_to(self._user, topic)):
+        if self.manager.attempted:
+            return topic if topic in self.manager.attempted else self.manager.attempted[0]
+        if topic != "taxi" and (earlier := self.manager.referred_to(self._user, topic)):
             return earlier
         if topic == "train" and any(detail in draft for detail in _OF_A_VENUE):
-            venues = [domain for domain in (active, *reversed(self.desk.offers)) if domain in NAMED_DOMAINS]
+            venues = [
+                domain for domain in (active, *reversed(self.manager.offers)) if domain in NAMED_DOMAINS
+            ]
             return venues[0] if venues and "[trainid]" not in draft else topic
         offered = [identifier for identifier in IDENTIFIERS if identifier in draft]
         only_fits_active = (

@@ -12,10 +12,9 @@ from torch.nn import functional
 
 from tcup.data.multiwoz.state import DOMAINS
 from tcup.dialogue.examples import STATUSES, TOPICS, USER, class_values
-from tcup.dialogue.ontology import UNLISTED, Learned
+from tcup.dialogue.ontology import KINDS, SOURCES, TRACKED, UNLISTED, Learned, can_copy, kind_of
 from tcup.dialogue.settings import ATTENTION_HEADS, TrackerSizes
-from tcup.dialogue.slots import KINDS, SOURCES, TRACKED, can_copy, kind_of
-from tcup.nets.packing import Packing
+from tcup.nets.packed_sequence import Packing
 from tcup.nets.recurrent import run_gru
 from tcup.nets.vocabulary import PAD
 

@@ -1,21 +1,115 @@
-"""The values that slots can take, the phrases that mean them, and the one spelling of each."""
+"""The slots that the tracker fills, the database's rows, and the values and phrases that slots can take."""
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
+from pathlib import Path
 from typing import NamedTuple, Self
 
 from pydantic import BaseModel
 from rapidfuzz import fuzz, process
 
-from tcup.data.multiwoz.dialogues import Dialogue
+from tcup.data.multiwoz import Database
+from tcup.data.multiwoz.dialogues import VENUES, Dialogue
 from tcup.data.multiwoz.state import SLOTS, BeliefState
-from tcup.data.multiwoz.tokens import split_words
-from tcup.data.multiwoz.values import DONT_CARE, VENUE_SPELLINGS, plain, slot_value
-from tcup.dialogue.slots import NAME_KINDS, TRACKED, flat, kind_of
-from tcup.dialogue.venues import Row
+from tcup.data.multiwoz.values import (
+    DONT_CARE,
+    TIME_SLOTS,
+    VENUE_SPELLINGS,
+    minutes,
+    plain,
+    slot_value,
+    split_words,
+)
+from tcup.data.store import read_lines, write_lines
 from tcup.nets.vocabulary import SPECIALS
+
+Slot = tuple[str, str]
+"""A domain and one of its slots."""
+
+TRACKED: tuple[Slot, ...] = tuple((domain, slot) for domain, slots in SLOTS.items() for slot in slots)
+NAMED_DOMAINS = ("attraction", "hotel", "restaurant")
+MENTIONED = "mentioned"
+SOURCES: tuple[Slot, ...] = (*TRACKED, *((domain, MENTIONED) for domain in NAMED_DOMAINS))
+"""What a slot can copy from: a slot of the last state, or the venue that was last named in a domain."""
+
+
+def kind_of(domain: str, slot: str) -> str:
+    if slot in ("name", MENTIONED):
+        return f"{domain} name"
+    if slot in ("departure", "destination"):
+        return "place" if domain == "taxi" else "station"
+    if slot in TIME_SLOTS:
+        return "time"
+    if slot in ("people", "stars", "stay"):
+        return "count"
+    return f"{domain} type" if slot == "type" else slot
+
+
+KINDS = tuple(dict.fromkeys(kind_of(*slot) for slot in TRACKED))
+NAME_KINDS = tuple(kind_of(domain, "name") for domain in NAMED_DOMAINS)
+OPEN_KINDS = (*NAME_KINDS, "place", "station", "food")
+"""A user can ask for one of these that the database does not have."""
+
+
+def can_copy(slot: Slot, source: Slot) -> bool:
+    wanted, given = kind_of(*slot), kind_of(*source)
+    return wanted == given or (wanted == "place" and given in (*NAME_KINDS, "station"))
+
+
+def flat(state: BeliefState) -> dict[Slot, str]:
+    return {(domain, slot): value for domain, slots in state.items() for slot, value in slots.items()}
+
+
+Row = Mapping[str, str]
+
+BOOKING_DETAILS = {
+    "hotel": ("day", "people", "stay"),
+    "restaurant": ("day", "people", "time"),
+    "train": ("people",),
+}
+
+
+def search_of(domain: str, slots: Mapping[str, str]) -> dict[str, str]:
+    """The slots that narrow a search."""
+    ignored = BOOKING_DETAILS.get(domain, ())
+    return {slot: value for slot, value in slots.items() if slot not in ignored and value != DONT_CARE}
+
+
+class Venues:
+    def __init__(self, rows: Mapping[str, list[Row]]) -> None:
+        self.rows = {domain: table for domain, table in rows.items() if domain in SLOTS}
+        self.database = Database.from_rows(rows)
+        self._matching = lru_cache(maxsize=2**14)(self._search)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        [rows] = read_lines(folder / VENUES)
+        return cls(rows)
+
+    def save(self, folder: Path) -> None:
+        write_lines(folder / VENUES, [self.rows])
+
+    def matching(self, domain: str, slots: Mapping[str, str]) -> list[Row]:
+        """The best comes first: for trains, the one nearest the time that was asked for."""
+        return self._matching(domain, frozenset(search_of(domain, slots).items()))
+
+    def _search(self, domain: str, constraints: frozenset[tuple[str, str]]) -> list[Row]:
+        wanted, rows = dict(constraints), self.rows.get(domain, [])
+        # The scorer's names match loosely, but a user who asks for one venue must not be given another.
+        exact = {slot: wanted.pop(slot) for slot in ("name", "department") if slot in wanted}
+        if wanted and rows:
+            rows = [rows[place] for place in self.database.rows(domain, wanted)]
+        for slot, value in exact.items():
+            rows = [row for row in rows if plain(row.get(slot, "")) == value]
+        if domain != "train":
+            return rows
+        if "arrive" in wanted:  # not on the day after
+            rows = [row for row in rows if minutes(row["arrive"]) >= minutes(row["leave"])]
+        latest_first = "arrive" in wanted and "leave" not in wanted
+        return sorted(rows, key=lambda row: row["leave"], reverse=latest_first)
+
 
 WHOLE, PART, UNLISTED = range(1, 4)
 """How words mean a value: as all of it, as part of a name, or as something that no list has."""

@@ -6,7 +6,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from tcup.latent.settings import Fraction, SupervisedSettings
 from tcup.nets.settings import TrainingSettings
-from tcup.protocol.settings import Settings
+from tcup.protocol.stage import Settings
 
 ATTENTION_HEADS = 4
 

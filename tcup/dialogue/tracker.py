@@ -1,4 +1,4 @@
-"""The state tracker, and its part of a checkpoint."""
+"""The state tracker, its part of a checkpoint, and its joint goal accuracy."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,17 +10,16 @@ from pydantic import ValidationError
 
 from tcup.data.multiwoz.dialogues import Dialogue
 from tcup.data.multiwoz.state import BeliefState
-from tcup.dialogue.examples import TOPICS, Examples, Memory, Reading
-from tcup.dialogue.mentions import MentionFinder
+from tcup.dialogue.examples import TOPICS, Examples, Memory, MentionFinder, Reading
 from tcup.dialogue.network import TrackerNetwork, likeliest
-from tcup.dialogue.ontology import Learned, Ontology
+from tcup.dialogue.ontology import Learned, Ontology, Venues
 from tcup.dialogue.settings import TrackerSizes
-from tcup.dialogue.venues import Venues
 from tcup.errors import InputError
 from tcup.nets.checkpoint import DESCRIPTION, load_description, load_weights, save_model
-from tcup.nets.packing import Packing
+from tcup.nets.packed_sequence import Packing
 from tcup.nets.runtime import repeatable
 from tcup.nets.vocabulary import PAD
+from tcup.protocol.trainable import Breakdown
 
 FOLDER = "tracker"
 """Inside a checkpoint."""
@@ -95,3 +94,25 @@ def side_by_side(lengths: Sequence[int]) -> Iterator[tuple[int, list[int]]]:
     """Each turn's number, with the dialogues that reach it, so that a network can take them as one batch."""
     for turn in range(max(lengths)):
         yield turn, [dialogue for dialogue, length in enumerate(lengths) if turn < length]
+
+
+JOINT_GOAL_ACCURACY = "joint_goal_accuracy"
+
+
+def joint_goal_breakdown(
+    dialogues: Sequence[Dialogue], states: Sequence[Sequence[BeliefState]], ontology: Ontology
+) -> Breakdown:
+    """As is usual, it counts don't-care as a value, and leaves the hospital out."""
+
+    def scored(state: BeliefState) -> BeliefState:
+        return ontology.spelt({domain: slots for domain, slots in state.items() if domain != "hospital"})
+
+    counts = [
+        (len(own), sum(scored(state) == scored(gold) for state, gold in zip(own, each.states, strict=True)))
+        for each, own in zip(dialogues, states, strict=True)
+    ]
+    return Breakdown(np.array(counts), accuracy_of)
+
+
+def accuracy_of(totals: np.ndarray) -> dict[str, float]:
+    return {JOINT_GOAL_ACCURACY: float(100 * totals[1] / totals[0])}

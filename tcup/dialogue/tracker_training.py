@@ -10,25 +10,20 @@ from torch.nn import functional
 
 from tcup.data.multiwoz import Corpus
 from tcup.data.multiwoz.dialogues import read_dialogues
-from tcup.dialogue.accuracy import accuracy_of, joint_goal_breakdown
 from tcup.dialogue.examples import LONGEST_INPUT, RESPONSE, TOPICS, Examples, Memory
 from tcup.dialogue.network import state_loss
-from tcup.dialogue.ontology import Learned
+from tcup.dialogue.ontology import TRACKED, Learned, Venues
 from tcup.dialogue.settings import TrackerSettings
-from tcup.dialogue.slots import TRACKED
-from tcup.dialogue.tracker import FOLDER, Tracker
-from tcup.dialogue.venues import Venues
+from tcup.dialogue.tracker import FOLDER, Tracker, accuracy_of, joint_goal_breakdown
 from tcup.latent.dataset import chunks
-from tcup.nets.cuda_graph import Graphed
-from tcup.nets.muon import Muon
-from tcup.nets.packing import Packing
-from tcup.nets.runtime import Runtime
+from tcup.nets.optimisers import Muon
+from tcup.nets.packed_sequence import Packing
+from tcup.nets.runtime import Graphed, Runtime, Workers
 from tcup.nets.training import Trainer, Validation
 from tcup.nets.vocabulary import PAD, START, UNKNOWN
-from tcup.nets.workers import Workers
 
 _WARM_UP = 0.05
-_DISGUISED = 0.08
+_AUGMENTED = 0.08
 """The share of turns whose venues and foods pose as unlisted ones. The corpus itself has too few."""
 _SORTED_BATCHES = 16
 """This many batches are sorted by length together, so that each has little padding."""
@@ -96,9 +91,9 @@ class TrackerTrainer(Trainer):
     def noisy(self, batch: np.ndarray) -> list[Tensor]:
         """The network's inputs with some of their words hidden, then the gold states and topics."""
         tokens, mentions, speakers, *memory = self.examples.inputs(batch)
-        settings, (for_response, for_disguise) = self.settings, self.random.random((2, len(batch), 1))
+        settings, (for_response, for_augmentation) = self.settings, self.random.random((2, len(batch), 1))
         unheard = (speakers == RESPONSE) & (for_response < settings.response_dropout)
-        shown = np.where(for_disguise < _DISGUISED, self.examples.disguises[mentions], mentions)
+        shown = np.where(for_augmentation < _AUGMENTED, self.examples.augmented_values[mentions], mentions)
         hidden = unheard | (shown != mentions) | (self.random.random(tokens.shape) < settings.word_dropout)
         tokens[hidden & (tokens > START)] = UNKNOWN
         arrays = tokens, shown * ~unheard, speakers, *memory, self.gold_states[batch], self.gold_topics[batch]

@@ -6,8 +6,8 @@ import uuid
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from tcup.record.pareto import Point
-from tcup.record.record import Record
+from tcup.storage.pareto import Point
+from tcup.storage.sweep import SweepStorage
 
 T = TypeVar("T")
 
@@ -15,10 +15,10 @@ T = TypeVar("T")
 class Batch:
     """Its members may call it from several threads."""
 
-    def __init__(self, record: Record, size: int, world_size: int) -> None:
+    def __init__(self, storage: SweepStorage, size: int, world_size: int) -> None:
         self.id = uuid.uuid4().hex[:12]
         self.is_pack = size > 1
-        self._record = record
+        self._storage = storage
         self._world_size = world_size
         self._lock = threading.RLock()
         self._members = size
@@ -48,15 +48,15 @@ class Batch:
 
     def must_stop(self, step: int) -> bool:
         """All get the same answer at one step, so that they can resume together."""
-        return self._once("stop", step, self._record.has_stop_mark)
+        return self._once("stop", step, self._storage.has_stop_mark)
 
     def front(self, step: int) -> list[Point]:
-        return self._once("front", step, lambda: list(self._record.read_front()))
+        return self._once("front", step, lambda: list(self._storage.read_front()))
 
     def join_rung(self, rung: int, step: int, key: str, point: Point) -> list[Point]:
         """The points of those that reached the rung earlier, the batch's own members included."""
         with self._lock:
-            reached = self._once(f"rung {rung}", step, lambda: dict(self._record.read_rungs()[rung]))
+            reached = self._once(f"rung {rung}", step, lambda: dict(self._storage.read_rungs()[rung]))
             reached[key] = point
             return [peer for other, peer in reached.items() if other != key]
 

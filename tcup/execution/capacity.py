@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from tcup.errors import InputError
-from tcup.spec.resources import Resources
+from tcup.spec.options import Resources
 
 Requests = Mapping[str, Resources]
 """What each stage asks for, by the stage's name."""

@@ -15,24 +15,24 @@ from tcup.execution.job import Job, StageFailure, Worker, timed_out
 from tcup.execution.pace import Pace
 from tcup.execution.retention import thinned, without_dominated
 from tcup.protocol.stage import Metrics, Resume, Writer
-from tcup.record.checksums import Damaged
-from tcup.record.entries import Environment, Provenance, Report, StageRun, StageStatus
-from tcup.record.manifest import with_checksums, write_manifest
-from tcup.record.record import Record, state_name
-from tcup.record.snapshot import checkpoint_name
 from tcup.search.halving import passes, rung_points
+from tcup.storage.checksums import Damaged
+from tcup.storage.manifest import with_checksums, write_manifest
+from tcup.storage.schema import Environment, Provenance, Report, StageRun, StageStatus
+from tcup.storage.state import checkpoint_name
+from tcup.storage.sweep import SweepStorage, state_name
 
 _PROGRESS_SECONDS = 2
 
 
-def fetch_inputs(job: Job, record: Record, scratch: Path) -> tuple[Path | None, Path]:
+def fetch_inputs(job: Job, storage: SweepStorage, scratch: Path) -> tuple[Path | None, Path]:
     """The checkpoint to start from and the corpus. Damage to them is no fault of the job's members."""
     try:
-        parent = record.fetch(job.parent, scratch / "parent") if job.parent else None
+        parent = storage.fetch(job.parent, scratch / "parent") if job.parent else None
     except Damaged as error:
         raise StageFailure("parent", str(error)) from None
     try:
-        return parent, job.data or record.fetch_data()
+        return parent, job.data or storage.fetch_data()
     except Damaged as error:
         raise StageFailure("corpus", str(error)) from None
 
@@ -45,17 +45,17 @@ class Start:
     resume: Resume | None
 
     @classmethod
-    def fetch(cls, job: Job, key: str, record: Record, worker: Worker, scratch: Path) -> "Start":
-        run = record.read_stage(key) or StageRun(key=key, name=job.stage)
+    def fetch(cls, job: Job, key: str, storage: SweepStorage, worker: Worker, scratch: Path) -> "Start":
+        run = storage.read_stage(key) or StageRun(key=key, name=job.stage)
         resume, step = None, run.resume_step
         if step is not None:
             try:
-                checkpoint = record.fetch(checkpoint_name(key, step), scratch / "checkpoint")
-                state = record.fetch(state_name(key, step, worker.rank), scratch / "state")
+                checkpoint = storage.fetch(checkpoint_name(key, step), scratch / "checkpoint")
+                state = storage.fetch(state_name(key, step, worker.rank), scratch / "state")
                 resume = Resume(step, checkpoint, state)
             except Damaged as error:
                 warnings.warn(f"{error}, so its stage starts over", stacklevel=1)
-        return cls(run, resume if all(worker.everyones(resume is not None)) else None)
+        return cls(run, resume if all(worker.all_gather(resume is not None)) else None)
 
 
 class StageContext:
@@ -65,7 +65,7 @@ class StageContext:
     """
 
     def __init__(
-        self, job: Job, start: Start, record: Record, worker: Worker, batch: Batch, data: Path
+        self, job: Job, start: Start, storage: SweepStorage, worker: Worker, batch: Batch, data: Path
     ) -> None:
         self.rank = worker.rank
         self.world_size = worker.world_size
@@ -76,10 +76,10 @@ class StageContext:
         self.resume = start.resume
         self.taken_away = False
         self._job = job
-        self._record = record
+        self._storage = storage
         self._worker = worker
         self._batch = batch
-        self._select = record.header.select(job.stage)
+        self._select = storage.config.select(job.stage)
         self._run = start.run
         self._spent_before = start.run.seconds, start.run.cpu_seconds
         self._step: int | None = None
@@ -110,7 +110,7 @@ class StageContext:
         )
 
     def progress(self, position: float) -> None:
-        pause = _PROGRESS_SECONDS if self._record.store.folder else 10 * _PROGRESS_SECONDS
+        pause = _PROGRESS_SECONDS if self._storage.store.folder else 10 * _PROGRESS_SECONDS
         left = self._pace and self._pace.seconds_left(position)
         if self.rank == 0 and not self._left and time.time() - (self._run.updated or 0) >= pause:
             # Whatever is wrong, the next report meets it on every rank.
@@ -133,7 +133,7 @@ class StageContext:
             if not self._batch.is_pack:
                 raise
             outcome = failure
-        outcome = self._worker.everyones(outcome)[0]
+        outcome = self._worker.all_gather(outcome)[0]
         if isinstance(outcome, StageFailure):
             self._fail(outcome)
             return False
@@ -141,13 +141,13 @@ class StageContext:
         run, self._ending = outcome
         if run.resume_step == step:
             name = state_name(run.key, step, self.rank)
-            self._record.store.put_folder(name, with_checksums(state or _nothing))
-        self._worker.everyones(None)
+            self._storage.store.put_folder(name, with_checksums(state or _nothing))
+        self._worker.all_gather(None)
         if self.rank == 0 and checkpoint and step in run.stored:
             self._write_checkpoint(run.reports[-1], checkpoint)
         self._run = run
         self._save(position=step, seconds_left=self._pace and self._pace.seconds_left(step))
-        self._worker.everyones(None)  # No rank writes while rank 0 tidies.
+        self._worker.all_gather(None)  # No rank writes while rank 0 tidies.
         if self._ending != "complete" and self._batch.is_pack:
             self.end()
         return self._ending == "complete"
@@ -203,15 +203,15 @@ class StageContext:
         elif can_resume:
             run = run.changed(resume_step=step)
         if self._job.thins:
-            run = thinned(run, self._record.header)
+            run = thinned(run, self._storage.config)
         if self._job.drops_dominated:
-            run = without_dominated(run, self._record.header, self._batch.front(step))
+            run = without_dominated(run, self._storage.config, self._batch.front(step))
         return run, ending
 
     def _check_still_wanted(self) -> None:
         """A worker that was given up for dead may live on, and must leave its successor's files alone."""
         if self.rank == 0:
-            stored = self._record.read_stage(self._run.key)
+            stored = self._storage.read_stage(self._run.key)
             if stored is None or stored.attempt != self._run.attempt:
                 raise StageFailure("lost", "the stage was taken from this worker")
 
@@ -222,7 +222,7 @@ class StageContext:
                 reported = ", ".join(values) or "nothing"
                 raise StageFailure("error", f"step {step} did not report {name!r} (it reported {reported})")
         for name, value in values.items():
-            vital = name == self._select or name in self._record.header.objectives or "loss" in name
+            vital = name == self._select or name in self._storage.config.objectives or "loss" in name
             if vital and not math.isfinite(value):
                 raise StageFailure(
                     "error", f"{name} is {'NaN' if math.isnan(value) else value} at step {step}"
@@ -234,19 +234,19 @@ class StageContext:
             checkpoint(folder)
             write_manifest(folder, self._provenance(report))
 
-        self._record.store.put_folder(checkpoint_name(self._run.key, report.step), write)
+        self._storage.store.put_folder(checkpoint_name(self._run.key, report.step), write)
 
     def _provenance(self, report: Report) -> Provenance:
-        header, job = self._record.header, self._job
+        config, job = self._storage.config, self._job
         return Provenance(
-            trainable=header.spec["trainable"],
+            trainable=config.spec["trainable"],
             stage=job.stage,
             key=self._run.key,
             step=report.step,
             seed=job.seed,
             settings=job.members[self._run.key],
-            data_settings=header.spec["data"],
-            data=header.data,
+            data_settings=config.spec["data"],
+            data=config.data,
             validation=report.metrics,
             made_by=self._run.made_by,
         )
@@ -259,7 +259,7 @@ class StageContext:
         return "pending" if self._batch.must_stop(step) else "complete"
 
     def _falls_behind(self, run: StageRun, step: int, last_step: int) -> bool:
-        halving, objectives = self._job.halving, self._record.header.objectives
+        halving, objectives = self._job.halving, self._storage.config.objectives
         if halving is None or not run.kept:
             return False
         return any(
@@ -286,8 +286,8 @@ class StageContext:
             **changes, updated=time.time(), seconds=seconds, cpu_seconds=cpu_seconds
         )
         if self.rank == 0:
-            self._record.write_stage(self._run)
-            self._record.tidy_stage(self._run)
+            self._storage.write_stage(self._run)
+            self._storage.tidy_stage(self._run)
 
 
 def _nothing(folder: Path) -> None:

@@ -8,23 +8,23 @@ from tcup.execution.job import Job
 from tcup.execution.lanes import Shape
 from tcup.execution.ledger import Ledger
 from tcup.execution.work import Work
-from tcup.record.entries import StageRun, Trial
-from tcup.record.snapshot import Snapshot, checkpoint_name
-from tcup.spec.resources import Resources
+from tcup.spec.options import Resources
+from tcup.storage.schema import StageRun, Trial
+from tcup.storage.state import SweepState, checkpoint_name
 
 
-def shape_of(run: StageRun, trial: Trial, view: Snapshot, work: Work, at_most: int | None) -> Shape:
+def shape_of(run: StageRun, trial: Trial, view: SweepState, work: Work, at_most: int | None) -> Shape:
     """`at_most` is the largest pack that the stage may join."""
-    position, header = trial.stages.index(run.key), view.header
-    if header.origin and run.key in header.origin.keys:
+    position, config = trial.stages.index(run.key), view.config
+    if config.origin and run.key in config.origin.keys:
         raise InputError(
-            f"start_from: the sweep's copy of {header.spec['start_from']} is damaged, and the original "
+            f"start_from: the sweep's copy of {config.spec['start_from']} is damaged, and the original "
             "is gone; put it back, or give its new place with --set start_from=PATH"
         )
     stage, parent = work.spec.method.stages[position], None
     if position:
         before = view.stages[trial.stages[position - 1]]
-        best = before.best(header.select(before.name))
+        best = before.best(config.select(before.name))
         parent = checkpoint_name(before.key, best.step) if best else None
     try:
         pack_key = stage.packs_by(trial.settings[stage.name])
@@ -53,7 +53,7 @@ def job_for(
     spec, stages = work.spec, work.spec.method.stages
     is_leaf = shape.position == len(stages) - 1
     return Job(
-        store=ledger.record.store.location,
+        store=ledger.storage.store.location,
         stage=stages[shape.position].name,
         members={
             key: dict(list(ledger.trials[number].settings.items())[: shape.position + 1])

@@ -18,32 +18,29 @@ from tcup.execution.runner import store_fault
 from tcup.execution.watch import Watch
 from tcup.execution.work import Work
 from tcup.protocol.trainable import Data
-from tcup.record.entries import FINISHED, Header, Trial
-from tcup.record.lease import Lease
-from tcup.record.listener import Listener
-from tcup.record.locations import Location, open_store
-from tcup.record.opening import describe, drive, find_record
-from tcup.record.origin import with_origin
-from tcup.record.record import Record
-from tcup.record.revision import continued
-from tcup.record.snapshot import Snapshot
-from tcup.record.store import Store
 from tcup.search.proposals import FixedTrials, Proposer
-from tcup.spec.configuration import Configuration
-from tcup.spec.spec import Spec
+from tcup.spec.spec import Configuration, Spec
+from tcup.storage.lease import Lease
+from tcup.storage.locations import Location, open_store
+from tcup.storage.opening import continued, describe, drive, find_storage
+from tcup.storage.schema import FINISHED, SweepConfig, Trial
+from tcup.storage.state import Listener, SweepState
+from tcup.storage.stores import Store
+from tcup.storage.sweep import SweepStorage
+from tcup.storage.warm_start import with_warm_start
 
 DEFAULT_TRIALS = 16
 
 
-class _ReadOnce(Record):
+class _ReadOnce(SweepStorage):
     """A sweep to reuse. The sampler, the planner and the check of the code all get one reading of it."""
 
     @cached_property
-    def _snapshot(self) -> Snapshot:
-        return super().snapshot()
+    def _state(self) -> SweepState:
+        return super().state()
 
-    def snapshot(self) -> Snapshot:
-        return self._snapshot
+    def state(self) -> SweepState:
+        return self._state
 
 
 @dataclass(frozen=True)
@@ -53,9 +50,9 @@ class Setup:
     spec: Spec
     data: Data
     store: Store
-    header: Header
-    earlier: Record | None
-    reuse: Sequence[Record]
+    config: SweepConfig
+    earlier: SweepStorage | None
+    reuse: Sequence[SweepStorage]
     source: str | None
     """The hash of the plug-in's code."""
     revise: bool = False
@@ -70,7 +67,7 @@ class Setup:
         revise: bool = False,
     ) -> "Setup":
         store = open_store(out)
-        earlier = find_record(store)
+        earlier = find_storage(store)
         others = [_ReadOnce.open(location) for location in reuse]
         path = None if source is None else Path(source).expanduser()
         data = spec.method.prepare(path, spec.data_settings())
@@ -79,34 +76,34 @@ class Setup:
             raise InputError(
                 f"--out {out}: is the data's own folder; choose another, which may lie inside it"
             )
-        header, origins = with_origin(describe(spec, data, path), earlier)
+        config, origins = with_warm_start(describe(spec, data, path), earlier)
         if earlier:
-            header = continued(earlier, header, revise)
+            config = continued(earlier, config, revise)
         code = source_digest(spec.method)
-        for record in filter(None, (earlier, *others)) if code else ():
-            _warn_of_changed_code(record, spec, code)
-        return cls(spec, data, store, header, earlier, [*others, *origins], code, revise)
+        for storage in filter(None, (earlier, *others)) if code else ():
+            _warn_of_changed_code(storage, spec, code)
+        return cls(spec, data, store, config, earlier, [*others, *origins], code, revise)
 
-    def work(self, snapshot: Snapshot, retry_failed: bool = False) -> Work:
+    def work(self, state: SweepState, retry_failed: bool = False) -> Work:
         spec = self.spec
         proposer: Proposer
         if spec.searches:
             from tcup.search.sampling import Search
 
             open_ended = spec.time_budget or spec.stop_after or spec.sampler == "grid"
-            proposer = Search(spec, snapshot, [other.snapshot() for other in self.reuse])
+            proposer = Search(spec, state, [other.state() for other in self.reuse])
             trials = spec.trials or (None if open_ended else DEFAULT_TRIALS)
         else:
             proposer, trials = FixedTrials(spec.variant_trials()), None
         return Work(spec, proposer, trials, spec.searches, self.reuse, retry_failed, self.source)
 
 
-def _warn_of_changed_code(record: Record, spec: Spec, source: str | None) -> None:
-    stages = record.snapshot().stages.values() if record.header.spec["trainable"] == spec.trainable else ()
+def _warn_of_changed_code(storage: SweepStorage, spec: Spec, source: str | None) -> None:
+    stages = storage.state().stages.values() if storage.config.spec["trainable"] == spec.trainable else ()
     if stale := sum(any(each.source != source for each in run.made_by) for run in stages):
         warnings.warn(
             f"the code of {spec.trainable} has changed since it trained {stale} of the stages in "
-            f"{record.store.location}, and their results are used as they are. If the change affects "
+            f"{storage.store.location}, and their results are used as they are. If the change affects "
             "them, raise the stage's `version` and choose another --out.",
             stacklevel=1,
         )
@@ -123,8 +120,8 @@ def store_faults() -> Iterator[None]:
 
 
 @contextmanager
-def driving(setup: Setup) -> Iterator[tuple[Record, Lease]]:
-    with store_faults(), drive(setup.store, setup.header, setup.revise) as held:
+def driving(setup: Setup) -> Iterator[tuple[SweepStorage, Lease]]:
+    with store_faults(), drive(setup.store, setup.config, setup.revise) as held:
         yield held
 
 
@@ -136,14 +133,14 @@ def drive_sweep(
     setup: Setup,
     launch: Callable[[Planner, Watch], None],
     retry_failed: bool,
-    listeners: Callable[[Record], Sequence[Listener]],
+    listeners: Callable[[SweepStorage], Sequence[Listener]],
     say: Callable[[str], None],
 ) -> None:
     """Have `launch` run the planner's jobs until the trials or the time run out, or a signal comes."""
     # A stage in this process cannot be given up after a while, so a signal ends it at once.
-    with catch_interrupts(at_once=setup.spec.runs_locally) as interrupt, driving(setup) as (record, lease):
-        work = setup.work(record.snapshot(), retry_failed)
-        planner = Planner(record, work, listeners(record), say)
+    with catch_interrupts(at_once=setup.spec.runs_locally) as interrupt, driving(setup) as (storage, lease):
+        work = setup.work(storage.state(), retry_failed)
+        planner = Planner(storage, work, listeners(storage), say)
         try:
             heeded = Interrupt() if setup.spec.runs_locally else interrupt
             watch = Watch(planner, heeded, lease, setup.spec.time_budget, say)
@@ -156,15 +153,15 @@ def drive_sweep(
             )
             raise
         finally:
-            snapshot = planner.close()
-    raise_if_failed(planner, snapshot, list(snapshot.trials.values()))
+            state = planner.close()
+    raise_if_failed(planner, state, list(state.trials.values()))
     if lease.stopped_by == "stop_after":
         say(f"The last {setup.spec.stop_after} trials have not grown the front. Raise stop_after to go on.")
-    if (revisions := record.header.revisions) and revisions[-1].trials == len(snapshot.trials):
+    if (revisions := storage.config.revisions) and revisions[-1].trials == len(state.trials):
         more = " Raise --trials, which counts the earlier ones too." if work.searching else ""
         say(f"No trial has been added since the spec was revised.{more}")
     if planner.exhausted and work.trials:
-        say(f"The space has only {len(snapshot.trials)} different configurations, and all have been tried.")
+        say(f"The space has only {len(state.trials)} different configurations, and all have been tried.")
 
 
 def launch_here(setup: Setup, planner: Planner, watch: Watch) -> None:
@@ -174,9 +171,9 @@ def launch_here(setup: Setup, planner: Planner, watch: Watch) -> None:
 
 def drive_here(
     setup: Setup, configuration: Configuration, listeners: Sequence[Listener]
-) -> tuple[Record, Snapshot, Trial]:
+) -> tuple[SweepStorage, SweepState, Trial]:
     """Run one configuration in this process."""
-    with catch_interrupts(at_once=True), driving(setup) as (record, _):
+    with catch_interrupts(at_once=True), driving(setup) as (storage, _):
         work = Work(
             setup.spec.model_copy(update={"time_limit": None}),
             FixedTrials([configuration]),
@@ -185,26 +182,26 @@ def drive_here(
             retry_failed=True,
             source=setup.source,
         )
-        planner = Planner(record, work, listeners)
+        planner = Planner(storage, work, listeners)
         planner.data = setup.data.folder
         try:
             planner.restore(configuration)
             run_in_process(planner)
         finally:
-            snapshot = planner.close()
+            state = planner.close()
     keys = planner.index.trial(0, configuration).stages
-    trial = next(trial for trial in snapshot.trials.values() if trial.stages == keys)
-    raise_if_failed(planner, snapshot, [trial])
-    return record, snapshot, trial
+    trial = next(trial for trial in state.trials.values() if trial.stages == keys)
+    raise_if_failed(planner, state, [trial])
+    return storage, state, trial
 
 
-def raise_if_failed(planner: Planner, snapshot: Snapshot, trials: Sequence[Trial]) -> None:
-    failed = [trial for trial in trials if snapshot.state(trial) == "failed"]
-    finished = [trial for trial in trials if snapshot.state(trial) in FINISHED]
+def raise_if_failed(planner: Planner, state: SweepState, trials: Sequence[Trial]) -> None:
+    failed = [trial for trial in trials if state.status(trial) == "failed"]
+    finished = [trial for trial in trials if state.status(trial) in FINISHED]
     if failed and len(failed) == len(finished):
-        causes = {snapshot.error(trial): trial.id for trial in reversed(failed)}
+        causes = {state.error(trial): trial.id for trial in reversed(failed)}
         lines = [f"  trial {number}, {cause}" for cause, number in reversed(causes.items())]
-        more = f"`tcup status {planner.record.store.location} --trace` shows where."
+        more = f"`tcup status {planner.storage.store.location} --trace` shows where."
         raise TcupError("\n".join([f"{planner.trouble or 'no trial succeeded'}:", *lines[:5], more]))
     if planner.trouble:
         raise TcupError(_stopped(planner.trouble))

@@ -12,9 +12,9 @@ from tcup.execution.driver import Setup
 from tcup.execution.job import Job
 from tcup.execution.probe import Cost, probe
 from tcup.execution.rehearsal import rehearse
-from tcup.record.entries import Trial
-from tcup.record.snapshot import Snapshot
 from tcup.spec.spec import Spec
+from tcup.storage.schema import Trial
+from tcup.storage.state import SweepState
 
 _CHECKPOINTS_KEPT = 3
 """A guess at the size of a stage's own front."""
@@ -41,9 +41,9 @@ def forecast(setup: Setup, say: Callable[[str], None]) -> dict[str, Any]:
     slots = 1 if spec.runs_locally else spec.concurrency or max(room.values())
     if spec.concurrency:  # It may be meant for a cluster.
         room = dict.fromkeys(room, slots)
-    snapshot = setup.earlier.snapshot() if setup.earlier else Snapshot(setup.header, {}, {})
-    trials, jobs = rehearse(setup, snapshot, slots, room)
-    stages = _stages(spec, snapshot, trials, jobs)
+    state = setup.earlier.state() if setup.earlier else SweepState(setup.config, {}, {})
+    trials, jobs = rehearse(setup, state, slots, room)
+    stages = _stages(spec, state, trials, jobs)
     costs = probe(setup, jobs, _usual_packs(jobs), say) if jobs else {}
     durations = [_price(job, stages, costs.get(job.stage), setup) for job in jobs]
     seconds = _total(durations)
@@ -51,7 +51,7 @@ def forecast(setup: Setup, say: Callable[[str], None]) -> dict[str, Any]:
         "folder": setup.store.location,
         "demo": setup.data.demo,
         "trials": [
-            {"id": trial.id, "state": _state(trial, snapshot), "params": trial.params, "stages": trial.stages}
+            {"id": trial.id, "state": _state(trial, state), "params": trial.params, "stages": trial.stages}
             for trial in trials
         ],
         "stages": list(stages.values()),
@@ -70,8 +70,8 @@ def _total(amounts: Sequence[float | None]) -> float | None:
     return None if None in amounts else sum(filter(None, amounts))
 
 
-def _state(trial: Trial, snapshot: Snapshot) -> str:
-    return snapshot.state(trial) if trial.id in snapshot.trials else "pending"
+def _state(trial: Trial, state: SweepState) -> str:
+    return state.status(trial) if trial.id in state.trials else "pending"
 
 
 def _usual_packs(jobs: list[Job]) -> dict[str, int]:
@@ -84,14 +84,14 @@ def _usual_packs(jobs: list[Job]) -> dict[str, int]:
     }
 
 
-def _stages(spec: Spec, snapshot: Snapshot, trials: list[Trial], jobs: list[Job]) -> Stages:
+def _stages(spec: Spec, state: SweepState, trials: list[Trial], jobs: list[Job]) -> Stages:
     users = Counter(key for trial in trials for key in trial.stages)
     packs = {key: job.key for job in jobs for key in job.members}
     stages: Stages = {}
     for trial in trials:
         ruled_out = False
         for stage, key in zip(spec.method.stages, trial.stages, strict=False):
-            run = snapshot.stages.get(key)
+            run = state.stages.get(key)
             failed = run is not None and run.state == "failed" and key not in packs
             if key not in stages:
                 ended = run.state if run and run.state in ("failed", "pruned") else "complete"

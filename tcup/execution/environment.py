@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tcup.protocol.source import modules_digest, text_digest
 from tcup.protocol.trainable import Trainable
-from tcup.record.entries import Environment
+from tcup.storage.schema import Environment
 
 
 def environment(device: str, precision: str | None, source: str | None) -> Environment:

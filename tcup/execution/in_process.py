@@ -10,7 +10,7 @@ from tcup.execution.capacity import this_machine
 from tcup.execution.job import StageFailure, Worker
 from tcup.execution.planner import Planner
 from tcup.execution.runner import run_job
-from tcup.spec.resources import Resources
+from tcup.spec.options import Resources
 
 _POLL_SECONDS = 0.5
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from types import FrameType
 
 from tcup.errors import TcupError
-from tcup.record import outages
+from tcup.storage import outages
 
 _ECHO_SECONDS = 0.5
 """`timeout` and the like signal a process and then its group, which is one request."""

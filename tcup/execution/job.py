@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from tcup.spec.options import Halving
-from tcup.spec.resources import Resources
+from tcup.spec.options import Halving, Resources
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,7 @@ class Worker:
     disposable: bool = True
     """Whether a time limit may end the process. Otherwise it takes effect at a report."""
 
-    def everyones(self, value: Any) -> list[Any]:
+    def all_gather(self, value: Any) -> list[Any]:
         return self.gather(value) if self.gather else [value]
 
 

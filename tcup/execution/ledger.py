@@ -9,14 +9,13 @@ from pathlib import Path
 
 from tcup.execution.retention import StoredFront
 from tcup.execution.work import Work
-from tcup.record.checksums import Damaged
-from tcup.record.entries import FINISHED, StageRun, Trial
-from tcup.record.listener import Listener
-from tcup.record.pareto import Point
-from tcup.record.record import Record
-from tcup.record.snapshot import Snapshot, checkpoint_name
-from tcup.record.spares import write_spares
 from tcup.search.halving import rung_points
+from tcup.storage.checksums import Damaged
+from tcup.storage.pareto import Point
+from tcup.storage.schema import FINISHED, StageRun, Trial
+from tcup.storage.spares import write_spares
+from tcup.storage.state import Listener, SweepState, checkpoint_name
+from tcup.storage.sweep import SweepStorage
 
 _RUNG_PEERS = 256
 """A rung remembers its latest arrivals, so that a verdict costs the same however long the sweep."""
@@ -25,20 +24,20 @@ _QUIET_SECONDS_A_TRIAL = 25e-6
 
 
 class Ledger:
-    def __init__(self, record: Record, work: Work, listeners: Sequence[Listener]) -> None:
-        self.record = record
+    def __init__(self, storage: SweepStorage, work: Work, listeners: Sequence[Listener]) -> None:
+        self.storage = storage
         self._listeners = listeners
-        found = record.snapshot()
+        found = storage.state()
         self.trials = dict(found.trials)
         self.stages = dict(found.stages)
-        self.view = Snapshot(record.header, self.trials, self.stages, found.blends)
+        self.view = SweepState(storage.config, self.trials, self.stages, found.blends)
         """Changes with the ledger."""
         self.users: dict[str, list[int]] = defaultdict(list)
         """The trials that have each stage."""
         self.halving = work.spec.early_stopping if work.searching else None
         self._rungs: list[dict[str, Point]] = [{} for _ in range(self.halving.rungs if self.halving else 0)]
         self._rungs_changed = self.halving is not None
-        self._front = StoredFront(record.header) if work.keeps_front_only else None
+        self._front = StoredFront(storage.config) if work.keeps_front_only else None
         self._saved_front: list[Point] | None = None
         self._changed: set[int] = set()
         self._published = 0.0
@@ -47,10 +46,10 @@ class Ledger:
             self._note_rungs(self.stages[trial.stages[-1]])
 
     def add(self, trial: Trial) -> None:
-        self.record.write_trial(trial)
+        self.storage.write_trial(trial)
         for name, key in zip(trial.settings, trial.stages, strict=True):
             if key not in self.stages:
-                found = self.record.read_stage(key)
+                found = self.storage.read_stage(key)
                 self.stages[key] = (
                     found if found and found.state in FINISHED else StageRun(key=key, name=name)
                 )
@@ -70,35 +69,35 @@ class Ledger:
 
     def write(self, run: StageRun) -> None:
         self.note(run)
-        self.record.tidy_stage(run)
-        self.record.write_stage(run.changed(attempt=None))
+        self.storage.tidy_stage(run)
+        self.storage.write_stage(run.changed(attempt=None))
 
-    def copy(self, key: str, sources: Sequence[Record], as_parent: bool) -> None:
+    def copy(self, key: str, sources: Sequence[SweepStorage], as_parent: bool) -> None:
         """Take a stage from the first of these sweeps that has it complete and whole."""
         for source in sources:
             run = source.read_stage(key)
-            if run and run.state == "complete" and run.serves(as_parent, source.header.select(run.name)):
+            if run and run.state == "complete" and run.serves(as_parent, source.config.select(run.name)):
                 try:
-                    self.note(copied := self.record.copy_stage(run, source))
+                    self.note(copied := self.storage.copy_stage(run, source))
                 except Damaged as error:
                     warnings.warn(f"{error}, so that stage is not reused", stacklevel=1)
                     continue
-                self.record.tidy_stage(copied)
+                self.storage.tidy_stage(copied)
                 self.retain([key])
                 return
 
     def reopen_if_damaged(self, key: str) -> bool:
         """Set a complete stage to run again, if the checkpoint that others start from is damaged."""
         run = self.stages[key]
-        best = run.best(self.record.header.select(run.name))
+        best = run.best(self.storage.config.select(run.name))
         if run.state != "complete" or best is None:
             return False
         try:
             with tempfile.TemporaryDirectory(prefix="tcup-") as scratch:
-                self.record.fetch(checkpoint_name(key, best.step), Path(scratch))
+                self.storage.fetch(checkpoint_name(key, best.step), Path(scratch))
         except Damaged:
             self.note(run := run.without(best.step, again=True))
-            self.record.write_stage(run)
+            self.storage.write_stage(run)
             return True
         return False
 
@@ -113,8 +112,8 @@ class Ledger:
             if run.dropped != self.stages[key].dropped and self.may_drop(key):
                 # In this order, stage.json never lists weights that are gone.
                 self.stages[key] = run
-                self.record.write_stage(run)
-                self.record.tidy_stage(run)
+                self.storage.write_stage(run)
+                self.storage.tidy_stage(run)
 
     def may_drop(self, key: str) -> bool:
         """A variant's last stage keeps its weights, as `ablate` scores them."""
@@ -122,9 +121,9 @@ class Ledger:
         return bool(self._front) and not any(each.variant and each.stages[-1] == key for each in users)
 
     def _note_rungs(self, run: StageRun) -> None:
-        header = self.record.header
-        if self.halving and run.last_step and run.name == header.stages[-1].name:
-            points = rung_points(self.halving, run.reports, run.last_step, header.objectives)
+        config = self.storage.config
+        if self.halving and run.last_step and run.name == config.stages[-1].name:
+            points = rung_points(self.halving, run.reports, run.last_step, config.objectives)
             for rung, (_, point) in zip(self._rungs, points, strict=False):
                 self._rungs_changed |= run.key not in rung
                 rung[run.key] = point
@@ -133,32 +132,32 @@ class Ledger:
 
     def inform_workers(self) -> None:
         if self._rungs_changed:
-            self.record.write_rungs(self._rungs)
+            self.storage.write_rungs(self._rungs)
             self._rungs_changed = False
         if self._front and (points := self._front.points()) != self._saved_front:
-            self.record.write_front(points)
+            self.storage.write_front(points)
             self._saved_front = points
 
-    def snapshot(self) -> Snapshot:
-        return Snapshot(self.record.header, dict(self.trials), dict(self.stages), self.view.blends)
+    def state(self) -> SweepState:
+        return SweepState(self.storage.config, dict(self.trials), dict(self.stages), self.view.blends)
 
     def publish(self, always: bool = False) -> None:
         due = time.monotonic() - self._published >= _QUIET_SECONDS_A_TRIAL * len(self.trials)
         if self._listeners and (always or (self._changed and due)):
-            snapshot, changed, self._changed = self.snapshot(), self._changed, set()
+            state, changed, self._changed = self.state(), self._changed, set()
             for listener in self._listeners:
-                listener.update(snapshot, changed)
+                listener.update(state, changed)
             self._published = time.monotonic()
 
-    def close(self, launched: Iterable[str]) -> Snapshot:
+    def close(self, launched: Iterable[str]) -> SweepState:
         try:
             for key in launched:
-                run = self.record.read_stage(key) or self.stages[key]
+                run = self.storage.read_stage(key) or self.stages[key]
                 self.note(run.changed(state="pending") if run.state == "running" else run)
-            write_spares(self.record.store, self.view)
+            write_spares(self.storage.store, self.view)
             self.publish(always=bool(self._changed))
         finally:
-            snapshot = self.snapshot()
+            state = self.state()
             for listener in self._listeners:
-                listener.close(snapshot)
-        return snapshot
+                listener.close(state)
+        return state

@@ -14,14 +14,13 @@ from tcup.execution.lanes import Lane, Lanes, Shape
 from tcup.execution.ledger import Ledger
 from tcup.execution.setbacks import Setbacks
 from tcup.execution.work import Work
-from tcup.record.entries import FINISHED, StageRun, Trial
-from tcup.record.identity import StageIndex
-from tcup.record.lease import StopCause
-from tcup.record.listener import Listener
-from tcup.record.record import Record
-from tcup.record.snapshot import Snapshot
 from tcup.search.stopping import Stagnation
-from tcup.spec.configuration import Configuration
+from tcup.spec.spec import Configuration
+from tcup.storage.identity import StageIndex
+from tcup.storage.lease import StopCause
+from tcup.storage.schema import FINISHED, StageRun, Trial
+from tcup.storage.state import Listener, SweepState
+from tcup.storage.sweep import SweepStorage
 
 EARLY_FAILURES = 3
 """If this many first trials fail and none has succeeded, the sweep ends."""
@@ -45,12 +44,12 @@ class Planner:
 
     def __init__(
         self,
-        record: Record,
+        storage: SweepStorage,
         work: Work,
         listeners: Sequence[Listener] = (),
         say: Callable[[str], None] = lambda message: None,
     ) -> None:
-        self.record = record
+        self.storage = storage
         self.work = work
         self.data: Path | None = None
         """The prepared corpus, unless the workers fetch it from the record."""
@@ -62,9 +61,9 @@ class Planner:
         self.trouble: str | None = None
         """Why the sweep cannot go on."""
         self._stages = work.spec.method.stages
-        self._ledger = Ledger(record, work, listeners)
+        self._ledger = Ledger(storage, work, listeners)
         self._view = self._ledger.view
-        self.index = StageIndex(work.spec.method, self._view, [other.snapshot() for other in work.reuse])
+        self.index = StageIndex(work.spec.method, self._view, [other.state() for other in work.reuse])
         self._setbacks = Setbacks(work.spec, say)
         self._say = say
         self._repairs: Counter[str] = Counter()
@@ -75,13 +74,13 @@ class Planner:
         self._launched: set[str] = set()
         self._polled = 0.0
         self._any_success = False
-        self._stagnation = Stagnation(record.header) if work.searching and work.spec.stop_after else None
+        self._stagnation = Stagnation(storage.config) if work.searching and work.spec.stop_after else None
         self._adopt_stored_trials()
 
     def _adopt_stored_trials(self) -> None:
         trials = self._view.trials.values()
         # A sweep that never had a success is run again because its cause has been dealt with.
-        self._any_success = any(self._view.state(trial) in ("complete", "pruned") for trial in trials)
+        self._any_success = any(self._view.status(trial) in ("complete", "pruned") for trial in trials)
         retry = self.work.retry_failed or not self._any_success
         for run in list(self._view.stages.values()):
             if run.state == "running":
@@ -94,8 +93,8 @@ class Planner:
         self._advance(self._view.trials)
         self._ledger.publish(always=True)
 
-    def snapshot(self) -> Snapshot:
-        return self._ledger.snapshot()
+    def state(self) -> SweepState:
+        return self._ledger.state()
 
     @property
     def idle(self) -> bool:
@@ -222,7 +221,7 @@ class Planner:
             elif not self._under_way(run.key):
                 self._enqueue(trial, run)
         first = [self._view.trials.get(number) for number in range(EARLY_FAILURES)]
-        if not self._any_success and all(trial and self._view.state(trial) == "failed" for trial in first):
+        if not self._any_success and all(trial and self._view.status(trial) == "failed" for trial in first):
             self.halt(f"the first {EARLY_FAILURES} trials all failed, so the sweep was stopped")
 
     def _enqueue(self, trial: Trial, run: StageRun) -> None:
@@ -243,7 +242,7 @@ class Planner:
         keys = list(launch.job.members)
         self._launched.difference_update(keys)
         runs = [
-            run or self._view.stages[k] for k, run in zip(keys, self.record.read_stages(keys), strict=True)
+            run or self._view.stages[k] for k, run in zip(keys, self.storage.read_stages(keys), strict=True)
         ]
         for run in runs:
             self._ledger.note(run)
@@ -258,7 +257,7 @@ class Planner:
             failure = None
         if failure and failure.kind == "storage":
             cause = without_credentials(failure.message)
-            self.halt(f"cannot store the sweep's work in {self.record.store.location}: {cause}")
+            self.halt(f"cannot store the sweep's work in {self.storage.store.location}: {cause}")
         if failure and broken and not (self.stopping and failure.kind in ("lost", "storage")):
             seconds = time.monotonic() - launch.time
             broken = self._setbacks.after(failure, broken, _kind(launch.shape), seconds)
@@ -292,7 +291,7 @@ class Planner:
         if time.monotonic() - self._polled >= pause:
             self._polled = time.monotonic()
             try:
-                runs = self.record.read_stages(list(self._launched))
+                runs = self.storage.read_stages(list(self._launched))
             except OSError:  # The store may be back by the time that something depends on it.
                 return
             for run in runs:
@@ -310,13 +309,13 @@ class Planner:
         """Start nothing more, and have the running stages return at their next report."""
         if not self.stopping:
             self.stopping = True
-            self.record.set_stop_mark(True)
+            self.storage.set_stop_mark(True)
 
     def halt(self, trouble: str) -> None:
         self.trouble = self.trouble or trouble
         self.stop()
 
-    def close(self) -> Snapshot:
+    def close(self) -> SweepState:
         """Once no worker is left."""
         return self._ledger.close(self._launched)
 

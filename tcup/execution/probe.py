@@ -21,12 +21,12 @@ from tcup.execution.in_process import local_worker
 from tcup.execution.job import Job, StageFailure, Worker
 from tcup.execution.runner import run_job
 from tcup.execution.workplace import StartFailure, Workplace
-from tcup.record.checksums import Damaged
-from tcup.record.entries import StageRun
-from tcup.record.folder_store import FolderStore
-from tcup.record.identity import StageIndex
-from tcup.record.record import Record
-from tcup.record.snapshot import Snapshot, checkpoint_name
+from tcup.storage.checksums import Damaged
+from tcup.storage.identity import StageIndex
+from tcup.storage.schema import StageRun
+from tcup.storage.state import SweepState, checkpoint_name
+from tcup.storage.stores import FolderStore
+from tcup.storage.sweep import SweepStorage
 
 ENOUGH_SECONDS = 10
 """After this long, one step will do."""
@@ -72,15 +72,15 @@ def probe(
     One that makes no step within the limit is left out, and so is a later one that has no other parent.
     """
     spec, costs, parent = setup.spec, {}, None
-    trial = StageIndex(spec.method, Snapshot(setup.header, {}, {})).trial(0, spec.point({}))
+    trial = StageIndex(spec.method, SweepState(setup.config, {}, {})).trial(0, spec.point({}))
     with tempfile.TemporaryDirectory(prefix="tcup-probe-") as scratch:
-        record = Record(FolderStore(Path(scratch)), setup.header)
-        record.write_header()
-        with closing(_Child(record, Workplace.of(spec, setup.header.functions))) as child:
+        storage = SweepStorage(FolderStore(Path(scratch)), setup.config)
+        storage.write_config()
+        with closing(_Child(storage, Workplace.of(spec, setup.config.functions))) as child:
             for position, stage in enumerate(spec.method.stages):
                 name, resources = stage.name, spec.resources_for(stage.name)
                 parents = dict.fromkeys(job.parent for job in jobs if job.stage == name and job.parent)
-                parent = _copy_a_stored_one(parents, setup, record) or parent
+                parent = _copy_a_stored_one(parents, setup, storage) or parent
                 if name not in packs or (position and not parent):
                     parent = None
                     continue
@@ -103,7 +103,7 @@ def probe(
     return costs
 
 
-def _copy_a_stored_one(checkpoints: Iterable[str], setup: Setup, into: Record) -> str | None:
+def _copy_a_stored_one(checkpoints: Iterable[str], setup: Setup, into: SweepStorage) -> str | None:
     """The first of these that the sweep, or one that it reuses, has already."""
     for name, source in itertools.product(checkpoints, filter(None, (setup.earlier, *setup.reuse))):
         run = source.read_stage(name.split("/")[1])
@@ -130,7 +130,7 @@ def _time_a_pack(
             size = math.ceil(size / 2)
             continue
         # The worker may have cut the pack to fit its card.
-        together = [each for each in child.record.read_stages(list(members)) if each]
+        together = [each for each in child.storage.read_stages(list(members)) if each]
         return _timing(run, sum(each.pack == run.pack for each in together)) if run else None
     return None
 
@@ -153,34 +153,34 @@ def _timing(run: StageRun, trials: int) -> Timing:
 class _Child:
     """Runs one job after another, so that, as in a sweep, only the first pays for the imports."""
 
-    def __init__(self, record: Record, workplace: Workplace) -> None:
-        self.record = record
+    def __init__(self, storage: SweepStorage, workplace: Workplace) -> None:
+        self.storage = storage
         self._workplace = workplace
         self._process: subprocess.Popen[bytes] | None = None
 
     def first_steps(self, job: Job, worker: Worker) -> StageRun | None:
-        record, start = self.record, time.monotonic()
-        record.set_stop_mark(False)
-        record.store.delete(_OUTCOME)
+        storage, start = self.storage, time.monotonic()
+        storage.set_stop_mark(False)
+        storage.store.delete(_OUTCOME)
         process = self._process = self._process or self._start()
         assert process.stdin
         with suppress(BrokenPipeError):  # Its exit code is seen below.
             pickle.dump((self._workplace, job, worker), process.stdin)
             process.stdin.flush()
-        while (outcome := record.store.read_json(_OUTCOME)) is None:
+        while (outcome := storage.store.read_json(_OUTCOME)) is None:
             if process.poll() is not None:
                 raise TcupError(
                     f"the probe of {job.stage} failed: its process ended with code {process.returncode}"
                 )
-            run, waited = record.read_stage(job.key), time.monotonic() - start
+            run, waited = storage.read_stage(job.key), time.monotonic() - start
             slow = run and any(run.kept) and run.reports[-1].seconds * len(job.members) > ENOUGH_SECONDS
             if slow or waited > LIMIT_SECONDS:
                 self.close()
                 break
-            if run and run.kept and not record.has_stop_mark():
-                record.set_stop_mark(True)
+            if run and run.kept and not storage.has_stop_mark():
+                storage.set_stop_mark(True)
             time.sleep(0.05)
-        run = record.read_stage(job.key)
+        run = storage.read_stage(job.key)
         if outcome and outcome["kind"] == "memory" and len(job.members) > 1:
             raise MemoryError
         if error := outcome["message"] if outcome else run and run.error:
@@ -189,7 +189,7 @@ class _Child:
 
     def _start(self) -> "subprocess.Popen[bytes]":
         environment = os.environ | {
-            "TMPDIR": self.record.store.location,
+            "TMPDIR": self.storage.store.location,
             "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
         }
         command = [sys.executable, "-m", __name__]

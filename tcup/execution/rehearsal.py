@@ -9,32 +9,32 @@ from tcup.execution.driver import DEFAULT_TRIALS, Setup
 from tcup.execution.job import Job
 from tcup.execution.planner import Planner
 from tcup.protocol.stage import Writer
-from tcup.record.entries import Report, StageRun, Trial
-from tcup.record.identity import StageIndex
-from tcup.record.record import Record
-from tcup.record.snapshot import Snapshot
-from tcup.record.store import Store
 from tcup.search.proposals import IsNew, Proposer
-from tcup.spec.configuration import Configuration
+from tcup.spec.spec import Configuration
+from tcup.storage.identity import StageIndex
+from tcup.storage.schema import Report, StageRun, Trial
+from tcup.storage.state import SweepState
+from tcup.storage.stores import Store
+from tcup.storage.sweep import SweepStorage
 
 
 def rehearse(
-    setup: Setup, found: Snapshot, slots: int, room: Mapping[str, int]
+    setup: Setup, found: SweepState, slots: int, room: Mapping[str, int]
 ) -> tuple[list[Trial], list[Job]]:
     """The record's trials with the next ones, and the jobs in the order of their launch."""
     spec = setup.spec
-    record = Record(_Memory(), setup.header)
-    others = [other.snapshot() for other in setup.reuse]
+    storage = SweepStorage(_Memory(), setup.config)
+    others = [other.state() for other in setup.reuse]
     for trial in found.trials.values():
-        record.write_trial(trial)
+        storage.write_trial(trial)
     for run in found.stages.values():
-        record.write_stage(run)
+        storage.write_stage(run)
     for other in others:
         for run in other.stages.values():
-            is_parent = run.name != other.header.stages[-1].name
+            is_parent = run.name != other.config.stages[-1].name
             needed = run.key not in found.stages or found.stages[run.key].state == "pending"
-            if needed and run.state == "complete" and run.serves(is_parent, other.header.select(run.name)):
-                record.write_stage(run)
+            if needed and run.state == "complete" and run.serves(is_parent, other.config.select(run.name)):
+                storage.write_stage(run)
 
     # Without results, every sampler draws at random.
     drawing = spec if spec.sampler == "grid" else spec.model_copy(update={"sampler": "random"})
@@ -43,7 +43,7 @@ def rehearse(
     total = work.trials or (len(found.trials) + DEFAULT_TRIALS if endless else None)
     spec = spec.model_copy(update={"keep": "stage"})
     work = dataclasses.replace(work, spec=spec, proposer=_Untold(work.proposer), trials=total, reuse=())
-    planner = Planner(record, work)
+    planner = Planner(storage, work)
     planner.index = StageIndex(spec.method, found, others)
     jobs: list[Job] = []
     running: deque[Job] = deque()
@@ -53,13 +53,13 @@ def rehearse(
             running.append(job)
             continue
         job = running.popleft()
-        report = Report(step=1, metrics={setup.header.select(job.stage): 0}, time=0, seconds=0)
+        report = Report(step=1, metrics={setup.config.select(job.stage): 0}, time=0, seconds=0)
         for key in job.members:
-            record.write_stage(
+            storage.write_stage(
                 StageRun(key=key, name=job.stage, state="complete", reports=[report], kept=[1])
             )
         planner.finished(job.key)
-    return list(planner.snapshot().trials.values()), jobs
+    return list(planner.state().trials.values()), jobs
 
 
 @dataclasses.dataclass
@@ -69,7 +69,7 @@ class _Untold:
     def propose(self, number: int, is_new: IsNew) -> Configuration | None:
         return self.proposer.propose(number, is_new)
 
-    def tell(self, trial: Trial, snapshot: Snapshot) -> None:
+    def tell(self, trial: Trial, state: SweepState) -> None:
         pass
 
 

@@ -4,9 +4,9 @@ import operator
 from collections import ChainMap
 from collections.abc import Iterable
 
-from tcup.record import pareto
-from tcup.record.entries import Header, StageRun
-from tcup.record.pareto import Point
+from tcup.storage import pareto
+from tcup.storage.pareto import Point
+from tcup.storage.schema import StageRun, SweepConfig
 
 AUDIT_FLAGS = "audit_flags"
 """A metric that a stage may report. Where it is not zero, the audit would refuse that step's checkpoint."""
@@ -17,11 +17,11 @@ def _rivals(run: StageRun) -> set[int]:
     return {report.step for report in run.kept_reports() if not report.metrics.get(AUDIT_FLAGS)}
 
 
-def _points(run: StageRun, header: Header) -> dict[int, Point]:
+def _points(run: StageRun, config: SweepConfig) -> dict[int, Point]:
     return {
-        report.step: pareto.to_point(report.metrics, header.objectives)
+        report.step: pareto.to_point(report.metrics, config.objectives)
         for report in run.kept_reports()
-        if header.objectives.keys() <= report.metrics.keys()
+        if config.objectives.keys() <= report.metrics.keys()
     }
 
 
@@ -33,13 +33,13 @@ def _covered(point: Point, front: Iterable[Point]) -> bool:
     return any(all(map(operator.ge, member, point)) for member in front)
 
 
-def thinned(run: StageRun, header: Header) -> StageRun:
+def thinned(run: StageRun, config: SweepConfig) -> StageRun:
     """With only its own front, its best, its latest, and the checkpoint to resume from."""
-    points, rivals = _points(run, header), _rivals(run)
+    points, rivals = _points(run, config), _rivals(run)
     front = _front(points)
     if not rivals.issuperset(front):
         front += _front({step: point for step, point in points.items() if step in rivals})
-    best = run.best(header.select(run.name))
+    best = run.best(config.select(run.name))
     steps = {*front, best and best.step, run.kept[-1], run.resume_step}
     return run.changed(
         kept=[step for step in run.kept if step in steps],
@@ -47,17 +47,17 @@ def thinned(run: StageRun, header: Header) -> StageRun:
     )
 
 
-def without_dominated(run: StageRun, header: Header, front: list[Point]) -> StageRun:
+def without_dominated(run: StageRun, config: SweepConfig, front: list[Point]) -> StageRun:
     """For a last stage: without the weights that `front` equals or beats, unless it resumes from them."""
-    beaten = {step for step, point in _points(run, header).items() if _covered(point, front)}
+    beaten = {step for step, point in _points(run, config).items() if _covered(point, front)}
     return run.changed(dropped=sorted({*run.dropped, *beaten} - {run.resume_step}))
 
 
 class StoredFront:
     """The front of the stages that have ended well. One that still runs may fail, so it displaces none."""
 
-    def __init__(self, header: Header) -> None:
-        self._header = header
+    def __init__(self, config: SweepConfig) -> None:
+        self._config = config
         self._members: dict[tuple[str, int], Point] = {}
         self._flagged: dict[tuple[str, int], Point] = {}
         """They keep their weights while nothing dominates them, and displace only each other."""
@@ -69,7 +69,7 @@ class StoredFront:
         """Gives the keys of the stages that have lost a place on the front."""
         displaced: set[str] = set()
         rivals = _rivals(run)
-        for step, point in _points(run, self._header).items() if run.state != "failed" else ():
+        for step, point in _points(run, self._config).items() if run.state != "failed" else ():
             own = self._members if step in rivals else self._flagged
             beaten = _covered(point, own.values()) or (step not in rivals and _covered(point, self.points()))
             if step in run.stored and not beaten:
@@ -84,8 +84,8 @@ class StoredFront:
         """A finished stage, with only the weights that the front or a later stage needs."""
         if run.state == "failed":
             return run.changed(dropped=run.kept, resume_step=None)
-        is_last = run.name == self._header.stages[-1].name
-        parent = None if is_last else run.best(self._header.select(run.name))
+        is_last = run.name == self._config.stages[-1].name
+        parent = None if is_last else run.best(self._config.select(run.name))
         places = ChainMap(self._members, self._flagged)
         needed = {step for step in run.kept if (run.key, step) in places} | {parent and parent.step}
         return run.changed(dropped=[step for step in run.kept if step not in needed])

@@ -18,9 +18,9 @@ from tcup.execution.batch import Batch
 from tcup.execution.context import StageContext, Start, fetch_inputs
 from tcup.execution.environment import environment
 from tcup.execution.job import Job, StageFailure, Worker
-from tcup.record import outages
-from tcup.record.record import Record
 from tcup.spec.plugins import find_trainable
+from tcup.storage import outages
+from tcup.storage.sweep import SweepStorage
 
 # torch and safetensors tell these faults apart only in the words of a RuntimeError or a SafetensorError.
 _PEER_GONE = re.compile(r"gloo/transport|(?i:connection (closed|reset) by peer)|NCCL.*(remote process|abort)")
@@ -50,8 +50,8 @@ class _Runner:
     def __init__(self, job: Job, worker: Worker, scratch: Path) -> None:
         self._job, self._worker, self._scratch = job, worker, scratch
         outages.expect(job.store)
-        self._record = record = Record.open(job.store)
-        trainable = find_trainable(record.header.spec["trainable"], job.import_paths)
+        self._storage = storage = SweepStorage.open(job.store)
+        trainable = find_trainable(storage.config.spec["trainable"], job.import_paths)
         self._stage = next(stage for stage in trainable.stages if stage.name == job.stage)
         self._settings = {
             key: self._stage.settings.model_validate(
@@ -59,12 +59,12 @@ class _Runner:
             )
             for key, chain in job.members.items()
         }
-        self._parent, self._data = fetch_inputs(job, record, scratch)
+        self._parent, self._data = fetch_inputs(job, storage, scratch)
 
     def run(self) -> None:
         given_up = False
         for number, starts in enumerate(self._batches()):
-            if number and self._worker.everyones(given_up or self._record.has_stop_mark())[0]:
+            if number and self._worker.all_gather(given_up or self._storage.has_stop_mark())[0]:
                 return
             given_up = any(context.taken_away for context in self._run_batch(starts))
 
@@ -72,7 +72,7 @@ class _Runner:
         """The members that resume from the same step, in equal parts that fit the device."""
         by_step: dict[int | None, list[Start]] = defaultdict(list)
         for key in self._job.members:
-            start = Start.fetch(self._job, key, self._record, self._worker, self._scratch / key)
+            start = Start.fetch(self._job, key, self._storage, self._worker, self._scratch / key)
             by_step[start.resume.step if start.resume else None].append(start)
         for starts in by_step.values():
             parts = math.ceil(len(starts) / self._most_that_fit(starts))
@@ -83,7 +83,7 @@ class _Runner:
         resources, pack_bytes = self._job.resources, self._stage.pack_bytes
         if len(starts) == 1 or resources.pack is not None or pack_bytes is None:
             return len(starts)
-        budgets = self._worker.everyones(device_memory.budget(self._worker.device, resources.gpus))
+        budgets = self._worker.all_gather(device_memory.budget(self._worker.device, resources.gpus))
         if None in budgets:
             return len(starts)
         each = max(pack_bytes(self._settings[start.run.key], self._parent, self._data) for start in starts)
@@ -91,8 +91,8 @@ class _Runner:
 
     def _run_batch(self, starts: list[Start]) -> list[StageContext]:
         job, worker, stage = self._job, self._worker, self._stage
-        batch = Batch(self._record, len(starts), worker.world_size)
-        contexts = [StageContext(job, start, self._record, worker, batch, self._data) for start in starts]
+        batch = Batch(self._storage, len(starts), worker.world_size)
+        contexts = [StageContext(job, start, self._storage, worker, batch, self._data) for start in starts]
         settings = [self._settings[start.run.key] for start in starts]
 
         def begin(member: int) -> None:
@@ -101,7 +101,7 @@ class _Runner:
             contexts[member].begin(last_step, environment(worker.device, precision, job.source))
 
         _for_each(begin, range(len(starts)))
-        worker.everyones(None)  # No rank writes while rank 0 tidies.
+        worker.all_gather(None)  # No rank writes while rank 0 tidies.
         limit = job.time_limit if worker.disposable else None
         with _deadline(None if limit is None else limit - max(context.seconds() for context in contexts)):
             if batch.is_pack:

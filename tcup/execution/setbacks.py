@@ -7,8 +7,8 @@ from collections.abc import Callable, Hashable, Sequence
 
 from tcup.credentials import without_credentials
 from tcup.execution.job import StageFailure, timed_out
-from tcup.record.entries import StageRun
 from tcup.spec.spec import Spec
+from tcup.storage.schema import StageRun
 
 
 class Setbacks:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from tcup.execution.interrupts import Interrupt
 from tcup.execution.planner import Planner
-from tcup.record.lease import Lease, StopCause
+from tcup.storage.lease import Lease, StopCause
 
 GRACE_SECONDS = 10
 """How long an interrupted sweep waits for its stages to reach their next checkpoint."""

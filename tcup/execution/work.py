@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tcup.record.record import Record
 from tcup.search.proposals import Proposer
-from tcup.spec.resources import Resources
+from tcup.spec.options import Resources
 from tcup.spec.spec import Spec
+from tcup.storage.sweep import SweepStorage
 
 ROUNDS = 4
 """A sampler that learns sees results before it has spent this part of its trials."""
@@ -24,7 +24,7 @@ class Work:
     trials: int | None
     """The total, with those already in the record. None leaves it to the proposer."""
     searching: bool = False
-    reuse: Sequence[Record] = ()
+    reuse: Sequence[SweepStorage] = ()
     retry_failed: bool = False
     source: str | None = None
     """The hash of the plug-in's code."""

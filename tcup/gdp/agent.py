@@ -1,25 +1,83 @@
-"""The whole system: tracker, knowledge base, policy and templates."""
+"""The whole system and its checkpoint: tracker, knowledge base, policy and templates."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
 
 import torch
+from pydantic import TypeAdapter
 from torch import Tensor, nn
 
-from tcup.data.acts.corpus import ActCorpus, Dialogue, DialogueState, Kind, turns_of
-from tcup.data.acts.venues import Venues
+from tcup.data.acts.corpus import (
+    ActCorpus,
+    Action,
+    Dialogue,
+    DialogueState,
+    Kind,
+    Venues,
+    naming_the_key,
+    turns_of,
+    words,
+)
 from tcup.errors import InputError
-from tcup.gdp.classifiers import ActSetPolicy, SingleActPolicy
-from tcup.gdp.cues import Cues, facts
-from tcup.gdp.generative import GenerativePolicy
-from tcup.gdp.inputs import Context, Lexicon, contexts_of, padded
-from tcup.gdp.policy import Policy
+from tcup.gdp.inputs import Context, Cues, Lexicon, contexts_of, facts, padded
+from tcup.gdp.policies import ActSetPolicy, GenerativePolicy, Policy, SingleActPolicy
 from tcup.gdp.settings import Architecture
-from tcup.gdp.templates import Templates
 from tcup.gdp.tracker import Encoding, Tracker, reading_of
+from tcup.nets.checkpoint import DESCRIPTION, load_description, load_weights, save_model
 from tcup.nets.runtime import repeatable
-from tcup.scoring.acts.per_response import Answer
+from tcup.scoring.acts import Answer
+
+
+def _grams(text: str) -> set[tuple[str, ...]]:
+    tokens = words(text)
+    return {tuple(tokens[i : i + n]) for n in range(1, 5) for i in range(len(tokens) - n + 1)}
+
+
+def _most_typical(responses: Counter[str]) -> str:
+    """The response whose 1- to 4-grams have the best F1 against those of all of them, pooled."""
+    grams = {response: _grams(response) for response in sorted(responses)}
+    pool: Counter[tuple[str, ...]] = Counter()
+    for response, count in responses.items():
+        pool.update(dict.fromkeys(grams[response], count))
+    mean_size = pool.total() / responses.total()
+    return max(
+        grams, key=lambda text: sum(pool[gram] for gram in grams[text]) / (len(grams[text]) + mean_size + 1)
+    )
+
+
+class Templates:
+    """One response for each known action, the most frequent action first."""
+
+    def __init__(self, responses: Mapping[Action, str], greeting: str = "") -> None:
+        self.responses, self.greeting = dict(responses), greeting
+        self._fallbacks: dict[Action, str] = {}
+
+    @classmethod
+    def mine(cls, dialogues: Sequence[Dialogue], view: Callable[[Action], Action]) -> "Templates":
+        """`view` gives the part of an action that the policy can express."""
+        said: dict[Action, Counter[str]] = defaultdict(Counter)
+        for turn in turns_of(dialogues):
+            said[view(turn.action)][turn.response] += 1
+        [(greeting, _)] = Counter(dialogue.turns[0].prompt for dialogue in dialogues).most_common(1)
+        by_frequency = sorted(said, key=lambda action: (-said[action].total(), action))
+        return cls({action: _most_typical(said[action]) for action in by_frequency}, greeting)
+
+    def __getitem__(self, action: Action) -> str:
+        """An unseen action takes the response of the one that shares most of its acts and parameters."""
+        if action in self.responses:
+            return self.responses[action]
+        if action not in self._fallbacks:
+            self._fallbacks[action] = self.responses[max(self.responses, key=lambda a: _likeness(a, action))]
+        return self._fallbacks[action]
+
+
+def _likeness(first: Action, second: Action) -> float:
+    one, other = ({*action, *(item.act for item in action)} for action in (first, second))
+    return len(one & other) / max(len(one | other), 1)
+
 
 POLICIES: dict[str, type[Policy]] = {"gdp": GenerativePolicy, "e2ecm": ActSetPolicy, "cdm": SingleActPolicy}
 _BATCH = 128
@@ -109,3 +167,53 @@ class Agent(nn.Module):
 
 def _batches(contexts: Sequence[Context]) -> list[Sequence[Context]]:
     return [contexts[start : start + _BATCH] for start in range(0, len(contexts), _BATCH)]
+
+
+_KIND = "gdp"
+
+
+@dataclass(frozen=True)
+class _Description:
+    corpus: Kind
+    architecture: Architecture
+    words: list[str]
+    writable: int
+    cues: list[str]
+    templates: list[tuple[Action, str]]
+    greeting: str
+    venues: list[dict[str, str]] | None
+    seconds: dict[str, float]
+
+
+_LAYOUT = TypeAdapter(_Description)
+
+
+def save_agent(agent: Agent, folder: Path) -> None:
+    description = _Description(
+        agent.kind,
+        agent.sizes,
+        agent.lexicon.known,
+        agent.lexicon.writable,
+        agent.cues.names,
+        list(agent.templates.responses.items()),
+        agent.templates.greeting,
+        agent.venues.all if agent.venues else None,
+        agent.seconds,
+    )
+    save_model(folder, _KIND, agent, _LAYOUT.dump_python(description, mode="json"))
+
+
+def load_agent(folder: Path) -> Agent:
+    with naming_the_key(str(folder / DESCRIPTION)):
+        stored = _LAYOUT.validate_python(load_description(folder, _KIND))
+    agent = Agent(
+        stored.corpus,
+        stored.architecture,
+        Lexicon(stored.words, stored.writable),
+        Cues(stored.cues),
+        Templates(dict(stored.templates), stored.greeting),
+        None if stored.venues is None else Venues(stored.venues),
+    )
+    agent.seconds.update(stored.seconds)
+    load_weights(folder, agent)
+    return agent

@@ -1,18 +1,80 @@
-"""Live dialogues, in which a policy reads the state that it tracked and the turns that it took itself."""
+"""An agent's answers: to a corpus's turns, and in live dialogues where it reads its own earlier ones."""
 
 import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, islice
 from typing import Any
 
+import numpy as np
 from pydantic import NonNegativeInt
 
-from tcup.data.acts.corpus import DONT_CARE, Action, DialogueState, Item, action_text, ordered
-from tcup.data.acts.records import naming_the_key
-from tcup.data.acts.text import PLACEHOLDER, fill, words
-from tcup.data.acts.venues import SEARCHABLE, Venue
+from tcup.data.acts.corpus import (
+    DONT_CARE,
+    PLACEHOLDER,
+    SEARCHABLE,
+    Action,
+    Dialogue,
+    DialogueState,
+    Item,
+    Venue,
+    action_text,
+    fill,
+    naming_the_key,
+    ordered,
+    turns_of,
+    words,
+)
 from tcup.gdp.agent import Agent
-from tcup.gdp.inputs import Context, Exchange
-from tcup.protocol.settings import Settings
-from tcup.scoring.acts.per_response import Answer
+from tcup.gdp.inputs import Context, Exchange, contexts_of
+from tcup.protocol.stage import Settings
+from tcup.scoring import acts
+from tcup.scoring.acts import Answer
+
+
+@dataclass(frozen=True)
+class Results:
+    agent: Agent
+    dialogues: Sequence[Dialogue]
+    answers: Sequence[Sequence[Answer]]
+
+    @classmethod
+    def of(cls, agent: Agent, dialogues: Sequence[Dialogue]) -> "Results":
+        """Each turn is answered from the gold previous state and the corpus's earlier system turns."""
+        answers = iter(agent.answer(contexts_of(dialogues, agent.sizes.user_text)))
+        return cls(agent, dialogues, [list(islice(answers, len(dialogue.turns))) for dialogue in dialogues])
+
+    def __iter__(self) -> Iterator[tuple[Dialogue, Sequence[Answer]]]:
+        return zip(self.dialogues, self.answers, strict=True)
+
+    def statistics(self) -> np.ndarray:
+        """A row for each dialogue."""
+        rows = acts.statistics(turns_of(self.dialogues), list(chain.from_iterable(self.answers)))
+        ends = np.cumsum([len(answers) for answers in self.answers])
+        return np.stack([part.sum(0) for part in np.split(rows, ends[:-1])])
+
+    def metrics_of(self, counts: np.ndarray) -> dict[str, float]:
+        return acts.metrics(counts, self.agent.policy.has_parameters)
+
+    def metrics(self) -> dict[str, float]:
+        return self.metrics_of(self.statistics().sum(0))
+
+    def own_state_bpra(self) -> float:
+        """BPRA when the tracker reads its own previous state, so that a mistake carries over."""
+        contexts = [contexts_of([dialogue], self.agent.sizes.user_text) for dialogue in self.dialogues]
+        states = dict.fromkeys(range(len(contexts)), DialogueState())
+        right = 0
+        for turn in range(max(map(len, contexts))):
+            going = {
+                i: replace(contexts[i][turn], state=s) for i, s in states.items() if turn < len(contexts[i])
+            }
+            states = dict(zip(going, self.agent.track(list(going.values())), strict=True))
+            right += sum(state == self.dialogues[i].turns[turn].state for i, state in states.items())
+        return 100 * right / sum(map(len, contexts))
+
+    def predictions(self) -> dict[str, list[dict[str, Any]]]:
+        return {dialogue.id: [answer.as_json() for answer in answers] for dialogue, answers in self}
+
 
 # The state does not hold these two wishes, and no system turn of the corpus answers a goodbye.
 _ANOTHER = re.compile(r"\b(else|other|another|different|alternatives?|next one)\b")

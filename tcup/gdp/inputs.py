@@ -1,17 +1,75 @@
-"""Turns as the encoder and the tracker see them."""
+"""Turns as the networks see them: token sequences for states and actions, and the facts beside the words."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import groupby, takewhile
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from tcup.data.acts.corpus import Action, Dialogue, DialogueState
-from tcup.data.acts.text import words
-from tcup.gdp.spans import parse_state, state_span
+from tcup.data.acts.corpus import (
+    DONT_CARE,
+    PLACEHOLDER,
+    SEARCHABLE,
+    Action,
+    Dialogue,
+    DialogueState,
+    Item,
+    Venues,
+    ordered,
+    state_of,
+    words,
+)
 from tcup.nets.vocabulary import END, PAD, SPECIALS, UNKNOWN
+
+
+def state_span(state: DialogueState) -> list[str]:
+    """`food= asian oriental area= east phone? addr?`. No word of a user's has either form."""
+    tokens = [token for slot, value in state.constraints for token in (f"{slot}=", *value.split())]
+    return tokens + [f"{slot}?" for slot in state.requests]
+
+
+def parse_state(tokens: Sequence[str]) -> DialogueState:
+    values: dict[str, list[str]] = {}
+    requests = []
+    current: list[str] = []
+    for token in tokens:
+        if len(token) > 1 and token.endswith("="):
+            current = values[token[:-1]] = []
+        elif len(token) > 1 and token.endswith("?"):
+            requests.append(token[:-1])
+        else:
+            current.append(token)
+    return state_of({slot: " ".join(value) for slot, value in values.items()}, requests)
+
+
+def is_act(token: str) -> bool:
+    return token.endswith(":")
+
+
+def action_span(action: Action) -> list[str]:
+    """`inform: addr [addr] offer: name [name]`"""
+    tokens = []
+    for act, items in groupby(ordered(action), key=lambda item: item.act):
+        tokens += [f"{act}:", *(token for item in items for token in (item.slot, item.value) if token)]
+    return tokens
+
+
+def parse_action(tokens: Sequence[str]) -> Action:
+    """The inverse of `action_span`. It passes over tokens that have no place."""
+    items: list[Item] = []
+    for token in tokens:
+        if is_act(token):
+            items.append(Item(token[:-1]))
+        elif items and token != DONT_CARE and not PLACEHOLDER.fullmatch(token):
+            items.append(Item(items[-1].act, token))
+        elif items and items[-1].slot:
+            items[-1] = items[-1]._replace(value=token)
+    return ordered(items)
+
 
 STAND_INS = 16
 LONGEST_UTTERANCE = 100
@@ -109,3 +167,81 @@ class Lexicon:
         strangers, size = self.strangers(context), len(self.known)
         kept = (index for index in ids if index >= len(SPECIALS))
         return parse_state([self.known[index] if index < size else strangers[index - size] for index in kept])
+
+
+_MOST_RESULTS = 18
+COUNTS = (*(f"results {count}" for count in range(_MOST_RESULTS + 1)), "no search")
+"""The 20 places of k."""
+_MIN_TURNS = 20
+
+
+def facts(context: Context, state: DialogueState, venues: Venues | None) -> Iterator[str]:
+    """What holds in a turn whose state is `state`. Without `venues`, the search is the wizard's own."""
+    results = context.results
+    if venues is not None:
+        matches = venues.matching(state)
+        results = len(matches)
+        for slot in SEARCHABLE:
+            yield f"matches have {min(len({venue.get(slot) for venue in matches}), 3)} values of {slot}"
+    yield COUNTS[-1 if results is None else min(results, _MOST_RESULTS)]
+
+    for slot, value in state.constraints:
+        yield f"{'any' if value == DONT_CARE else 'given'} {slot}"
+        if _names(context.user, value):
+            yield f"user named {slot}"
+        if _names(context.prompt, value):
+            yield f"system named {slot}"
+        if any(_names(exchange.prompt, value) for exchange in context.earlier):
+            yield f"system once named {slot}"
+        if (slot, value) not in context.state.constraints:
+            yield f"new {slot}"
+        if venues is not None and not venues.matching(DialogueState(((slot, value),))):
+            yield f"no match for {slot}"
+    yield from (f"requested {slot}" for slot in state.requests)
+    yield from _history(context.earlier[::-1], state, results)
+
+
+def _history(latest_first: Sequence[Exchange], state: DialogueState, results: int | None) -> Iterator[str]:
+    yield f"turn {min(len(latest_first), 8)}"
+    for age, exchange in enumerate(latest_first):
+        yield from (f"{'earlier' if age else 'last'} {' '.join(item)}" for item in exchange.action)
+
+    on_this_search = list(takewhile(lambda each: each.state.constraints == state.constraints, latest_first))
+    yield f"same search for {min(len(on_this_search), 5)} turns"
+    yield from (f"on this search {' '.join(item)}" for each in on_this_search for item in each.action)
+    offers = sum(any(item.act == "offer" for item in each.action) for each in on_this_search)
+    if results and offers >= results:
+        yield "as many offers as results"
+
+
+def _names(text: str, value: str) -> bool:
+    return f" {value} " in _spaced(text)
+
+
+@lru_cache(maxsize=256)
+def _spaced(text: str) -> str:
+    return f" {' '.join(words(text))} "
+
+
+class Cues:
+    """The facts that a model knows, each with its place in a vector."""
+
+    def __init__(self, names: Sequence[str] = COUNTS) -> None:
+        self.names = list(names)
+        self._places = {name: place for place, name in enumerate(names)}
+
+    @classmethod
+    def learn(cls, turns: Iterable[Iterable[str]]) -> "Cues":
+        seen = Counter(fact for turn in turns for fact in set(turn))
+        return cls(
+            [*COUNTS, *sorted(f for f, count in seen.items() if count >= _MIN_TURNS and f not in COUNTS)]
+        )
+
+    def vectors(self, turns: Iterable[Iterable[str]]) -> Tensor:
+        """[turns, names], ones and zeros."""
+        places = [[self._places[fact] for fact in turn if fact in self._places] for turn in turns]
+        rows = torch.zeros(len(places), len(self.names))
+        rows[
+            [row for row, own in enumerate(places) for _ in own], [place for own in places for place in own]
+        ] = 1
+        return rows

@@ -5,9 +5,9 @@ from typing import Literal
 from pydantic import Field
 
 from tcup.data.acts.corpus import Kind
-from tcup.data.share import ShareSettings
+from tcup.data.store import ShareSettings
 from tcup.nets.settings import Precision, TrainingSettings
-from tcup.protocol.settings import Settings
+from tcup.protocol.stage import Settings
 
 
 class DataSettings(ShareSettings):

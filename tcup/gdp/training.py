@@ -2,27 +2,61 @@
 
 import time
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tcup.data.acts.corpus import ActCorpus, hold_out
-from tcup.gdp.agent import Agent
-from tcup.gdp.examples import Examples
-from tcup.gdp.results import Results
+from tcup.data.acts.corpus import ActCorpus, Dialogue, hold_out, turns_of
+from tcup.gdp.agent import Agent, load_agent, save_agent
+from tcup.gdp.conversation import Results
+from tcup.gdp.inputs import contexts_of, padded, trimmed
 from tcup.gdp.settings import ReinforceSettings, SupervisedSettings
-from tcup.gdp.storage import load_agent, save_agent
 from tcup.gdp.tracker import reading_of
-from tcup.nets.muon import Muon
-from tcup.nets.runtime import Runtime
+from tcup.nets.optimisers import Muon
+from tcup.nets.runtime import Runtime, Workers
 from tcup.nets.settings import TrainingSettings
 from tcup.nets.training import Trainer, Validation
-from tcup.nets.workers import Workers
+from tcup.nets.vocabulary import PAD
 from tcup.protocol.trainable import Breakdown
+
+# Batches are cut from runs of this many, sorted by length: little padding, yet other batches in each epoch.
+_BATCHES_SORTED_TOGETHER = 8
+
+
+class Examples(NamedTuple):
+    """One row per turn."""
+
+    contexts: Tensor
+    spans: Tensor
+    cues: Tensor
+    targets: Tensor
+
+    @classmethod
+    def of(cls, agent: Agent, dialogues: Sequence[Dialogue]) -> "Examples":
+        turns, contexts = turns_of(dialogues), contexts_of(dialogues, agent.sizes.user_text)
+        return cls(
+            padded([agent.lexicon.encode_context(context) for context in contexts]),
+            padded([agent.lexicon.encode_state(t.state, c) for t, c in zip(turns, contexts, strict=True)]),
+            agent.cue_vectors(contexts, [turn.state for turn in turns]),
+            agent.policy.targets([agent.policy.view(turn.action) for turn in turns]),
+        )
+
+    def batches(self, size: int) -> list[np.ndarray]:
+        """The rows of each batch of an epoch, in an order drawn from torch's generator."""
+        lengths = (self.contexts != PAD).sum(1)
+        runs = torch.randperm(len(lengths)).split(size * _BATCHES_SORTED_TOGETHER)
+        groups = [rows for run in runs for rows in run[lengths[run].argsort(stable=True)].split(size)]
+        return [groups[index].numpy() for index in torch.randperm(len(groups))]
+
+    def select(self, rows: np.ndarray, device: torch.device) -> "Examples":
+        parts = trimmed(self.contexts[rows]), trimmed(self.spans[rows]), self.cues[rows], self.targets[rows]
+        return Examples(*(part.to(device) for part in parts))
+
 
 _WARM_UP = 0.1
 

@@ -8,13 +8,11 @@ from torch import Tensor
 
 from tcup.data.multiwoz import Corpus
 from tcup.latent.dataset import Dataset
-from tcup.latent.heads import PriorHeads
-from tcup.latent.inference import Responder
-from tcup.latent.model import LatentActionModel
-from tcup.latent.policy import DATABASE
-from tcup.latent.validation import PackScorer
+from tcup.latent.inference import DATABASE, Responder
+from tcup.latent.model import LatentActionModel, PriorHeads
+from tcup.latent.trainer import PackScorer
 from tcup.nets.checkpoint import link, load_weights, save_layered
-from tcup.nets.workers import Workers
+from tcup.nets.runtime import Workers
 from tcup.protocol.resamples import write_resamples
 
 _HEAD = "prior."

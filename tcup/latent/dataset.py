@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from tcup.data.multiwoz import Turns, is_placeholder
-from tcup.nets.packing import Packing
+from tcup.nets.packed_sequence import Packing
 from tcup.nets.vocabulary import END, PAD, Vocabulary
 
 MAX_LENGTH = 50

@@ -7,9 +7,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from tcup.latent.dataset import MAX_LENGTH
-from tcup.latent.decoder import Decoder
-from tcup.nets.cells import lstm_cell
-from tcup.nets.recurrent import lstm_projections
+from tcup.latent.model import Decoder
+from tcup.nets.recurrent import lstm_cell, lstm_projections
 from tcup.nets.runtime import round_up
 from tcup.nets.vocabulary import END, PAD, START, UNKNOWN
 

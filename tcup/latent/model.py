@@ -1,20 +1,156 @@
-"""The whole model, and its checkpoint."""
+"""The model and its checkpoint: an encoder, heads that give a latent's distribution, and a decoder."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
+import torch
 from pydantic import ValidationError
 from torch import Tensor, nn
+from torch.nn import functional
 
+from tcup.data.multiwoz import FEATURES
 from tcup.errors import InputError
-from tcup.latent.dataset import Dataset
-from tcup.latent.decoder import Decoder
-from tcup.latent.encoder import Encoder
-from tcup.latent.families import family_of
-from tcup.latent.heads import Head
+from tcup.latent.dataset import Dataset, Indices, Text
+from tcup.latent.families import Family, family_of
 from tcup.latent.settings import Architecture
 from tcup.nets.checkpoint import DESCRIPTION, load_description, load_weights, save_model
-from tcup.nets.vocabulary import Vocabulary
+from tcup.nets.recurrent import run_gru, run_lstm
+from tcup.nets.runtime import round_up
+from tcup.nets.vocabulary import START, Vocabulary
+
+_SCORE_LIMIT = 10.0
+
+
+class Encoder(nn.Module):
+    """A bidirectional GRU, pooled by attention and by the final state of each direction."""
+
+    def __init__(self, words: int, embedding: int, units: int) -> None:
+        super().__init__()
+        self.width = 2 * units
+        self.embedding = nn.Embedding(words, embedding)
+        self.gru = nn.GRU(embedding, units, bidirectional=True)
+        self.score = nn.Linear(self.width, 1, bias=False)
+        nn.init.normal_(self.embedding.weight, std=0.5)
+
+    def forward(self, text: Text) -> Tensor:
+        """[rows, width]"""
+        packing = text.packing
+        states = run_gru(self.gru, packing, self.embedding(text.tokens)).float()
+        # Bounded scores need no maximum taken off, which packed rows would make slow.
+        with torch.autocast(states.device.type, enabled=False):
+            weights = (_SCORE_LIMIT * (self.score(states) / _SCORE_LIMIT).tanh()).exp() * packing.real[
+                :, None
+            ]
+        rows = len(packing.order)
+        weighted = states.new_zeros(rows, self.width).index_add(0, packing.rows, weights * states)
+        attended = weighted / states.new_zeros(rows, 1).index_add(0, packing.rows, weights)
+        ends = states.index_select(0, torch.cat([packing.last, packing.mirror[packing.last]]))
+        units = self.width // 2
+        return attended + torch.cat([ends[:rows, :units], ends[rows:, units:]], dim=1)
+
+    def read(self, data: Dataset, utterances: Indices) -> Tensor:
+        """utterances [turns, k] to [turns, k * width]. Each distinct one is encoded once, and -1 is zeros."""
+        if isinstance(utterances, Tensor):  # Fixed shapes leave no room to skip any.
+            vectors = self(data.text(utterances.flatten().clamp_min(0))) * (utterances >= 0).view(-1, 1)
+            return vectors.view(len(utterances), -1)
+        distinct = np.unique(utterances[utterances >= 0])
+        vectors = functional.pad(self(data.text(distinct)), (0, 0, 1, 0))
+        places = np.searchsorted(distinct, utterances, side="right")
+        return vectors.index_select(0, data.on_device(places.ravel())).view(len(utterances), -1)
+
+
+class Attention(nn.Module):
+    """Dot-product attention from the decoder's states to projections of the latent."""
+
+    def __init__(self, family: Family, hidden: int) -> None:
+        super().__init__()
+        self.memory = family.memory(hidden)
+
+    def forward(self, states: Tensor, memory: Tensor) -> Tensor:
+        """states [rows, steps, hidden] plus what each reads from its row's memory [rows, slots, hidden]."""
+        weights = (states @ memory.mT / states.shape[-1] ** 0.5).softmax(-1)
+        return states + weights @ memory
+
+
+class Decoder(nn.Module):
+    """An LSTM that starts from the latent and reads it again beside every word."""
+
+    def __init__(self, words: int, embedding: int, hidden: int, family: Family, attention: bool) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(words, embedding)
+        self.initial = nn.Sequential(nn.Linear(family.width, hidden), nn.Tanh())
+        self.lstm = nn.LSTM(embedding + family.width, hidden)
+        self.attention = Attention(family, hidden) if attention else None
+        self.output = nn.Linear(hidden, words)
+        nn.init.normal_(self.embedding.weight, std=0.5)
+
+    def forward(self, latent: Tensor, responses: Text, keep_inputs: Tensor, keep_states: Tensor) -> Tensor:
+        """Logits [slots, words] for each token, given those before it.
+
+        `keep_inputs` [rows, embedding] and `keep_states` [rows, hidden] are the rows' dropout masks.
+        """
+        packing = responses.packing
+        padded = packing.unpack(responses.tokens)
+        previous = packing.pack(torch.cat([torch.full_like(padded[:, :1], START), padded], dim=1))
+        inputs = self.embedding(previous) * keep_inputs.index_select(0, packing.rows)
+        states = run_lstm(self.lstm, packing, inputs, latent, self.initial(latent))
+        if self.attention:
+            states = packing.pack(self.attention(packing.unpack(states), self.attention.memory(latent)))
+        return self.output(states * keep_states.to(states.dtype).index_select(0, packing.rows))
+
+
+_ROW_MULTIPLE = 32
+
+
+def _joined(utterances: Tensor, features: Tensor) -> Tensor:
+    joined = torch.cat([utterances, features.to(utterances.dtype)], dim=1)
+    return functional.pad(joined, (0, 0, 0, round_up(len(joined), _ROW_MULTIPLE) - len(joined)))
+
+
+class Head(nn.Module):
+    """From encoded utterances and a turn's features to a distribution over latents."""
+
+    def __init__(self, utterances: int, hidden: int, parameters: int) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(
+            nn.Linear(utterances + FEATURES, hidden), nn.GELU(), nn.Linear(hidden, parameters)
+        )
+
+    def forward(self, utterances: Tensor, features: Tensor) -> Tensor:
+        return self.layers(_joined(utterances, features))[: len(features)].float()
+
+
+class PriorHeads:
+    """A prior head for each trial of a pack. Each weight of a `Head` gains a leading trial axis."""
+
+    def __init__(self, weights: Mapping[str, Tensor]) -> None:
+        self.weights = {name: each.detach().requires_grad_() for name, each in weights.items()}
+
+    @classmethod
+    def copies(cls, head: Head, trials: int = 1, dtype: torch.dtype = torch.float32) -> "PriorHeads":
+        return cls({name: torch.stack([each.to(dtype)] * trials) for name, each in head.state_dict().items()})
+
+    def __len__(self) -> int:
+        return len(next(iter(self.weights.values())))
+
+    def only(self, trials: Sequence[int] | slice) -> "PriorHeads":
+        return PriorHeads({name: each[trials] for name, each in self.weights.items()})
+
+    def __call__(self, utterances: Tensor, features: Tensor) -> Tensor:
+        """[trials, turns, parameters], from inputs that the trials share."""
+        first, first_bias, second, second_bias = self.weights.values()
+        inputs = _joined(utterances, features).expand(len(first), -1, -1)
+        hidden = functional.gelu(_linear(inputs, first, first_bias))
+        return _linear(hidden, second, second_bias)[:, : len(features)].to(first.dtype)
+
+
+def _linear(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """[trials, rows, a] to [trials, rows, b]. In this order the weight's gradient needs no transposing."""
+    if len(weight) == 1:
+        return functional.linear(inputs[0], weight.squeeze(0), bias.squeeze(0))[None]
+    return torch.baddbmm(bias[..., None], weight, inputs.mT).mT
+
 
 _KIND = "tcup"
 

@@ -1,6 +1,6 @@
-"""What a pack of RL trials holds: the parts that they share, and each trial's weights and memory."""
+"""What a pack of RL trials holds: the parts that they share, and each trial's weights and replay buffer."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from pathlib import Path
 
@@ -10,17 +10,12 @@ from torch import Tensor
 
 from tcup.data.multiwoz import FEATURES, Corpus
 from tcup.latent.dataset import MAX_LENGTH, Batch, chunks
-from tcup.latent.details import Details
 from tcup.latent.greedy import greedy_decoder
-from tcup.latent.heads import PriorHeads
-from tcup.latent.inference import CHUNK
-from tcup.latent.model import LatentActionModel
-from tcup.latent.per_trial import PerTrial
-from tcup.latent.policy import DATABASE, save_policy
-from tcup.latent.replay import Replay
-from tcup.latent.rewards import Rewards
+from tcup.latent.inference import CHUNK, DATABASE, save_policy
+from tcup.latent.model import LatentActionModel, PriorHeads
+from tcup.latent.rewards import PerTrial, Rewards
 from tcup.latent.settings import ReinforceSettings
-from tcup.latent.tasks import Tasks
+from tcup.latent.tasks import Details, Tasks
 from tcup.latent.trainer import LatentTrainer
 from tcup.latent.user_reward import UserReward
 from tcup.nets.checkpoint import (
@@ -32,11 +27,59 @@ from tcup.nets.checkpoint import (
     save_layered,
     save_tensors,
 )
-from tcup.nets.pack_adam import PackAdam, clip_each
-from tcup.nets.runtime import Runtime
+from tcup.nets.optimisers import PackAdam, clip_each
+from tcup.nets.runtime import Runtime, Workers
 from tcup.nets.training import GRADIENT_LIMIT
-from tcup.nets.workers import Workers
 from tcup.scoring.multiwoz import success_tables
+
+
+class ReplayBuffer:
+    """Latents are [trials, samples, turns, width], and what goes with them is [trials, samples, turns]."""
+
+    def __init__(self, fractions: Tensor, turns: int, width: int) -> None:
+        """`fractions` [trials, 1, 1] is each trial's λ. If all are zero, the buffer takes no memory."""
+        self.fractions, self.used = fractions, bool(fractions.any())
+        shape = len(fractions), turns if self.used else 0
+        self.filled = fractions.new_zeros(shape, dtype=torch.bool)
+        self.rewards = fractions.new_zeros(shape)
+        self.latents = fractions.new_zeros(*shape, width, dtype=torch.float16)
+
+    def swap(self, turns: Tensor, latent: Tensor, replay_draw: Tensor) -> tuple[Tensor, Tensor]:
+        """Put the stored latent in place of each one whose `replay_draw` is below λ. Also says which."""
+        if not self.used:
+            return latent, latent.new_zeros(latent.shape[:-1], dtype=torch.bool)
+        swapped = self.filled[:, None, turns] & (replay_draw < self.fractions)
+        return torch.where(swapped[..., None], self.latents[:, None, turns], latent), swapped
+
+    def stored_rewards(self, turns: Tensor, swapped: Tensor, fresh: Tensor) -> Tensor:
+        """The rewards that go with `swap`'s latents."""
+        return torch.where(swapped, self.rewards[:, None, turns], fresh) if self.used else fresh
+
+    def store(self, turns: Tensor, latent: Tensor, rewards: Tensor, successful: Tensor) -> None:
+        if not self.used:
+            return
+        latest = successful.cumsum(1).argmax(1, keepdim=True)
+        won = successful.any(1) & (self.fractions[:, 0] > 0)
+        chosen = latent.take_along_dim(latest[..., None], 1)[:, 0].half()
+        self.latents[:, turns] = torch.where(won[..., None], chosen, self.latents[:, turns])
+        self.rewards[:, turns] = torch.where(won, rewards.gather(1, latest)[:, 0], self.rewards[:, turns])
+        self.filled[:, turns] |= won
+
+    def keep(self, trials: Sequence[int]) -> None:
+        self.fractions, self.filled, self.rewards, self.latents = (
+            each[trials] for each in (self.fractions, self.filled, self.rewards, self.latents)
+        )
+
+    def state(self, trial: int) -> dict[str, Tensor]:
+        turns = self.filled[trial].nonzero()[:, 0]
+        return {"turns": turns, "latents": self.latents[trial, turns], "rewards": self.rewards[trial, turns]}
+
+    def restore(self, trial: int, state: Mapping[str, Tensor]) -> None:
+        turns = state["turns"].to(self.filled.device)
+        self.filled[trial, turns] = True
+        self.latents[trial, turns] = state["latents"].to(self.latents)
+        self.rewards[trial, turns] = state["rewards"].to(self.rewards)
+
 
 _MEMORY = "memory.safetensors"
 
@@ -67,7 +110,7 @@ class Pack(LatentTrainer):
         self.per_trial = PerTrial(settings, runtime)
         users_own = UserReward(self.settings.reward, corpus.split("train")) if self.settings.reward else None
         self.rewards = Rewards(self.per_trial, self.data, model.vocabulary, users_own)
-        self.replay = Replay(self.per_trial["replay_fraction"], len(self.data), model.family.width)
+        self.replay = ReplayBuffer(self.per_trial["replay_fraction"], len(self.data), model.family.width)
         self.heads = PriorHeads.copies(model.prior, self.trials, runtime.exact)
         encoder = [] if self.frozen_encoder else model.encoder.parameters()
         self.optimiser = PackAdam([*self.heads.weights.values(), *encoder], self.trials)

@@ -60,7 +60,7 @@ class ReinforceTrainer(Pack):
         bits = self.rewards.bits(tokens)
         successful = self.successful(batch, bits)
         reward = successful + self.shaping(batch, tokens, bits, others=bits)
-        baseline = self.workers.total(reward.sum((1, 2), keepdim=True)) / responses
+        baseline = self.workers.all_reduce(reward.sum((1, 2), keepdim=True)) / responses
 
         latent, swapped = self.replay.swap(batch.turns, rollout.latent, rollout.replay_draw)
         advantage = self.replay.stored_rewards(batch.turns, swapped, reward) - baseline

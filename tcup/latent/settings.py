@@ -12,10 +12,10 @@ from pydantic import (
     field_validator,
 )
 
-from tcup.data.share import ShareSettings
+from tcup.data.store import ShareSettings
 from tcup.nets.settings import TrainingSettings
-from tcup.protocol.function import Function
-from tcup.protocol.settings import Settings
+from tcup.protocol.source import Function
+from tcup.protocol.stage import Settings
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 

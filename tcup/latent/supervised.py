@@ -13,16 +13,32 @@ from torch import Tensor
 
 from tcup.data.multiwoz import Corpus, is_placeholder
 from tcup.latent.dataset import Indices, build_vocabulary, chunks
-from tcup.latent.heads import PriorHeads
-from tcup.latent.model import LatentActionModel
-from tcup.latent.policy import save_policy
+from tcup.latent.inference import save_policy
+from tcup.latent.model import LatentActionModel, PriorHeads
 from tcup.latent.settings import SupervisedSettings
 from tcup.latent.trainer import LatentTrainer
-from tcup.nets.cuda_graph import Graphed
-from tcup.nets.losses import weighted_cross_entropy
-from tcup.nets.muon import Muon
-from tcup.nets.runtime import Runtime
-from tcup.nets.workers import Workers
+from tcup.nets.optimisers import Muon
+from tcup.nets.runtime import Graphed, Runtime, Workers
+
+
+class _WeightedCrossEntropy(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+        probs = logits.softmax(1, dtype=torch.float32)
+        chosen = probs.gather(1, targets[:, None])
+        ctx.kept = probs.scatter_(1, targets[:, None], chosen - 1), weights, logits.dtype
+        return -(chosen[:, 0].clamp_min(torch.finfo(torch.float32).tiny).log() * weights).sum()
+
+    @staticmethod
+    def backward(ctx: Any, d_loss: Tensor) -> tuple[Tensor, None, None]:
+        residuals, weights, dtype = ctx.kept
+        return residuals.mul_((d_loss * weights)[:, None]).to(dtype), None, None
+
+
+def weighted_cross_entropy(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+    """The sum over tokens of weight × cross-entropy, for logits [tokens, words]."""
+    return _WeightedCrossEntropy.apply(logits, targets, weights)
+
 
 _WARM_UP = 0.1
 

@@ -1,16 +1,21 @@
-"""Inform and Success on the device, for every trial and sample of a pack at once.
+"""What a response earns for the task, on the device: Inform, Success and a venue's details.
 
 A task is one domain of one dialogue's goal. It earns 1 point if the last venue offered matches the goal,
 and 2 if the requests were answered too. One domain is active in a turn, so a turn has at most one task.
 `bits` are [..., turns]: the key placeholders of the response to each turn of a batch.
+
+Goals often hold a request that the user never voices, or voices once another domain is active. Task
+reward alone meets such dialogues too seldom to learn from them.
 """
+
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from tcup.latent.dataset import Batch
-from tcup.scoring.multiwoz import SuccessTables
+from tcup.scoring.multiwoz import ADDRESS, PHONE, POST, SuccessTables
 
 
 class Tasks:
@@ -81,3 +86,25 @@ class Tasks:
     def score(self, batch: Batch, bits: Tensor, others: Tensor, dtype: torch.dtype) -> Tensor:
         """[..., turns] `points` as a share of the most that the turn's dialogue can earn."""
         return self.points(batch, bits, others).to(dtype) / (2 * self.siblings[batch.turns])
+
+
+_VENUE_DOMAINS = ("attraction", "hotel", "restaurant")
+
+
+class Details:
+    def __init__(self, domains: Sequence[str], device: torch.device) -> None:
+        """`domains` has the active domain of every turn of the split."""
+        numbers = {domain: number for number, domain in enumerate(_VENUE_DOMAINS, 1)}
+        self.domains = torch.tensor([numbers.get(domain, 0) for domain in domains], device=device)
+        self.details = torch.tensor([ADDRESS, PHONE, POST], dtype=torch.uint8, device=device)
+
+    def given(self, batch: Batch, bits: Tensor, others: Tensor) -> Tensor:
+        """[..., turns] how many details a turn's domain gets, if it says `bits` and the rest say `others`."""
+        domains, per_dialogue = self.domains[batch.turns], len(_VENUE_DOMAINS) + 1
+        topics = batch.dialogue_of_turn * per_dialogue + domains
+        in_turn = (others[..., None] & self.details).bool().int()
+        in_topic = in_turn.new_zeros(
+            *others.shape[:-1], len(batch.dialogues) * per_dialogue, len(self.details)
+        )
+        by_others = in_topic.index_add_(-2, topics, in_turn).index_select(-2, topics) > in_turn
+        return (by_others | (bits[..., None] & self.details).bool()).sum(-1) * (domains > 0)

@@ -1,23 +1,104 @@
-"""What TCUP's two stages have in common: their data, their noise and their validation."""
+"""What TCUP's two stages have in common: their data, their noise and their validation.
+
+The trials of a pack say much the same things, so each distinct response is turned into text and
+normalised once. BLEU's n-grams and the tasks are then counted on the device.
+"""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from tcup.data.multiwoz import Corpus
-from tcup.latent.dataset import Dataset
-from tcup.latent.heads import PriorHeads
+from tcup.latent.dataset import MAX_LENGTH, Dataset
 from tcup.latent.inference import Responder
-from tcup.latent.model import LatentActionModel
-from tcup.latent.validation import PackScorer
-from tcup.nets.runtime import Runtime
+from tcup.latent.model import LatentActionModel, PriorHeads
+from tcup.latent.rewards import matches, ngram_counts
+from tcup.latent.tasks import Tasks
+from tcup.nets.runtime import Runtime, Workers
 from tcup.nets.settings import TrainingSettings
 from tcup.nets.training import Trainer, Validation
-from tcup.nets.workers import Workers
+from tcup.nets.vocabulary import PAD, UNKNOWN, Vocabulary
+from tcup.protocol.trainable import Breakdown
+from tcup.scoring.bleu import bleu_tokens
+from tcup.scoring.multiwoz import key_bits, success_tables
 from tcup.scoring.multiwoz.audit import gaming_flags, reference_rows
-from tcup.scoring.multiwoz.scorer import Scorer
+from tcup.scoring.multiwoz.normalisation import normalise_response
+from tcup.scoring.multiwoz.scorer import Richness, Scorer, scores_from_counts, scores_from_many_counts
+
+
+class PackScorer:
+    def __init__(self, corpus: Corpus, data: Dataset, vocabulary: Vocabulary) -> None:
+        """`data` is the corpus's validation split."""
+        self.data, self.vocabulary = data, vocabulary
+        self.batch = data.batch(np.arange(data.dialogues))
+        self.tasks = Tasks(success_tables(corpus, "validation"), data.device)
+        references = [text.split() for text in Scorer(corpus, "validation").references]
+        words = dict.fromkeys(word for reference in references for word in reference)
+        self._bleu_ids = {word: number for number, word in enumerate(words, UNKNOWN + 1)}
+        self.references = self._padded([self._encoded(reference) for reference in references])
+        # Two of a million distinct responses get the same fingerprint about once in 10**7 packs.
+        factors = np.random.default_rng(0).integers(-(2**63), 2**63, MAX_LENGTH) | 1
+        self._factors = data.on_device(factors)
+
+        self._numbers: dict[int, int] = {}
+        """By fingerprint, the number of each response that has been read. It indexes the next three."""
+        self._bleu_rows: list[np.ndarray] = []
+        self._bits: list[int] = []
+        self._richness = Richness()
+
+    def __call__(self, tokens: Tensor) -> list[Validation]:
+        """tokens [trials, turns, MAX_LENGTH]"""
+        numbers, said = self._distinct(tokens)
+        bits = self.data.on_device(np.array([self._bits[number] for number in numbers], np.uint8))[said]
+        words = self._padded([self._bleu_rows[number] for number in numbers])[said]
+        ngrams, base = ngram_counts(words), UNKNOWN + 1 + len(self._bleu_ids)
+        lengths = [ngrams[..., :1], ngram_counts(self.references)[:, :1].expand(len(said), -1, -1)]
+        by_turn = torch.cat([*lengths, matches(words, self.references, base), ngrams], dim=-1)
+        worst = self.tasks.worst(self.batch, bits)
+        bleu = by_turn.new_zeros(*worst.shape, by_turn.shape[-1]).index_add_(
+            1, self.batch.dialogue_of_turn, by_turn
+        )
+        counts = torch.cat([torch.stack([worst >= 0, worst >= 1, worst == 2], dim=-1), bleu], dim=-1)
+        return [
+            Validation(
+                scores_from_counts(own.sum(0)) | self._richness.measure(responses),
+                Breakdown(own, scores_from_counts, scores_from_many_counts),
+            )
+            for own, responses in zip(
+                counts.cpu().numpy(), np.array(numbers)[said.cpu().numpy()], strict=True
+            )
+        ]
+
+    def _distinct(self, tokens: Tensor) -> tuple[list[int], Tensor]:
+        """The numbers of the distinct responses, and [trials, turns] which of those each response is."""
+        found, said = (tokens * self._factors).sum(-1).unique(return_inverse=True)
+        rows = torch.arange(said.numel(), device=said.device)
+        examples = torch.empty_like(found).scatter_(0, said.flatten(), rows)
+        fingerprints = found.tolist()
+        new = [index for index, fingerprint in enumerate(fingerprints) if fingerprint not in self._numbers]
+        for index, row in zip(new, tokens.flatten(0, 1)[examples[new]].tolist(), strict=True):
+            self._numbers[fingerprints[index]] = self._read(" ".join(self.vocabulary.decode(row)))
+        return [self._numbers[fingerprint] for fingerprint in fingerprints], said
+
+    def _read(self, response: str) -> int:
+        text = normalise_response(response)
+        self._bleu_rows.append(self._encoded(bleu_tokens(text).split()))
+        self._bits.append(key_bits(response))
+        return self._richness.add(text)
+
+    def _encoded(self, words: Sequence[str]) -> np.ndarray:
+        """Words that no reference has can never match, so they share a number."""
+        return np.array([self._bleu_ids.get(word, UNKNOWN) for word in words], np.int32)
+
+    def _padded(self, rows: Sequence[np.ndarray]) -> Tensor:
+        lengths = np.array([len(row) for row in rows])
+        padded = np.full((len(rows), lengths.max(initial=1)), PAD, np.int64)
+        padded[np.arange(padded.shape[1]) < lengths[:, None]] = np.concatenate(rows)
+        return self.data.on_device(padded)
 
 
 class LatentTrainer(Trainer):

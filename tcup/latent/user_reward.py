@@ -10,7 +10,7 @@ import numpy as np
 
 from tcup.data.multiwoz import Turns
 from tcup.errors import InputError
-from tcup.protocol.function import Function
+from tcup.protocol.source import Function
 
 _EXAMPLE = {
     "user": "i need a hotel .",

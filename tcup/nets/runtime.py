@@ -1,12 +1,15 @@
-"""How a stage uses its processor: threads, device and precision."""
+"""How a stage uses its processors: threads, device, precision, data-parallel workers and CUDA graphs."""
 
 import ctypes
 import platform
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import torch
+from torch import Tensor, distributed
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -72,3 +75,90 @@ def _keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         libc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class Workers:
+    rank: int = 0
+    size: int = 1
+
+    def share(self, rows: int) -> slice:
+        """This worker's part of a batch, which may be empty."""
+        return slice(self.rank * rows // self.size, (self.rank + 1) * rows // self.size)
+
+    def all_reduce(self, values: Tensor) -> Tensor:
+        """The sum of every worker's `values`."""
+        if self.size > 1:
+            values = values.clone()
+            distributed.all_reduce(values)
+        return values
+
+    def sum_gradients(self, parameters: Sequence[Tensor]) -> None:
+        """Add the workers' gradients up, in one message.
+
+        Each worker divides its loss by the size of the global batch, so the sum is the one-worker
+        gradient even when shards are uneven or empty, where DDP's mean would not be.
+        """
+        if self.size == 1:
+            return
+        flat = torch.cat([(torch.zeros_like(p) if p.grad is None else p.grad).flatten() for p in parameters])
+        distributed.all_reduce(flat)
+        for parameter, gradient in zip(parameters, flat.split([p.numel() for p in parameters]), strict=True):
+            parameter.grad = gradient.view_as(parameter)
+
+    def map(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+        """`function` of each item, shared out among the workers. All of them get every result."""
+        own = [function(item) for item in items[self.rank :: self.size]]
+        if self.size == 1:
+            return own
+        shares: list[Any] = [None] * self.size
+        distributed.all_gather_object(shares, own)
+        return [shares[index % self.size][index // self.size] for index in range(len(items))]
+
+
+_WARM_UP_CALLS = 3
+
+
+class Graphed:
+    """Calls `step`, whose tensors keep their shapes and which never makes the host wait for the device.
+
+    The first calls run as usual, as libraries and optimisers set themselves up in them. A result is
+    valid until the next call.
+    """
+
+    def __init__(self, step: Callable[..., dict[str, Tensor]]) -> None:
+        self.step = step
+        self.graph: torch.cuda.CUDAGraph | None = None
+        self._calls = 0
+        self._inputs: list[Tensor] = []
+        self._outputs: dict[str, Tensor] = {}
+
+    def __call__(self, *inputs: Tensor) -> dict[str, Tensor]:
+        self._calls += 1
+        if self._calls == _WARM_UP_CALLS + 1:
+            self._capture(inputs)
+        if self.graph is None:
+            return self.step(*inputs)
+        for captured, given in zip(self._inputs, inputs, strict=True):
+            captured.copy_(given)
+        self.graph.replay()
+        return self._outputs
+
+    def _capture(self, inputs: tuple[Tensor, ...]) -> None:
+        """Capturing records the kernels, and runs none of them."""
+        self._inputs = [each.clone() for each in inputs]
+        try:
+            graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+                self._outputs = self.step(*self._inputs)
+        except torch.cuda.OutOfMemoryError:
+            raise
+        except RuntimeError as error:
+            cause = str(error).partition("\n")[0]
+            warnings.warn(f"no CUDA graph could be captured, so training is slower ({cause})", stacklevel=1)
+        else:
+            self.graph = graph

@@ -6,8 +6,7 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import PositiveInt
 
-from tcup.protocol.settings import Settings
-from tcup.protocol.stage import Context, Stage
+from tcup.protocol.stage import Context, Settings, Stage
 
 Precision = Literal["auto", "fp32", "bf16"]
 

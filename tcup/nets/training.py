@@ -16,9 +16,8 @@ import torch
 from torch import Tensor, nn
 
 from tcup.nets.checkpoint import load_optimiser, load_weights, save_optimiser
-from tcup.nets.runtime import Runtime
+from tcup.nets.runtime import Runtime, Workers
 from tcup.nets.settings import TrainingSettings
-from tcup.nets.workers import Workers
 from tcup.protocol.resamples import write_resamples
 from tcup.protocol.stage import Context
 from tcup.protocol.trainable import Breakdown
@@ -122,7 +121,7 @@ class Trainer(ABC):
             self.set_learning_rate(self.learning_rate(position / self.settings.epochs))
             for name, value in self.step(batch).items():
                 sums[self.logged.index(name)].add_(value)
-        means = (self.workers.total(sums) / len(batches)).T.tolist()
+        means = (self.workers.all_reduce(sums) / len(batches)).T.tolist()
         speed = {"turns_per_second": self.turns / (time.perf_counter() - started)}
         return [dict(zip(self.logged, own, strict=True)) | speed for own in means]
 

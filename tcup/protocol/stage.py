@@ -1,11 +1,22 @@
-"""What a stage is, and what it is given to run with."""
+"""What a stage is, its settings, and what it is given to run with."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
 
-from tcup.protocol.settings import Settings
+from pydantic import BaseModel, ConfigDict
+
+
+class Settings(BaseModel):
+    """Typed, frozen, keyword-only settings that refuse unknown keys."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+
+    def active(self) -> dict[str, Any]:
+        """The settings that can change a result, as JSON values. Stages are shared by these."""
+        return self.model_dump(mode="json")
+
 
 S = TypeVar("S", bound=Settings)
 

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from tcup.errors import InputError
-from tcup.protocol.settings import Settings
-from tcup.protocol.stage import AnyStage
+from tcup.protocol.stage import AnyStage, Settings
 
 if TYPE_CHECKING:
     import numpy as np

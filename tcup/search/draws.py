@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tcup.spec import space
-from tcup.spec.ranges import Choice, Interval, Range
+from tcup.spec.space import Choice, Interval, Range
 
 _STEP = 0.5
 

@@ -8,9 +8,9 @@ import math
 from collections.abc import Mapping, Sequence
 
 from tcup.protocol.trainable import Direction
-from tcup.record.entries import Report
-from tcup.record.pareto import Point, best_of, to_point
 from tcup.spec.options import Halving
+from tcup.storage.pareto import Point, best_of, to_point
+from tcup.storage.schema import Report
 
 
 def rung_points(

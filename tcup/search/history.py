@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tcup.protocol.trainable import Direction
-from tcup.record.pareto import Point, to_point
 from tcup.search.credit import Array, by_credit
 from tcup.spec.space import Params
+from tcup.storage.pareto import Point, to_point
 
 _BEST_SHARE = 0.25
 """Of a full history, this share is the best by credit. The rest is drawn at random, for contrast."""

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable
 from typing import Protocol
 
-from tcup.record.entries import Trial
-from tcup.record.snapshot import Snapshot
-from tcup.spec.configuration import Configuration
+from tcup.spec.spec import Configuration
+from tcup.storage.schema import Trial
+from tcup.storage.state import SweepState
 
 IsNew = Callable[[Configuration], bool]
 
@@ -14,7 +14,7 @@ class Proposer(Protocol):
     def propose(self, number: int, is_new: IsNew) -> Configuration | None:
         """The configuration of the trial `number`, or None if there are no more."""
 
-    def tell(self, trial: Trial, snapshot: Snapshot) -> None:
+    def tell(self, trial: Trial, state: SweepState) -> None:
         """Learn from a finished trial, which an earlier driver may have proposed."""
 
 
@@ -27,5 +27,5 @@ class FixedTrials:
     def propose(self, number: int, is_new: IsNew) -> Configuration | None:
         return next(filter(is_new, self._configurations), None)
 
-    def tell(self, trial: Trial, snapshot: Snapshot) -> None:
+    def tell(self, trial: Trial, state: SweepState) -> None:
         pass

@@ -13,7 +13,7 @@ from optuna.trial import FrozenTrial, TrialState
 from tcup.search.history import History
 from tcup.search.study import distribution, label
 from tcup.spec import space
-from tcup.spec.ranges import Choice, Range
+from tcup.spec.space import Choice, Range
 
 POPULATION = 16
 _GOOD = 16

@@ -5,16 +5,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from tcup.errors import InputError
-from tcup.record.entries import Header, Trial
-from tcup.record.snapshot import Snapshot
 from tcup.search.draws import random_point, variation
 from tcup.search.history import History
 from tcup.search.proposals import FixedTrials, IsNew
 from tcup.search.samplers import SAMPLERS, Model, Sampler
 from tcup.search.stored import as_result
 from tcup.spec import space
-from tcup.spec.configuration import Configuration
-from tcup.spec.spec import Spec
+from tcup.spec.spec import Configuration, Spec
+from tcup.storage.schema import SweepConfig, Trial
+from tcup.storage.state import SweepState
 
 _DRAWS = 3
 _RANDOM_DRAWS = 100
@@ -29,12 +28,12 @@ _RUNNING = 16
 class Search:
     """The defaults, the starting points and one trial for each branch; then the sampler's choices."""
 
-    def __init__(self, spec: Spec, snapshot: Snapshot, others: Sequence[Snapshot] = ()) -> None:
+    def __init__(self, spec: Spec, state: SweepState, others: Sequence[SweepState] = ()) -> None:
         """It starts by learning from those of the `others` that ran the same trainable on the same corpus."""
         self._spec = spec
         self._sampler = SAMPLERS.get(spec.sampler)
         # With the count in the seed, a resumed search does not retrace its first draws.
-        self._rng = random.Random(f"{spec.seed}/{len(snapshot.trials)}")
+        self._rng = random.Random(f"{spec.seed}/{len(state.trials)}")
         self.history = History(spec.objectives, spec.floors, spec.reference, self._rng)
         self._learned: set[str] = set()
         """The last stages of the complete trials, since two sweeps may hold the same one."""
@@ -47,8 +46,8 @@ class Search:
         self._grid = FixedTrials(() if space.continuous(spec.space) else self._valid(space.grid(spec.space)))
         self._first = FixedTrials(self._first_points())
         for other in others:
-            for trial in other.trials.values() if _comparable(other.header, snapshot.header) else ():
-                if other.state(trial) in ("complete", "pruned"):
+            for trial in other.trials.values() if _comparable(other.config, state.config) else ():
+                if other.status(trial) in ("complete", "pruned"):
                     self._learn(trial, other)
 
     def propose(self, number: int, is_new: IsNew) -> Configuration | None:
@@ -60,14 +59,14 @@ class Search:
             return found
         return self._grid.propose(number, is_new)
 
-    def tell(self, trial: Trial, snapshot: Snapshot) -> None:
+    def tell(self, trial: Trial, state: SweepState) -> None:
         self._running.pop(trial.id, None)
-        self._learn(trial, snapshot)
+        self._learn(trial, state)
 
-    def _learn(self, trial: Trial, snapshot: Snapshot) -> None:
+    def _learn(self, trial: Trial, state: SweepState) -> None:
         if not self._sampler or trial.stages[-1] in self._learned:
             return
-        if result := as_result(trial, snapshot, self._spec, self._rng):
+        if result := as_result(trial, state, self._spec, self._rng):
             self.history.add(result)
             if result.points:
                 self._learned.add(trial.stages[-1])
@@ -112,5 +111,5 @@ class Search:
         return self._model
 
 
-def _comparable(one: Header, other: Header) -> bool:
+def _comparable(one: SweepConfig, other: SweepConfig) -> bool:
     return (one.spec["trainable"], one.data.fingerprint) == (other.spec["trainable"], other.data.fingerprint)

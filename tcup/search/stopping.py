@@ -2,9 +2,9 @@
 
 import bisect
 
-from tcup.record.entries import Header, Trial
-from tcup.record.pareto import Point, non_dominated, to_point
-from tcup.record.snapshot import Snapshot
+from tcup.storage.pareto import Point, non_dominated, to_point
+from tcup.storage.schema import SweepConfig, Trial
+from tcup.storage.state import SweepState
 
 
 class Stagnation:
@@ -14,22 +14,22 @@ class Stagnation:
     the floors, only such points count. A revision of the sweep starts the count again.
     """
 
-    def __init__(self, header: Header) -> None:
-        self._first = header.revisions[-1].trials if header.revisions else 0
+    def __init__(self, config: SweepConfig) -> None:
+        self._first = config.revisions[-1].trials if config.revisions else 0
         self._finished: list[int] = []
         self._front: list[tuple[int, Point]] = []
         """Each point with the first trial that reached it."""
         self._within_floors = False
         self._count: int | None = 0
 
-    def tell(self, trial: Trial, snapshot: Snapshot) -> None:
+    def tell(self, trial: Trial, state: SweepState) -> None:
         bisect.insort(self._finished, trial.id)
         self._count = None
-        objectives = snapshot.header.objectives
-        runs = (run for run in snapshot.chain(trial) if run.state != "failed")
+        objectives = state.config.objectives
+        runs = (run for run in state.chain(trial) if run.state != "failed")
         for metrics in (report.metrics for run in runs for report in run.kept_reports()):
             if objectives.keys() <= metrics.keys():
-                within_floors = snapshot.meets_floors(metrics)
+                within_floors = state.meets_floors(metrics)
                 if within_floors and not self._within_floors:
                     self._front, self._within_floors = [], True
                 if within_floors == self._within_floors:

@@ -7,25 +7,25 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from tcup.record.entries import Trial
-from tcup.record.pareto import to_point
-from tcup.record.snapshot import Snapshot
 from tcup.search.draws import draw, nearest
 from tcup.search.history import Result
 from tcup.spec import space
-from tcup.spec.ranges import Choice, Range
+from tcup.spec.space import Choice, Range
 from tcup.spec.spec import Spec
+from tcup.storage.pareto import to_point
+from tcup.storage.schema import Trial
+from tcup.storage.state import SweepState
 
 _UNKNOWN = object()
 
 
-def as_result(trial: Trial, snapshot: Snapshot, spec: Spec, rng: random.Random) -> Result | None:
+def as_result(trial: Trial, state: SweepState, spec: Spec, rng: random.Random) -> Result | None:
     """None if the trial says nothing about today's objectives at the end of today's chain."""
     if list(trial.settings) != list(spec.space):
         return None
     points = []
-    if snapshot.state(trial) == "complete":
-        scores = (report.metrics for report in snapshot.stages[trial.stages[-1]].kept_reports())
+    if state.status(trial) == "complete":
+        scores = (report.metrics for report in state.stages[trial.stages[-1]].kept_reports())
         points = [to_point(each, spec.objectives) for each in scores if spec.objectives.keys() <= each.keys()]
         if not points:
             return None

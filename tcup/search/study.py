@@ -10,11 +10,11 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
-from tcup.record import pareto
-from tcup.record.entries import FINISHED, Header, Trial
-from tcup.record.snapshot import Snapshot
 from tcup.spec import space
-from tcup.spec.ranges import Choice, Range
+from tcup.spec.space import Choice, Range
+from tcup.storage import pareto
+from tcup.storage.schema import FINISHED, SweepConfig, Trial
+from tcup.storage.state import SweepState
 
 _DIRECTIONS = {"max": StudyDirection.MAXIMIZE, "min": StudyDirection.MINIMIZE}
 _STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
@@ -33,32 +33,32 @@ def distribution(options: Range) -> BaseDistribution:
     return FloatDistribution(options.low, options.high, log=options.log)
 
 
-def searched_ranges(header: Header) -> dict[str, Range]:
-    tree = {stage.name: header.spec[stage.name] for stage in header.stages}
+def searched_ranges(config: SweepConfig) -> dict[str, Range]:
+    tree = {stage.name: config.spec[stage.name] for stage in config.stages}
     return {name: options for name, options, _ in space.ranges(tree)}
 
 
-def create_study(header: Header, **options: Any) -> optuna.Study:
+def create_study(config: SweepConfig, **options: Any) -> optuna.Study:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    directions = [_DIRECTIONS[way] for way in header.objectives.values()]
+    directions = [_DIRECTIONS[way] for way in config.objectives.values()]
     return optuna.create_study(directions=directions, **options)
 
 
-def as_optuna_trial(trial: Trial, snapshot: Snapshot, ranges: Mapping[str, Range]) -> FrozenTrial:
+def as_optuna_trial(trial: Trial, state: SweepState, ranges: Mapping[str, Range]) -> FrozenTrial:
     """A finished trial. Its values all belong to one checkpoint, which is kept."""
-    header, state = snapshot.header, _STATES[snapshot.state(trial)]
+    config, status = state.config, _STATES[state.status(trial)]
     values = constraints = None
-    if state == TrialState.COMPLETE:
-        chosen = snapshot.chosen(trial)
-        if chosen and header.objectives.keys() <= chosen.metrics.keys():
-            values = [chosen.metrics[name] for name in header.objectives]
-            constraints = pareto.shortfalls(chosen.metrics, header.floors, header.objectives)
+    if status == TrialState.COMPLETE:
+        chosen = state.chosen(trial)
+        if chosen and config.objectives.keys() <= chosen.metrics.keys():
+            values = [chosen.metrics[name] for name in config.objectives]
+            constraints = pareto.shortfalls(chosen.metrics, config.floors, config.objectives)
         else:
-            state = TrialState.FAIL
+            status = TrialState.FAIL
     # A starting point or a variant may lie outside the space.
     params = {name: value for name, value in trial.params.items() if name in ranges and value in ranges[name]}
     return optuna.trial.create_trial(
-        state=state,
+        state=status,
         values=values,
         constraints=constraints,
         params={name: label(value) for name, value in params.items()},
@@ -67,16 +67,16 @@ def as_optuna_trial(trial: Trial, snapshot: Snapshot, ranges: Mapping[str, Range
     )
 
 
-def export_study(snapshot: Snapshot, storage: str) -> str:
+def export_study(state: SweepState, storage: str) -> str:
     """Write the finished trials to a storage URL, in place of an earlier export. Gives the study's name."""
-    header = snapshot.header
-    name = f"{header.name}-{header.id[:8]}"
+    config = state.config
+    name = f"{config.name}-{config.id[:8]}"
     if name in optuna.get_all_study_names(storage):
         optuna.delete_study(study_name=name, storage=storage)
-    study = create_study(header, study_name=name, storage=storage)
+    study = create_study(config, study_name=name, storage=storage)
     with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
-        study.set_metric_names(list(header.objectives))
-    ranges = searched_ranges(header)
-    finished = (trial for trial in snapshot.trials.values() if snapshot.state(trial) in FINISHED)
-    study.add_trials(as_optuna_trial(trial, snapshot, ranges) for trial in finished)
+        study.set_metric_names(list(config.objectives))
+    ranges = searched_ranges(config)
+    finished = (trial for trial in state.trials.values() if state.status(trial) in FINISHED)
+    study.add_trials(as_optuna_trial(trial, state, ranges) for trial in finished)
     return name

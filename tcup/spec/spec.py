@@ -3,21 +3,30 @@
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
 from tcup.credentials import without_credentials
 from tcup.errors import InputError
-from tcup.protocol.function import functions_in
-from tcup.protocol.settings import Settings
+from tcup.protocol.source import functions_in
+from tcup.protocol.stage import Settings
 from tcup.protocol.trainable import Trainable
 from tcup.spec import space, yaml_text
-from tcup.spec.configuration import Configuration
 from tcup.spec.messages import explain, suggestion
-from tcup.spec.options import Options
+from tcup.spec.options import Options, Resources, is_auto
 from tcup.spec.plugins import find_trainable
-from tcup.spec.resources import Resources, is_auto
+
+
+@dataclass(frozen=True)
+class Configuration:
+    params: dict[str, Any]
+    settings: dict[str, Settings]
+    """By stage, in the chain's order."""
+    seed: int
+    variant: str | None = None
+
 
 S = TypeVar("S", bound=Settings)
 

@@ -12,7 +12,7 @@ from mlflow.utils.rest_utils import http_request
 
 from tcup.credentials import without_credentials
 from tcup.errors import TcupError
-from tcup.record.store import copy_of
+from tcup.storage.stores import copy_of
 from tcup.tracking.location import Destination
 
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from tcup.record.entries import Header, StageRun, StageStatus, Trial
-from tcup.record.snapshot import Snapshot
 from tcup.spec.space import flatten
+from tcup.storage.schema import StageRun, StageStatus, SweepConfig, Trial
+from tcup.storage.state import SweepState
 
 _LONGEST_NAME = 250
 _LONGEST_VALUE = 5000
@@ -55,43 +55,43 @@ def sweep_filter(sweep: str) -> str:
     return f"tags.`{SWEEP_TAG}` = '{sweep}'"
 
 
-def split_prefix(header: Header) -> str:
+def split_prefix(config: SweepConfig) -> str:
     """Names the data that the stages' scores come from."""
-    return f"{header.reports_on}/"
+    return f"{config.reports_on}/"
 
 
-def front_trials(snapshot: Snapshot) -> set[int]:
-    return {checkpoint.trial for checkpoint in snapshot.front()}
+def front_trials(state: SweepState) -> set[int]:
+    return {checkpoint.trial for checkpoint in state.front()}
 
 
-def trial_content(snapshot: Snapshot, trial: Trial, on_front: bool, live: bool) -> RunContent:
+def trial_content(state: SweepState, trial: Trial, on_front: bool, live: bool) -> RunContent:
     """`live` says whether a driver is at work, without which no run may be RUNNING."""
-    state, chain = snapshot.state(trial), snapshot.chain(trial)
+    status, chain = state.status(trial), state.chain(trial)
     points = [
         Point(safe_name(f"{stage.name}/{name}"), value, _milliseconds(report.time), report.step)
         for stage in chain
         for report in stage.reports
         for name, value in report.metrics.items()
     ]
-    if state in ("complete", "pruned") and (chosen := snapshot.chosen(trial)):
+    if status in ("complete", "pruned") and (chosen := state.chosen(trial)):
         points += [
             Point(safe_name(prefix + name), value, _milliseconds(chosen.time), chosen.step)
-            for prefix in ("", split_prefix(snapshot.header))
+            for prefix in ("", split_prefix(state.config))
             for name, value in chosen.metrics.items()
         ]
-    tags: dict[str, Any] = {"trial": trial.id, "state": state, "pareto": on_front, **_data_tags(snapshot)}
+    tags: dict[str, Any] = {"trial": trial.id, "state": status, "pareto": on_front, **_data_tags(state)}
     tags |= {"seed": trial.seed} | {f"stage.{stage.name}": stage.key for stage in chain}
     tags |= _source_tags(chain)
     if trial.variant is not None:
         tags["variant"] = trial.variant
-    if state == "failed":
-        tags["error"] = snapshot.error(trial)
+    if status == "failed":
+        tags["error"] = state.error(trial)
     started = _milliseconds(trial.created)
     return RunContent(
-        name=(f"blend {-trial.id}" if trial.id in snapshot.blends else f"trial {trial.id}")
+        name=(f"blend {-trial.id}" if trial.id in state.blends else f"trial {trial.id}")
         if trial.variant is None
         else safe_value(f"{trial.variant}, seed {trial.seed}")[:250],
-        status=_STATUSES.get(state, "RUNNING" if live else "KILLED"),
+        status=_STATUSES.get(status, "RUNNING" if live else "KILLED"),
         started=started,
         ended=max([started, *(_milliseconds(stage.updated or 0) for stage in chain)]),
         params=_texts({**trial.params, **flatten(trial.settings)}),
@@ -101,32 +101,32 @@ def trial_content(snapshot: Snapshot, trial: Trial, on_front: bool, live: bool) 
     )
 
 
-def variant_content(snapshot: Snapshot, trials: Sequence[Trial], live: bool) -> RunContent:
+def variant_content(state: SweepState, trials: Sequence[Trial], live: bool) -> RunContent:
     """The run that holds a variant's trials, one for each seed. Its scores come from a comparison."""
     first = trials[0]
-    stages = [stage for trial in trials for stage in snapshot.chain(trial)]
+    stages = [stage for trial in trials for stage in state.chain(trial)]
     started = _milliseconds(first.created)
     return RunContent(
         name=safe_value(first.variant)[:250],
-        status="RUNNING" if live else _overall_status(Counter(map(snapshot.state, trials))),
+        status="RUNNING" if live else _overall_status(Counter(map(state.status, trials))),
         started=started,
         ended=max([started, *(_milliseconds(stage.updated or 0) for stage in stages)]),
         params=_texts({**first.params, **flatten(first.settings)}),
-        tags=_texts({VARIANT_TAG: first.variant, **_data_tags(snapshot), **_source_tags(stages)}),
+        tags=_texts({VARIANT_TAG: first.variant, **_data_tags(state), **_source_tags(stages)}),
         points=[],
     )
 
 
-def variants(snapshot: Snapshot) -> dict[str, list[Trial]]:
+def variants(state: SweepState) -> dict[str, list[Trial]]:
     found: dict[str, list[Trial]] = {}
-    for trial in snapshot.trials.values():
+    for trial in state.trials.values():
         if trial.variant is not None:
             found.setdefault(safe_value(trial.variant), []).append(trial)
     return found
 
 
-def sweep_status(snapshot: Snapshot) -> str:
-    return _overall_status(Counter(map(snapshot.state, snapshot.trials.values())))
+def sweep_status(state: SweepState) -> str:
+    return _overall_status(Counter(map(state.status, state.trials.values())))
 
 
 def _overall_status(states: Counter[StageStatus]) -> str:
@@ -135,28 +135,28 @@ def _overall_status(states: Counter[StageStatus]) -> str:
     return "KILLED" if not finished else "FINISHED" if results else "FAILED"
 
 
-def sweep_content(snapshot: Snapshot, live: bool) -> RunContent:
-    header = snapshot.header
-    started = _milliseconds(header.created)
+def sweep_content(state: SweepState, live: bool) -> RunContent:
+    config = state.config
+    started = _milliseconds(config.created)
     params = {
-        "trainable": header.spec.get("trainable"),
-        "objectives": header.objectives,
-        "data": header.data.name,
-        "data.fingerprint": header.data.fingerprint,
+        "trainable": config.spec.get("trainable"),
+        "objectives": config.objectives,
+        "data": config.data.name,
+        "data.fingerprint": config.data.fingerprint,
     }
     # A parameter can never change, but a sweep that is extended changes its spec.
-    spec = {name: value for name, value in header.spec.items() if name != "tracking"}
-    tags = {"spec": spec, **_data_tags(snapshot), **_source_tags(snapshot.stages.values())}
+    spec = {name: value for name, value in config.spec.items() if name != "tracking"}
+    tags = {"spec": spec, **_data_tags(state), **_source_tags(state.stages.values())}
     status, ended, points = "RUNNING", started, []
     if not live:
-        states = Counter(snapshot.state(trial) for trial in snapshot.trials.values())
+        states = Counter(state.status(trial) for trial in state.trials.values())
         results = states["complete"] + states["pruned"]
-        ended = max([started, *(_milliseconds(stage.updated or 0) for stage in snapshot.stages.values())])
-        points = [Point("hypervolume", snapshot.hypervolume(), ended, results)] if results else []
-        tags |= {f"trials.{state}": states[state] for state in _STATUSES}
+        ended = max([started, *(_milliseconds(stage.updated or 0) for stage in state.stages.values())])
+        points = [Point("hypervolume", state.hypervolume(), ended, results)] if results else []
+        tags |= {f"trials.{name}": states[name] for name in _STATUSES}
         status = _overall_status(states)
     return RunContent(
-        safe_value(header.name)[:250], status, started, ended, _texts(params), _texts(tags), points
+        safe_value(config.name)[:250], status, started, ended, _texts(params), _texts(tags), points
     )
 
 
@@ -181,8 +181,8 @@ def _texts(values: Mapping[str, Any]) -> dict[str, str]:
     return {safe_name(name): safe_value(value) for name, value in values.items()}
 
 
-def _data_tags(snapshot: Snapshot) -> dict[str, Any]:
-    return {"data": snapshot.header.data.name, "demo": snapshot.header.data.demo}
+def _data_tags(state: SweepState) -> dict[str, Any]:
+    return {"data": state.config.data.name, "demo": state.config.data.demo}
 
 
 def _source_tags(stages: Iterable[StageRun]) -> dict[str, str]:

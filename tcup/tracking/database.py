@@ -12,7 +12,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from tcup.cache import cache_folder
+from tcup.files import cache_folder
 from tcup.tracking.schema import Fault, is_intact, is_passing, migrate, schema_fault
 
 DATABASE = "mlflow.db"

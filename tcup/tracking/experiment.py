@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tcup.credentials import without_credentials
-from tcup.record.entries import Header
+from tcup.storage.schema import SweepConfig
 from tcup.tracking.client import ignoring
 from tcup.tracking.content import safe_value, sweep_filter
 from tcup.tracking.database import artifact_root
@@ -17,11 +17,15 @@ if TYPE_CHECKING:
 
 
 def open_experiment(
-    client: "MlflowClient", store: Destination, header: Header, name: str | None, say: Callable[[str], None]
+    client: "MlflowClient",
+    store: Destination,
+    config: SweepConfig,
+    name: str | None,
+    say: Callable[[str], None],
 ) -> str:
     """Its id. The spec decides, then where the sweep's runs already are, then the environment."""
-    name = name or (header.spec.get("tracking") or {}).get("experiment")
-    if not name and store.experiment and _has_runs(client, store.experiment, header.id):
+    name = name or (config.spec.get("tracking") or {}).get("experiment")
+    if not name and store.experiment and _has_runs(client, store.experiment, config.id):
         return store.experiment
     name = name or variable("MLFLOW_EXPERIMENT_NAME")
     # An id belongs to some store of the user's, never to the sweep's own file.
@@ -29,7 +33,7 @@ def open_experiment(
         if _is_active(client, number):
             return number
         say(f"MLFLOW_EXPERIMENT_ID is ignored: MLflow at {store} has no active experiment {number!r}.")
-    return _by_name(client, store, safe_value(name or header.name)[:200], say)
+    return _by_name(client, store, safe_value(name or config.name)[:200], say)
 
 
 def _has_runs(client: "MlflowClient", experiment: str, sweep: str) -> bool:

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tcup.intervals import margin
-from tcup.record.record import Record
-from tcup.record.snapshot import Snapshot
+from tcup.analysis.statistics import margin
+from tcup.storage.state import SweepState
+from tcup.storage.sweep import SweepStorage
 from tcup.tracking.content import safe_name, safe_value
 
 if TYPE_CHECKING:
@@ -23,14 +23,22 @@ class Findings:
     """As `ablate` gives it."""
 
 
-Analyse = Callable[[Record, Snapshot], Findings]
+Analyse = Callable[[SweepStorage, SweepState], Findings]
 
 
-def nothing(record: Record, snapshot: Snapshot) -> Findings:
+def findings(storage: SweepStorage, state: SweepState) -> Findings:
+    """What the mirror shows beyond the record itself."""
+    from tcup.analysis.front import front_files
+    from tcup.analysis.variants import stored_comparison
+
+    return Findings(front_files(storage, state), stored_comparison(storage))
+
+
+def nothing(storage: SweepStorage, state: SweepState) -> Findings:
     return Findings()
 
 
-def write_findings(runs: "Runs", snapshot: Snapshot, findings: Findings) -> None:
+def write_findings(runs: "Runs", state: SweepState, findings: Findings) -> None:
     if findings.files:
         with tempfile.TemporaryDirectory(prefix="tcup-") as scratch:
             for name, content in findings.files.items():
@@ -38,11 +46,11 @@ def write_findings(runs: "Runs", snapshot: Snapshot, findings: Findings) -> None
             runs.attach(Path(scratch))
     if comparison := findings.comparison:
         for variant in comparison["variants"]:
-            _write_variant(runs, snapshot, variant, comparison)
+            _write_variant(runs, state, variant, comparison)
 
 
 def _write_variant(
-    runs: "Runs", snapshot: Snapshot, variant: Mapping[str, Any], comparison: Mapping[str, Any]
+    runs: "Runs", state: SweepState, variant: Mapping[str, Any], comparison: Mapping[str, Any]
 ) -> None:
     key, split = safe_value(variant["name"]), comparison["split"]
     if runs.run_id(key) is None:
@@ -56,8 +64,8 @@ def _write_variant(
     runs.score(key, {safe_name(name): value for name, value in scores.items()})
     runs.tag(key, {"baseline": safe_value(comparison["baseline"])})
     for run in variant["runs"]:
-        trial = snapshot.trials.get(run["trial"])
-        if trial and (chosen := snapshot.chosen(trial)):
+        trial = state.trials.get(run["trial"])
+        if trial and (chosen := state.chosen(trial)):
             own = {safe_name(f"{split}/{name}"): value for name, value in run["metrics"].items()}
             runs.score(trial.id, own, chosen.step)
 

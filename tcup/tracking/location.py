@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlparse
 
-from tcup.cache import cache_folder
 from tcup.credentials import without_credentials
 from tcup.errors import TcupError
-from tcup.record.outputs import check_output
-from tcup.record.record import Record
+from tcup.files import cache_folder
+from tcup.storage.outputs import check_output
+from tcup.storage.sweep import SweepStorage
 from tcup.tracking.database import DATABASE, sqlite_uri
 
 LINKS = "tracking.json"
@@ -93,37 +93,37 @@ class Destination:
             raise TcupError(f"{prefix} {self}: {self.explain(error)}") from None
 
 
-def own_database(record: Record) -> Destination:
+def own_database(storage: SweepStorage) -> Destination:
     """SQLite in the sweep's folder or, as it cannot live in an object store, in the cache."""
-    folder = record.store.folder or cache_folder() / "mlflow" / record.header.id
+    folder = storage.store.folder or cache_folder() / "mlflow" / storage.config.id
     database = folder / DATABASE
     if database.is_symlink():  # to a database that others may share
         return Destination.at(sqlite_uri(Path(os.path.realpath(database))))
     return Destination(sqlite_uri(database), database, own=True)
 
 
-def destination(record: Record, uri: str | None = None) -> Destination:
+def destination(storage: SweepStorage, uri: str | None = None) -> Destination:
     """`uri`, else MLFLOW_TRACKING_URI, else where the mirror was last written, else the sweep's own file."""
     named = uri or variable("MLFLOW_TRACKING_URI")
-    target = _store(record, named or tracking_uri(record))
+    target = _store(storage, named or tracking_uri(storage))
     if target.database and target.database.name != DATABASE:
         check_output(target.database, "the MLflow database")
     return (
-        replace(target, experiment=links(record).get("experiment")) if is_mirror(record, target) else target
+        replace(target, experiment=links(storage).get("experiment")) if is_mirror(storage, target) else target
     )
 
 
-def _store(record: Record, uri: str | None) -> Destination:
-    own = own_database(record)
+def _store(storage: SweepStorage, uri: str | None) -> Destination:
+    own = own_database(storage)
     target = Destination.at(uri) if uri else own
     files = {store.database and os.path.realpath(store.database) for store in (target, own)}
     return own if len(files) == 1 else target
 
 
-def is_mirror(record: Record, target: Destination) -> bool:
+def is_mirror(storage: SweepStorage, target: Destination) -> bool:
     """Whether `target` is where the sweep was last mirrored, so that the ids in `links` are its ids."""
-    last = tracking_uri(record)
-    return last is not None and str(_store(record, last)).rstrip("/") == str(target).rstrip("/")
+    last = tracking_uri(storage)
+    return last is not None and str(_store(storage, last)).rstrip("/") == str(target).rstrip("/")
 
 
 def variable(name: str) -> str | None:
@@ -135,23 +135,23 @@ def warn(message: str) -> None:
     warnings.warn(message, stacklevel=2)
 
 
-def links(record: Record) -> dict[str, Any]:
+def links(storage: SweepStorage) -> dict[str, Any]:
     """Empty if the sweep was never mirrored. The file can be rebuilt, so a damaged one counts as none."""
     try:
-        found = json.loads(record.store.read(LINKS) or b"{}")
+        found = json.loads(storage.store.read(LINKS) or b"{}")
     except ValueError:
         return {}
     return found if isinstance(found, dict) and isinstance(found.get("uri"), str | None) else {}
 
 
-def tracking_uri(record: Record) -> str | None:
+def tracking_uri(storage: SweepStorage) -> str | None:
     """Where the sweep is mirrored, without credentials."""
-    found = links(record)
-    return (found.get("uri") or own_database(record).uri) if found else None
+    found = links(storage)
+    return (found.get("uri") or own_database(storage).uri) if found else None
 
 
-def write_links(record: Record, target: Destination, ids: dict[str, Any]) -> None:
+def write_links(storage: SweepStorage, target: Destination, ids: dict[str, Any]) -> None:
     # The sweep's own database has no address here, so that the folder can move.
     uri = None if target.own else str(target)
     with suppress(OSError):  # the sweep itself reports a full disk
-        record.store.write_json(LINKS, {"format": 1, "uri": uri, **ids})
+        storage.store.write_json(LINKS, {"format": 1, "uri": uri, **ids})

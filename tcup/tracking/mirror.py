@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
-from tcup.record.record import Record
-from tcup.record.snapshot import Snapshot
+from tcup.storage.state import SweepState
+from tcup.storage.sweep import SweepStorage
 from tcup.tracking.client import check_uri, quiet_mlflow
 from tcup.tracking.content import sweep_status
 from tcup.tracking.findings import Analyse, Findings, nothing, write_findings
@@ -30,7 +30,7 @@ class Mirror:
 
     def __init__(
         self,
-        record: Record,
+        storage: SweepStorage,
         uri: str | None,
         experiment: str | None,
         say: Callable[[str], None],
@@ -38,14 +38,14 @@ class Mirror:
     ) -> None:
         """`analyse` is called when a sweep ends that was not interrupted."""
         self._analyse, self._findings = analyse, Findings()
-        self._record, self._experiment, self._say = record, experiment, say
-        self._destination = destination(record, uri)
+        self._storage, self._experiment, self._say = storage, experiment, say
+        self._destination = destination(storage, uri)
         check_uri(self._destination)
-        if not is_mirror(record, self._destination):
-            write_links(record, self._destination, {})
+        if not is_mirror(storage, self._destination):
+            write_links(storage, self._destination, {})
 
         self._lock = threading.Lock()
-        self._snapshot: Snapshot | None = None
+        self._state: SweepState | None = None
         self._changed: set[int] = set()
         self._closing = threading.Event()
         self._abandoned = False
@@ -59,22 +59,22 @@ class Mirror:
         self._stack = ExitStack()
         self._thread = threading.Thread(target=self._follow, name="mlflow-mirror", daemon=True)
 
-    def update(self, snapshot: Snapshot, changed: Iterable[int]) -> None:
+    def update(self, state: SweepState, changed: Iterable[int]) -> None:
         with self._lock:
-            first = self._snapshot is None
-            self._snapshot = snapshot
+            first = self._state is None
+            self._state = state
             self._changed.update(changed)
         if first:
             self._stack.enter_context(quiet_mlflow())  # here, as imports on two threads can deadlock
             self._thread.start()
 
-    def close(self, snapshot: Snapshot) -> None:
+    def close(self, state: SweepState) -> None:
         """Wait for the last writes for as long as they make progress."""
-        self.update(snapshot, ())
-        finished = sweep_status(snapshot) != "KILLED"
+        self.update(state, ())
+        finished = sweep_status(state) != "KILLED"
         with self._stack:
             try:
-                self._findings = self._analyse(self._record, snapshot) if finished else Findings()
+                self._findings = self._analyse(self._storage, state) if finished else Findings()
             except Exception as error:  # a plot is not worth the sweep's exit code
                 self._say(f"The front's plot and table are not in MLflow: {self._destination.explain(error)}")
             finally:
@@ -123,20 +123,18 @@ class Mirror:
         from tcup.tracking.writer import Writer
 
         with self._lock:
-            snapshot, changed, self._changed = self._snapshot, self._changed, set()
-        assert snapshot is not None
+            state, changed, self._changed = self._state, self._changed, set()
+        assert state is not None
         if self._writer is None:
-            self._writer = Writer(Runs(self._destination, snapshot.header, self._experiment, self._say))
+            self._writer = Writer(Runs(self._destination, state.config, self._experiment, self._say))
             self._reached, self._linked = True, 0
         writer, runs = self._writer, self._writer.runs
-        for _ in (
-            writer.follow(snapshot, changed, _BATCH_SECONDS / 2) if live else writer.finish(snapshot, changed)
-        ):
+        for _ in writer.follow(state, changed, _BATCH_SECONDS / 2) if live else writer.finish(state, changed):
             self._last_success = time.monotonic()
             if self._abandoned or (live and self._closing.is_set()):
                 return  # the last flush covers what is left
         if not live or len(runs) > _LINKS_GROWTH * self._linked:
-            write_links(self._record, self._destination, runs.ids())
+            write_links(self._storage, self._destination, runs.ids())
             self._linked = len(runs)
         if not live:
-            write_findings(runs, snapshot, self._findings)
+            write_findings(runs, state, self._findings)

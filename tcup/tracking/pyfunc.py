@@ -5,7 +5,7 @@ from typing import Any
 
 from tcup.errors import InputError
 from tcup.protocol.trainable import Policy
-from tcup.record.checkpoint import open_checkpoint
+from tcup.storage.checkpoint import open_checkpoint
 
 
 class Responder:

@@ -9,13 +9,13 @@ from typing import Any
 
 from tcup.errors import InputError, TcupError
 from tcup.patching import environment
-from tcup.record.checkpoint import open_checkpoint
-from tcup.record.record import Record
+from tcup.storage.checkpoint import open_checkpoint
+from tcup.storage.sweep import SweepStorage
 from tcup.tracking import pyfunc
 from tcup.tracking.client import connect, ignoring, mlflow_errors
 from tcup.tracking.content import safe_name
 from tcup.tracking.location import destination, variable, warn
-from tcup.tracking.rebuild import rebuild
+from tcup.tracking.sync import rebuild
 from tcup.tracking.turns import turn
 
 
@@ -33,17 +33,17 @@ def parse_model_name(text: str) -> tuple[str, str]:
 
 
 def register(
-    record: Record, checkpoint: Path, name: str, trial: int, trainable: str | None = None
+    storage: SweepStorage, checkpoint: Path, name: str, trial: int, trainable: str | None = None
 ) -> dict[str, Any]:
     """Store `checkpoint` under its trial's run, as a new version of the model `NAME[@ALIAS]`."""
     name, alias = parse_model_name(name)
     with open_checkpoint(checkpoint, trainable) as opened:
         opened.trainable.load(opened.folder)  # refuse one that could never answer
         provenance = opened.provenance
-    target = destination(record)
-    registry = destination(record, variable("MLFLOW_REGISTRY_URI"))
+    target = destination(storage)
+    registry = destination(storage, variable("MLFLOW_REGISTRY_URI"))
     try:
-        runs = rebuild(record, target)
+        runs = rebuild(storage, target)
         run = runs.run_id(trial)
         if run is None:
             raise TcupError(
@@ -51,7 +51,7 @@ def register(
             )
         with (
             mlflow_errors(target),
-            turn(record.header.id),
+            turn(storage.config.id),
             tempfile.TemporaryDirectory(prefix="tcup-") as scratch,
         ):
             model, path = Path(scratch, "model"), f"models/{provenance.key}-{provenance.step}"

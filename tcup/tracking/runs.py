@@ -17,7 +17,7 @@ from typing import Any
 
 from mlflow.entities import Metric, Param, Run, RunTag
 
-from tcup.record.entries import Header
+from tcup.storage.schema import SweepConfig
 from tcup.tracking.artifacts import Unreachable, upload
 from tcup.tracking.client import connect
 from tcup.tracking.content import SWEEP_TAG, VARIANT_TAG, RunContent, RunKey, sweep_filter
@@ -64,13 +64,13 @@ class Runs:
     def __init__(
         self,
         destination: Destination,
-        header: Header,
+        config: SweepConfig,
         experiment: str | None,
         say: Callable[[str], None] = warn,
     ) -> None:
         self.client = connect(destination, say)
-        self.experiment = open_experiment(self.client, destination, header, experiment, say)
-        self._destination, self._sweep, self._say = destination, header.id, say
+        self.experiment = open_experiment(self.client, destination, config, experiment, say)
+        self._destination, self._sweep, self._say = destination, config.id, say
         self._view: str | None = None
         self._stored: dict[RunKey, _StoredRun] = {}
         # Runs that were written to come before empty ones.

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from tcup.cache import cache_folder
-from tcup.locks import file_lock
+from tcup.files import cache_folder, file_lock
 
 
 @contextmanager

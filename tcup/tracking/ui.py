@@ -7,14 +7,14 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from tcup.errors import InputError, TcupError
-from tcup.record.lease import driver_is_alive
-from tcup.record.record import Record
+from tcup.storage.lease import driver_is_alive
+from tcup.storage.sweep import SweepStorage
 from tcup.tracking.client import OFFLINE
 from tcup.tracking.database import artifact_root
 from tcup.tracking.findings import Analyse
 from tcup.tracking.hosts import allowed, shown_name
 from tcup.tracking.location import Destination, destination, is_mirror, links, tracking_uri, variable
-from tcup.tracking.rebuild import rebuild
+from tcup.tracking.sync import rebuild
 from tcup.tracking.view import page
 
 _USUAL_PORT = 5000
@@ -38,40 +38,40 @@ def show(
     analyse: Analyse,
 ) -> None:
     """`tell` the address of a sweep's pages, and serve them unless a tracking server already does."""
-    record = Record.open(folder)
-    target = destination(record)
-    if driver_is_alive(record.store) and not is_mirror(record, target):
-        target = destination(record, tracking_uri(record))  # only the driver's mirror has the runs
+    storage = SweepStorage.open(folder)
+    target = destination(storage)
+    if driver_is_alive(storage.store) and not is_mirror(storage, target):
+        target = destination(storage, tracking_uri(storage))  # only the driver's mirror has the runs
     if not target.is_database:
-        address = str(target).rstrip("/") + page(_ids_on_server(record, target, note, analyse))
+        address = str(target).rstrip("/") + page(_ids_on_server(storage, target, note, analyse))
         tell(f"This sweep is mirrored to a server: open {address}")
         return
     port = free_port(host, port)
-    ids = _ids(record, target, analyse)
+    ids = _ids(storage, target, analyse)
     prefix = variable("MLFLOW_STATIC_PREFIX") or ""
     note("Starting MLflow, which takes some seconds. Ctrl-C ends it.")
     tell(f"http://{shown_name(host)}:{port}{prefix}{page(ids)}")
     serve(target, host, port)
 
 
-def _ids(record: Record, target: Destination, analyse: Analyse) -> dict[str, Any]:
-    ids = rebuild(record, target, analyse).ids()
-    if ids["view"] is None and is_mirror(record, target):  # a driver is at work, and has stored it
-        ids["view"] = links(record).get("view")
+def _ids(storage: SweepStorage, target: Destination, analyse: Analyse) -> dict[str, Any]:
+    ids = rebuild(storage, target, analyse).ids()
+    if ids["view"] is None and is_mirror(storage, target):  # a driver is at work, and has stored it
+        ids["view"] = links(storage).get("view")
     return ids
 
 
 def _ids_on_server(
-    record: Record, target: Destination, note: Callable[[str], None], analyse: Analyse
+    storage: SweepStorage, target: Destination, note: Callable[[str], None], analyse: Analyse
 ) -> dict[str, Any]:
     """A browser may have the login or the route that this command lacks."""
     try:
-        return _ids(record, target, analyse)
+        return _ids(storage, target, analyse)
     except TcupError as error:
-        if not is_mirror(record, target):
+        if not is_mirror(storage, target):
             raise
         note(f"The pages may be behind. {error}")
-        return links(record)
+        return links(storage)
 
 
 def free_port(host: str, wanted: int | None) -> int:

@@ -4,33 +4,33 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from tcup.record.snapshot import Snapshot
 from tcup.spec import space
+from tcup.storage.state import SweepState
 from tcup.tracking.content import safe_name, split_prefix, sweep_filter
 
 _LONGEST_STATE = 5000
 
 
-def view_state(snapshot: Snapshot) -> str:
+def view_state(state: SweepState) -> str:
     """Sorted by a metric, the table lists nested runs too. Only variants have `seeds`, so they come first."""
-    header, trials = snapshot.header, snapshot.trials.values()
-    scores = [split_prefix(header) + name for name in header.objectives]
+    config, trials = state.config, state.trials.values()
+    scores = [split_prefix(config) + name for name in config.objectives]
     if any(trial.variant is not None for trial in trials):
-        scores = [f"test/{name}{part}" for name in header.objectives for part in ("", "_difference")] + scores
+        scores = [f"test/{name}{part}" for name in config.objectives for part in ("", "_difference")] + scores
         named = dict.fromkeys(name for trial in trials for name in trial.params)
         params = [name for name in named if len({repr(trial.params.get(name)) for trial in trials}) > 1]
         order: dict[str, Any] = {"orderByKey": _column("metrics", "seeds"), "orderByAsc": False}
     else:
-        params = [name for name, *_ in space.ranges({s.name: header.spec.get(s.name) for s in header.stages})]
-        best_is_lowest = next(iter(header.objectives.values())) == "min"
+        params = [name for name, *_ in space.ranges({s.name: config.spec.get(s.name) for s in config.stages})]
+        best_is_lowest = next(iter(config.objectives.values())) == "min"
         order = {"orderByKey": _column("metrics", scores[0]), "orderByAsc": best_is_lowest}
     columns = [_column("metrics", name) for name in scores] + [_column("tags", "pareto")]
     columns += [_column("params", name) for name in params]
-    state = {
-        "searchFilter": sweep_filter(header.id),
+    view = {
+        "searchFilter": sweep_filter(config.id),
         **order,
     }
-    while len(text := json.dumps(state | _layout(columns))) > _LONGEST_STATE:
+    while len(text := json.dumps(view | _layout(columns))) > _LONGEST_STATE:
         columns.pop()
     return text
 

@@ -7,8 +7,8 @@ import pytest
 from tcup.execution.driver import Setup
 from tcup.execution.in_process import run_in_process
 from tcup.execution.planner import Planner
-from tcup.record.opening import drive
 from tcup.spec.loading import load_spec
+from tcup.storage.opening import drive
 
 HERE = Path(__file__).parent
 
@@ -29,8 +29,8 @@ def trained(tmp_path):
 
     def run(spec, name="sweep", data=None):
         setup = Setup.check(load_spec({"trainable": "quiz:QUIZ", **spec}), data, tmp_path / name, ())
-        with drive(setup.store, setup.header) as (record, _):
-            planner = Planner(record, setup.work(record.snapshot()))
+        with drive(setup.store, setup.config) as (storage, _):
+            planner = Planner(storage, setup.work(storage.state()))
             planner.data = setup.data.folder
             run_in_process(planner)
             planner.close()

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 import tcup
-from tcup.record.lease import hold_lease
-from tcup.record.record import Record
+from tcup.storage.lease import hold_lease
+from tcup.storage.sweep import SweepStorage
 
 BLENDS = {"trainable": "quiz:Blends"}
 LOCAL = BLENDS | {"resources": {"launcher": "local"}, "tracking": False, "sl": {"resamples": False}}
@@ -106,7 +106,7 @@ def test_bad_input_leaves_the_record_as_it_was(front, tmp_path):
     ]:
         with pytest.raises(tcup.InputError, match=message):
             tcup.blend(folder, **options)
-    with hold_lease(Record.open(folder).store), pytest.raises(tcup.InputError, match="process"):
+    with hold_lease(SweepStorage.open(folder).store), pytest.raises(tcup.InputError, match="process"):
         tcup.blend(folder, **BLENDS)
     assert (tcup.status(folder), set(folder.glob("stages/*"))) == (before, stages)
 

@@ -1,8 +1,8 @@
 import pytest
 from scipy import stats
 
-from tcup.analysis.comparison import caveat, summarise
-from tcup.intervals import margin
+from tcup.analysis.statistics import margin
+from tcup.analysis.variants import caveat, summarise
 
 
 def test_an_interval_is_cut_at_its_metrics_bounds():

@@ -13,11 +13,11 @@ import pytest
 from scipy import stats
 
 import tcup
-from tcup.analysis.uncertainty import intervals, ties
+from tcup.analysis.statistics import intervals, ties
 from tcup.protocol.resamples import Resamples, resample
 from tcup.protocol.trainable import Breakdown
-from tcup.record.lease import hold_lease
-from tcup.record.record import Record
+from tcup.storage.lease import hold_lease
+from tcup.storage.sweep import SweepStorage
 
 QUIZ = {"trainable": "quiz:QUIZ"}
 
@@ -291,21 +291,21 @@ def test_pick_names_the_unflagged_steps_that_have_lost_their_weights(front, tmp_
 def test_a_command_survives_a_sweep_that_prunes_its_choice(
     front, quiz, tmp_path, monkeypatch, command, driver
 ):
-    record = Record.open(front([(90, 16), (95, 10)], resamples=False))
-    [run] = [run for run in record.snapshot().stages.values() if run.name == "rl"]
+    storage = SweepStorage.open(front([(90, 16), (95, 10)], resamples=False))
+    [run] = [run for run in storage.state().stages.values() if run.name == "rl"]
     plain = quiz.QUIZ.evaluate
 
     def pruning(*arguments):
-        record.write_stage(run.changed(kept=[2]))
-        record.tidy_stage(run.changed(kept=[2]))
+        storage.write_stage(run.changed(kept=[2]))
+        storage.tidy_stage(run.changed(kept=[2]))
         return plain(*arguments)
 
     monkeypatch.setattr(quiz.QUIZ, "evaluate", pruning)
-    with hold_lease(record.store) if driver else nullcontext():
+    with hold_lease(storage.store) if driver else nullcontext():
         if command == "report":
-            assert tcup.report(record.store.location, tmp_path / "report.html", **QUIZ)["notes"] == []
+            assert tcup.report(storage.store.location, tmp_path / "report.html", **QUIZ)["notes"] == []
         else:
-            result = tcup.pick(record.store.location, tmp_path / "best", **QUIZ)
+            result = tcup.pick(storage.store.location, tmp_path / "best", **QUIZ)
             # While a driver is alive, what has been opened is safe from it.
             assert tcup.load(tmp_path / "best", **QUIZ).success == result["metrics"]["success"]
             assert result["metrics"]["success"] == (90 if driver else 95)

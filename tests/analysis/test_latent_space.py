@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import tcup
-from tcup.analysis.latent_space import cluster_scores, latent_figures
+from tcup.analysis.latents import cluster_scores, latent_figures
 from tcup.protocol.trainable import Latents
 
 

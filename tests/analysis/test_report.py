@@ -7,8 +7,8 @@ import pytest
 import tcup
 from tcup.analysis.figures.front import front_figure, hypervolume_history
 from tcup.analysis.figures.trials import curve_figures, importances
-from tcup.analysis.pool import Pool
-from tcup.record.record import Record
+from tcup.analysis.results import SweepResults
+from tcup.storage.sweep import SweepStorage
 
 PLAIN = {"trainable": "quiz:QUIZ", "tracking": False, "sl": {"resamples": False}}
 RL = {"script": [[70, 18], [75, 16]], "resamples": False}
@@ -102,10 +102,10 @@ def test_sweeps_with_little_to_show(trained, tmp_path, spec, figures):
 
 def test_curves_are_means_by_replay_fraction(trained, tmp_path):
     folder = trained(SEARCH)
-    snapshot = Record.open(folder).snapshot()
+    state = SweepStorage.open(folder).state()
 
     def means(by, panel):
-        [figure] = curve_figures(snapshot, by)
+        [figure] = curve_figures(state, by)
         return {each.name: each.y for each in figure.panels[panel].series if each.style == "line"}
 
     assert means(None, 0) == {"0": [50, 70, 75], "0.5": [50, 80, 85]}
@@ -116,7 +116,7 @@ def test_curves_are_means_by_replay_fraction(trained, tmp_path):
 
 
 def test_hypervolume_grows_by_each_new_rectangle(front):
-    history = hypervolume_history(Pool.open(front([(80, 10), (90, 5), (40, 15)])))
+    history = hypervolume_history(SweepResults.open(front([(80, 10), (90, 5), (40, 15)])))
     assert [volume for _, volume in history] == [1000, 1300, 1350]
 
 
@@ -135,7 +135,7 @@ def test_importance_finds_the_parameter_that_matters():
 
 def test_far_systems_do_not_squeeze_the_front(front):
     folder = front([(52, 19.5), (54, 19), (10, 2)])
-    pool, points = Pool.open(folder), tcup.pareto(folder)["front"]
+    pool, points = SweepResults.open(folder), tcup.pareto(folder)["front"]
     published = {"near": {"success": 51, "bleu": 19.2}, "far": {"success": 95, "bleu": 10}}
     close_up, whole = front_figure(pool, points, published).panels
     assert [each.series[-1].labels for each in (close_up, whole)] == [["near"], ["near", "far"]]

@@ -5,8 +5,7 @@ import subprocess
 import pytest
 
 import tcup
-from tcup.analysis.latex import escaped
-from tcup.analysis.tables import Table, to_latex, to_markdown
+from tcup.analysis.formats import Table, escaped, to_latex, to_markdown
 
 AWKWARD = [
     "[first] 100% & $5_a #1 {b}",

@@ -6,7 +6,7 @@ from rich.console import Console
 import tcup
 from tcup.cli import progress
 from tcup.execution import context
-from tcup.record.record import Record
+from tcup.storage.sweep import SweepStorage
 
 
 def test_the_live_table_shows_the_trials_and_the_front(sweep_here, monkeypatch):
@@ -14,23 +14,23 @@ def test_the_live_table_shows_the_trials_and_the_front(sweep_here, monkeypatch):
         file=io.StringIO(), force_terminal=True, width=120, height=40, _environ={"TERM": "xterm"}
     )
     monkeypatch.setattr(progress, "console", lambda stderr: screen)
-    snapshot = sweep_here("trials=2", listeners=[progress.progress_listener()])
+    state = sweep_here("trials=2", listeners=[progress.progress_listener()])
     shown = screen.file.getvalue()
     assert "toy: 2 complete" in shown and "Front (validation, demo scores)" in shown
-    assert f"{snapshot.front()[0].metrics['success']:.2f}" in shown
+    assert f"{state.front()[0].metrics['success']:.2f}" in shown
 
 
-def running(snapshot, **changes):
-    key = snapshot.trials[0].stages[-1]
-    run = snapshot.stages[key].changed(state="running", **changes)
-    return dataclasses.replace(snapshot, stages={**snapshot.stages, key: run})
+def running(state, **changes):
+    key = state.trials[0].stages[-1]
+    run = state.stages[key].changed(state="running", **changes)
+    return dataclasses.replace(state, stages={**state.stages, key: run})
 
 
 def test_a_narrow_table_cuts_no_parameter_short_and_shows_the_time_left(sweep_here, monkeypatch):
     screen = Console(file=io.StringIO(), width=80, height=24)
     monkeypatch.setattr(progress, "console", lambda stderr: screen)
     live = progress.LiveTable()
-    live._snapshot = running(sweep_here("trials=9"), position=2.25, seconds_left=600)
+    live._state = running(sweep_here("trials=9"), position=2.25, seconds_left=600)
     screen.print(live._draw())
     shown = screen.file.getvalue()
     assert all(part in shown for part in ("rl 2.25/4", "10 min left", "rl.replay_fraction=0.3"))
@@ -38,17 +38,19 @@ def test_a_narrow_table_cuts_no_parameter_short_and_shows_the_time_left(sweep_he
 
 
 def test_plain_lines_show_movement_within_a_long_step(sweep_here, monkeypatch, capsys):
-    snapshot, lines = sweep_here("trials=1"), progress.PlainLines()
-    lines.update(running(snapshot, position=0.25, seconds_left=50), {0})
+    state, lines = sweep_here("trials=1"), progress.PlainLines()
+    lines.update(running(state, position=0.25, seconds_left=50), {0})
     monkeypatch.setattr(progress, "_QUIET_SECONDS", -1)
-    lines.update(running(snapshot, position=0.5, seconds_left=40), {0})
+    lines.update(running(state, position=0.5, seconds_left=40), {0})
     assert capsys.readouterr().err.splitlines()[1][9:] == "trial 0 rl 0.5/4, 40 s left"
 
 
 def test_a_stage_says_how_far_it_is_within_an_epoch(tmp_path, monkeypatch):
     monkeypatch.setattr(context, "_PROGRESS_SECONDS", 0)
-    written, write = [], Record.write_stage
-    monkeypatch.setattr(Record, "write_stage", lambda record, run: (written.append(run), write(record, run)))
+    written, write = [], SweepStorage.write_stage
+    monkeypatch.setattr(
+        SweepStorage, "write_stage", lambda storage, run: (written.append(run), write(storage, run))
+    )
     tcup.train("demo", out=tmp_path, until="sl", overrides={"data.demo_dialogues": 60, "sl.epochs": 1})
     within = [run for run in written if run.position and run.position < 1]
     assert len(within) > 2 and within[0].position < within[1].position

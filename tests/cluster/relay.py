@@ -7,8 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tcup.protocol.settings import Settings
-from tcup.protocol.stage import Stage
+from tcup.protocol.stage import Settings, Stage
 from tcup.protocol.trainable import Data, Evaluation, Trainable
 
 

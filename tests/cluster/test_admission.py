@@ -10,8 +10,8 @@ import yaml
 from tcup.cluster.admission import Cluster
 from tcup.cluster.ray_internals import HEAD_RESOURCE
 from tcup.errors import InputError
-from tcup.record.locations import open_store
-from tcup.spec.resources import Resources
+from tcup.spec.options import Resources
+from tcup.storage.locations import open_store
 
 HERE = Path(__file__).parent
 

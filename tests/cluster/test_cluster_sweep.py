@@ -6,8 +6,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tcup.record.locations import open_store
-from tcup.record.record import Record
+from tcup.storage.locations import open_store
+from tcup.storage.sweep import SweepStorage
 
 pytestmark = pytest.mark.ray
 
@@ -46,7 +46,7 @@ def test_a_packed_sweep_on_nodes_that_share_no_folder_outlives_them_and_its_driv
         assert not ended(job), jobs.get_job_logs(job)
 
     def steps(stage):
-        stages = Record.find(open_store(out)).snapshot().stages.values()
+        stages = SweepStorage.find(open_store(out)).state().stages.values()
         return sorted(len(run.reports) for run in stages if run.name == stage)
 
     out = f"{s3}/sweeps/relay"
@@ -74,9 +74,9 @@ def test_a_packed_sweep_on_nodes_that_share_no_folder_outlives_them_and_its_driv
     wait_until(lambda: ended(job))
     assert jobs.get_job_status(job) == "SUCCEEDED", jobs.get_job_logs(job)
 
-    snapshot = Record.open(out).snapshot()
-    assert [snapshot.state(trial) for trial in snapshot.trials.values()] == ["complete"] * 4
-    sl, *rl = snapshot.stages.values()
+    state = SweepStorage.open(out).state()
+    assert [state.status(trial) for trial in state.trials.values()] == ["complete"] * 4
+    sl, *rl = state.stages.values()
     # Two ranks add 2 and 4 in each step. Node n counts as 10**n.
     seen = [(r.step, r.metrics["total"], r.metrics["first_step"], r.metrics["nodes"]) for r in sl.reports]
     assert seen == [(1, 6, 1, 110), (2, 12, 1, 110), (3, 18, 3, 1010), (4, 24, 3, 1010)]
@@ -97,7 +97,7 @@ def test_a_packed_sweep_on_nodes_that_share_no_folder_outlives_them_and_its_driv
     options = ["--best", "success", "--trainable", "relay:Relay", "--to", tmp_path / "best", "--json"]
     picked = tcup_cli("pick", out, *options, cwd=Path(__file__).parent)
     assert picked.returncode == 0, picked.stderr
-    best_rate = max(trial.params["rl.rate"] for trial in snapshot.trials.values())
+    best_rate = max(trial.params["rl.rate"] for trial in state.trials.values())
     assert json.loads(picked.stdout)["test"]["success"] == pytest.approx(32 * best_rate)
 
     refused = submit("--out", str(nodes.disk / "on-the-head"), "--set=resources.sl.workers=1")

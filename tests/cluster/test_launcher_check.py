@@ -7,9 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tcup.api.cluster import check_cluster
-from tcup.cluster.aws_rules import instance_resources
-from tcup.cluster.launcher_check import checked_config
+from tcup.cluster.check import check_cluster, checked_config, instance_resources
 from tcup.cluster.launcher_config import autoscaler_limits
 from tcup.errors import InputError
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tcup.record.locations import open_store
-from tcup.record.record import Record
+from tcup.storage.locations import open_store
+from tcup.storage.sweep import SweepStorage
 
 OUTAGE_SECONDS = float(os.environ.get("TCUP_TEST_OUTAGE", 0))
 """On top of the time that the server takes to start again."""
@@ -26,7 +26,7 @@ def test_training_goes_on_without_the_server_and_every_metric_arrives_once(
         return client.search_runs([experiment.experiment_id]) if experiment else []
 
     def reports():
-        return sum(len(run.reports) for run in Record.find(open_store(out)).snapshot().stages.values())
+        return sum(len(run.reports) for run in SweepStorage.find(open_store(out)).state().stages.values())
 
     settings = ["resources.sl={workers: 1, gpus: 0}", "concurrency=1", "tracking.experiment=outage"]
     settings += [f"rl.steps={steps}", "rl.pause=0.25"]

@@ -14,9 +14,9 @@ import pytest
 from mlflow import MlflowClient
 
 import tcup
-from tcup.record.locations import open_store
-from tcup.record.record import Record
 from tcup.search.study import export_study
+from tcup.storage.locations import open_store
+from tcup.storage.sweep import SweepStorage
 
 pytestmark = pytest.mark.ray
 
@@ -56,7 +56,7 @@ def test_faults_stay_local_and_the_record_optuna_and_mlflow_agree(tcup_cli, toy,
     assert count == len(outcomes) + 1
     storage = f"sqlite:///{tmp_path}/study.db"
     study = optuna.load_study(
-        study_name=export_study(Record.open(tmp_path).snapshot(), storage), storage=storage
+        study_name=export_study(SweepStorage.open(tmp_path).state(), storage), storage=storage
     )
     for trial, told, (fault, cause) in zip(status["trials"], study.trials, outcomes.items(), strict=True):
         seen = (
@@ -73,8 +73,8 @@ def test_faults_stay_local_and_the_record_optuna_and_mlflow_agree(tcup_cli, toy,
 
 
 def steps_done(folder):
-    record = Record.find(open_store(folder))
-    return sum(len(run.reports) for run in record.snapshot().stages.values()) if record else 0
+    storage = SweepStorage.find(open_store(folder))
+    return sum(len(run.reports) for run in storage.state().stages.values()) if storage else 0
 
 
 def test_signals_end_a_sweep_with_their_codes_and_it_resumes_after_a_move(tcup_cli, toy, tmp_path):
@@ -103,7 +103,7 @@ def test_signals_end_a_sweep_with_their_codes_and_it_resumes_after_a_move(tcup_c
         folder = folder.rename(tmp_path / f"{number.name}-{everyone}")
         status = tcup.status(folder)
         assert [trial["state"] for trial in status["trials"]] == ["pending"]
-    reports = Record.open(folder).read_stage(status["stages"][0]["key"]).reports
+    reports = SweepStorage.open(folder).read_stage(status["stages"][0]["key"]).reports
     assert [report.step for report in reports] == list(range(1, len(reports) + 1))
     runs, count = mlflow_runs(status["tracking_uri"])
     assert count == 2 and "RUNNING" not in {run.info.status for run in runs.values()}

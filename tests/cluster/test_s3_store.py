@@ -13,9 +13,9 @@ from contextlib import suppress
 import pytest
 
 from tcup.errors import InputError
-from tcup.record import lease, outages, s3_store
-from tcup.record.locations import open_store
-from tcup.record.record import Record
+from tcup.storage import lease, outages, s3
+from tcup.storage.locations import open_store
+from tcup.storage.sweep import SweepStorage
 
 FAULTS = {
     "dropped": b"",
@@ -71,9 +71,9 @@ def a_linked_file_is_copied_on_the_server(store, tmp_path, monkeypatch):
         uploaded.extend(os.listdir(folder))
         copy_files(folder, *arguments, **options)
 
-    uploaded, copy_files = [], s3_store.fs.copy_files
+    uploaded, copy_files = [], s3.fs.copy_files
     with monkeypatch.context() as patch:
-        patch.setattr(s3_store.fs, "copy_files", upload)
+        patch.setattr(s3.fs, "copy_files", upload)
         store.put_folder("child", child)
     assert uploaded == ["head"]
     assert [store.read(f"child/{name}") for name in ("frozen", "head")] == [b"shared", b"own"]
@@ -111,12 +111,12 @@ def one_of_two_drivers_runs(location, monkeypatch):
 
 @pytest.mark.ray
 def test_a_sweep_rides_out_a_minute_without_s3(s3, link, toy, sweep_here, wait_until, monkeypatch):
-    def curves(snapshot):
-        return {key: [report.metrics for report in run.reports] for key, run in snapshot.stages.items()}
+    def curves(state):
+        return {key: [report.metrics for report in run.reports] for key, run in state.stages.items()}
 
     def has_begun():
-        record = Record.find(open_store(out))
-        return record and any(run.reports for run in record.snapshot().stages.values())
+        storage = SweepStorage.find(open_store(out))
+        return storage and any(run.reports for run in storage.state().stages.values())
 
     out = f"{s3}/sweep"
     # Without retries, any request that gives up fails its trial.
@@ -128,7 +128,7 @@ def test_a_sweep_rides_out_a_minute_without_s3(s3, link, toy, sweep_here, wait_u
             assert sweep.poll() is None, sweep.stdout.read()
             link.fault = "dropped"
             with pytest.raises(InputError, match="cannot be read"):  # It has never answered, so no wait.
-                Record.open(f"{s3}/mistyped")
+                SweepStorage.open(f"{s3}/mistyped")
             for link.fault in FAULTS:
                 time.sleep(20)
             assert sweep.poll() is None, sweep.stdout.read()
@@ -138,6 +138,6 @@ def test_a_sweep_rides_out_a_minute_without_s3(s3, link, toy, sweep_here, wait_u
             sweep.kill()
     assert sweep.returncode == 0, output
     assert output.count("does not answer; trying again") == 1, output
-    snapshot = Record.open(out).snapshot()
-    assert [snapshot.state(trial) for trial in snapshot.trials.values()] == ["complete"] * 2
-    assert curves(snapshot) == curves(sweep_here(*settings, "sl.pause=0"))
+    state = SweepStorage.open(out).state()
+    assert [state.status(trial) for trial in state.trials.values()] == ["complete"] * 2
+    assert curves(state) == curves(sweep_here(*settings, "sl.pause=0"))

@@ -9,10 +9,10 @@ from tcup.cluster.train_launcher import _root_cause, run_on_train
 from tcup.execution.capacity import Node
 from tcup.execution.job import Job, StageFailure
 from tcup.execution.workplace import StartFailure, Workplace
-from tcup.record.locations import open_store
-from tcup.record.opening import describe
-from tcup.record.record import Record
 from tcup.spec.loading import load_spec
+from tcup.storage.locations import open_store
+from tcup.storage.opening import describe
+from tcup.storage.sweep import SweepStorage
 
 
 @pytest.mark.ray
@@ -20,11 +20,11 @@ def test_a_stage_that_is_stopped_early_frees_its_cpus_and_gpu_for_the_next(tmp_p
     monkeypatch.setattr(session_module, "this_machine", lambda requests: Node(cpus=2, gpus=1))
     spec = load_spec(Path(__file__).with_name("relay.yaml"), ["resources.sl.gpus=0.5"])
     data = spec.method.prepare(None, None)
-    record = Record(open_store(tmp_path / "sweep"), describe(spec, data, None))
-    record.write_header()
+    storage = SweepStorage(open_store(tmp_path / "sweep"), describe(spec, data, None))
+    storage.write_config()
     settings = {"sl": {"last_rank_fails_at": 3}}
     job = Job(
-        record.store.location,
+        storage.store.location,
         "sl",
         {"ab": settings},
         0,
@@ -40,16 +40,16 @@ def test_a_stage_that_is_stopped_early_frees_its_cpus_and_gpu_for_the_next(tmp_p
         return [ray.available_resources().get(name) for name in ("CPU", "GPU")] == [2, 1]
 
     with ray_session(None, spec.stage_resources(), tmp_path / "ray.log", print):
-        record.set_stop_mark(True)
+        storage.set_stop_mark(True)
         run_on_train(job, workplace)
-        assert [report.step for report in record.read_stage("ab").reports] == [1]
+        assert [report.step for report in storage.read_stage("ab").reports] == [1]
         wait_until(everything_is_free, 60)
 
-        record.set_stop_mark(False)
+        storage.set_stop_mark(False)
         with pytest.raises(StageFailure, match="ValueError: dropped the baton") as caught:
             run_on_train(job, workplace)
         assert caught.value.kind == "error"
-        assert [report.metrics["total"] for report in record.read_stage("ab").reports] == [6, 12]
+        assert [report.metrics["total"] for report in storage.read_stage("ab").reports] == [6, 12]
         wait_until(everything_is_free, 60)
     assert "GPUs are only logical" in (tmp_path / "ray.log").read_text()
 

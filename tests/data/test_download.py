@@ -7,10 +7,8 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
-from tcup.api.data import data_info, download
-from tcup.data.catalogue import CORPORA
+from tcup.data.catalogue import CORPORA, Remote, data_info, download
 from tcup.data.demo import write_demo_archive
-from tcup.data.download import Remote
 from tcup.errors import InputError, TcupError
 
 

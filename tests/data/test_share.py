@@ -4,8 +4,8 @@ from act_corpora import write_dstc2
 import tcup
 from tcup.data.acts import prepared
 from tcup.data.demo import demo_corpus
-from tcup.data.multiwoz.share import training_share
-from tcup.data.share import ShareSettings
+from tcup.data.multiwoz.corpus import training_share
+from tcup.data.store import ShareSettings
 
 
 def test_a_share_is_seeded_nested_and_leaves_the_other_splits_whole():

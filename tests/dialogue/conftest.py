@@ -2,9 +2,8 @@ import pytest
 
 import tcup
 from tcup.dialogue.bookings import SimulatedBookings
-from tcup.dialogue.desk import Desk
-from tcup.dialogue.slots import TRACKED
-from tcup.dialogue.venues import Venues
+from tcup.dialogue.manager import DialogueManager
+from tcup.dialogue.ontology import TRACKED, Venues
 
 
 @pytest.fixture(scope="session")
@@ -38,8 +37,8 @@ def venues():
 
 
 @pytest.fixture
-def desk(venues):
-    return Desk(venues, SimulatedBookings(), TRACKED)
+def manager(venues):
+    return DialogueManager(venues, SimulatedBookings(), TRACKED)
 
 
 @pytest.fixture(scope="session")

@@ -1,8 +1,8 @@
 import pytest
 
 from tcup.dialogue.bookings import Booking, BookingRequest, SimulatedBookings
-from tcup.dialogue.desk import Desk
-from tcup.dialogue.slots import TRACKED
+from tcup.dialogue.manager import DialogueManager
+from tcup.dialogue.ontology import TRACKED
 
 TABLE = {"food": "italian", "day": "friday", "people": "2", "time": "19:00"}
 JOURNEY = {"destination": "kings lynn", "day": "monday"}
@@ -19,10 +19,10 @@ class Ledger:
 
 def test_a_service_is_asked_once_for_each_complete_request(venues):
     ledger = Ledger()
-    desk, references = Desk(venues, ledger, TRACKED), []
+    manager, references = DialogueManager(venues, ledger, TRACKED), []
     for changes in ({"time": "dontcare"}, {}, {}, {"time": "21:00"}, {"time": "21:00"}, {"time": "20:00"}):
-        desk.take({"restaurant": TABLE | changes}, "", "restaurant")
-        references.append((booking := desk.booking("restaurant")) and booking.reference)
+        manager.take({"restaurant": TABLE | changes}, "", "restaurant")
+        references.append((booking := manager.booking("restaurant")) and booking.reference)
     assert references == [None, "R1", "R1", None, None, "R3"]
     name = "pizza hut city centre"
     assert ledger.calls == [
@@ -32,16 +32,16 @@ def test_a_service_is_asked_once_for_each_complete_request(venues):
     ]
 
 
-def test_a_new_venue_is_booked_only_with_the_user_s_consent(desk):
-    desk.take({"restaurant": TABLE}, "", "restaurant")
+def test_a_new_venue_is_booked_only_with_the_user_s_consent(manager):
+    manager.take({"restaurant": TABLE}, "", "restaurant")
     for user, booked in (("chinese instead", False), ("don't book it yet", False), ("yes please", True)):
-        desk.take({"restaurant": TABLE | {"food": "chinese"}}, user, "restaurant")
-        desk.book_if_agreed("restaurant")
-        assert bool(desk.booking("restaurant")) == booked
-    assert desk.bookings["restaurant"][0].venue["name"] == "golden wok"
+        manager.take({"restaurant": TABLE | {"food": "chinese"}}, user, "restaurant")
+        manager.book_if_agreed("restaurant")
+        assert bool(manager.booking("restaurant")) == booked
+    assert manager.bookings["restaurant"][0].venue["name"] == "golden wok"
 
 
-def test_the_venue_stays_until_it_no_longer_fits_or_the_user_wants_another(desk):
+def test_the_venue_stays_until_it_no_longer_fits_or_the_user_wants_another(manager):
     offers = []
     for slots, user in (
         ({"area": "east"}, ""),
@@ -50,37 +50,37 @@ def test_the_venue_stays_until_it_no_longer_fits_or_the_user_wants_another(desk)
         ({"type": "guesthouse"}, "what is the phone number?"),
         ({"type": "hotel"}, ""),
     ):
-        desk.take({"hotel": slots}, user, "hotel")
-        offers.append(desk.facts("hotel").matches[0]["phone"])
+        manager.take({"hotel": slots}, user, "hotel")
+        offers.append(manager.facts("hotel").matches[0]["phone"])
     assert offers == ["0222", "0222", "0111", "0111", "0333"]
 
 
 @pytest.mark.parametrize(
     ("time", "train"), [({}, "TR1"), ({"leave": "10:00"}, "TR2"), ({"arrive": "16:00"}, "TR2")]
 )
-def test_the_train_nearest_the_time_is_booked_for_one_from_the_only_possible_station(desk, time, train):
-    desk.take({"train": JOURNEY | time}, "book it", "train")
-    assert not desk.bookings
-    desk.book_if_agreed("train")
-    request, _ = desk.bookings["train"]
+def test_the_train_nearest_the_time_is_booked_for_one_from_the_only_possible_station(manager, time, train):
+    manager.take({"train": JOURNEY | time}, "book it", "train")
+    assert not manager.bookings
+    manager.book_if_agreed("train")
+    request, _ = manager.bookings["train"]
     assert (request.venue["trainid"], request.details) == (train, {"people": "1"})
 
 
-def test_of_a_name_and_a_wish_that_clash_the_newer_stands(desk):
-    desk.take({"restaurant": {"name": "golden wok", "food": "chinese"}}, "", "restaurant")
+def test_of_a_name_and_a_wish_that_clash_the_newer_stands(manager):
+    manager.take({"restaurant": {"name": "golden wok", "food": "chinese"}}, "", "restaurant")
     state = {"restaurant": {"name": "golden wok", "food": "italian"}}
-    assert desk.reconciled(state, "", "restaurant", {"italian"}) == {"restaurant": {"food": "italian"}}
+    assert manager.reconciled(state, "", "restaurant", {"italian"}) == {"restaurant": {"food": "italian"}}
     state = {"restaurant": {"name": "la margherita", "food": "chinese"}}
-    assert desk.reconciled(state, "", "restaurant", {"la margherita"}) == {
+    assert manager.reconciled(state, "", "restaurant", {"la margherita"}) == {
         "restaurant": {"name": "la margherita"}
     }
 
 
-def test_a_question_can_go_back_to_an_earlier_venue(desk):
+def test_a_question_can_go_back_to_an_earlier_venue(manager):
     for _ in range(2):
-        desk.take({"attraction": {"area": "centre"}, "hotel": {"area": "east"}}, "", "hotel")
-    assert desk.referred_to("the phone number of the college?", "hotel") == "attraction"
-    assert desk.referred_to("is it near the college?", "hotel") is None
+        manager.take({"attraction": {"area": "centre"}, "hotel": {"area": "east"}}, "", "hotel")
+    assert manager.referred_to("the phone number of the college?", "hotel") == "attraction"
+    assert manager.referred_to("is it near the college?", "hotel") is None
 
 
 def test_simulated_bookings_repeat_and_can_fail():

@@ -1,6 +1,6 @@
 import pytest
 
-from tcup.dialogue.mentions import LONGEST_UTTERANCE, MentionFinder
+from tcup.dialogue.examples import LONGEST_UTTERANCE, MentionFinder
 from tcup.dialogue.ontology import Learned, Ontology
 from tcup.nets.vocabulary import SPECIALS
 

@@ -7,7 +7,7 @@ from random import Random
 import pytest
 
 import tcup
-from tcup.data.demo.generator import demo_files
+from tcup.data.demo import demo_files
 from tcup.dialogue.bookings import Booking
 from tcup.errors import InputError
 

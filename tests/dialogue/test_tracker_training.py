@@ -5,9 +5,8 @@ from tcup.data.demo import demo_archive
 from tcup.data.multiwoz.dialogues import prepare_dialogues
 from tcup.dialogue.settings import TrackerSettings
 from tcup.dialogue.tracker_training import TrackerTrainer
-from tcup.nets.packing import Packing
-from tcup.nets.runtime import Runtime
-from tcup.nets.workers import Workers
+from tcup.nets.packed_sequence import Packing
+from tcup.nets.runtime import Runtime, Workers
 
 
 def trainer(**changes):

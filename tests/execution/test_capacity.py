@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from tcup.execution.capacity import Node, slots, stages_at_once
-from tcup.spec.resources import Resources
+from tcup.spec.options import Resources
 
 HERE = Path(__file__).parent
 

@@ -9,7 +9,7 @@ import tcup
 from tcup.execution.in_process import run_in_process
 from tcup.execution.job import StageFailure, Worker
 from tcup.execution.runner import run_job
-from tcup.record.folder_store import FolderStore
+from tcup.storage.stores import FolderStore
 
 
 @pytest.mark.parametrize(
@@ -25,32 +25,32 @@ from tcup.record.folder_store import FolderStore
 def test_a_stage_fails_alone_and_the_sampler_agrees(planning, fault, cause):
     with planning("trials=4", f"start=[{{rl.fault: {fault}, rl.kl_weight: 0}}]") as planner:
         run_in_process(planner)
-    snapshot = planner.record.snapshot()
-    assert [snapshot.state(trial) for trial in snapshot.trials.values()] == ["complete", "failed"] + [
+    state = planner.storage.state()
+    assert [state.status(trial) for trial in state.trials.values()] == ["complete", "failed"] + [
         "complete"
     ] * 2
-    assert snapshot.error(snapshot.trials[1]).startswith(cause)
+    assert state.error(state.trials[1]).startswith(cause)
     assert [not result.points for result in planner.work.proposer.history.results] == [
         False,
         True,
         False,
         False,
     ]
-    assert snapshot.trials[1].stages[1] not in {point.stage for point in snapshot.checkpoints()}
+    assert state.trials[1].stages[1] not in {point.stage for point in state.checkpoints()}
 
 
 def test_a_failed_parent_fails_its_children_without_running_again(sweep_here):
-    snapshot = sweep_here("trials=8", "sl.latent={kind: gaussian}", "sl.fault={choice: [none, raise]}")
-    broken = [trial for trial in snapshot.trials.values() if trial.params["sl.fault"] == "raise"]
-    assert 1 < len(broken) < len(snapshot.trials) == 8
-    assert all(snapshot.error(trial).startswith("sl: RuntimeError") for trial in broken)
-    assert all(snapshot.stages[trial.stages[1]].started is None for trial in broken)
+    state = sweep_here("trials=8", "sl.latent={kind: gaussian}", "sl.fault={choice: [none, raise]}")
+    broken = [trial for trial in state.trials.values() if trial.params["sl.fault"] == "raise"]
+    assert 1 < len(broken) < len(state.trials) == 8
+    assert all(state.error(trial).startswith("sl: RuntimeError") for trial in broken)
+    assert all(state.stages[trial.stages[1]].started is None for trial in broken)
 
 
 def test_a_sweep_whose_first_trials_all_fail_is_stopped(planning):
     with planning("trials=50", "rl.fault=raise") as planner:
         run_in_process(planner)
-    assert len(planner.snapshot().trials) == 3
+    assert len(planner.state().trials) == 3
     assert "first 3 trials all failed" in planner.trouble
 
 
@@ -70,13 +70,13 @@ def test_a_lost_worker_is_retried_and_each_step_earns_new_retries(planning):
         job = planner.next_job(slots=1)
         planner.finished(job.key, lost)
         assert planner.next_job(slots=1) == job
-        planner.record.set_stop_mark(True)
+        planner.storage.set_stop_mark(True)
         run_job(job, Worker())
         planner.finished(job.key, lost)
         assert planner.next_job(slots=1) == job
         planner.finished(job.key, lost)
         assert planner.next_job(slots=1) is None
-    assert "its worker died 2 times" in planner.snapshot().stages[job.key].error
+    assert "its worker died 2 times" in planner.state().stages[job.key].error
 
 
 def test_a_worker_that_was_given_up_writes_nothing_more(planning, monkeypatch):
@@ -90,14 +90,14 @@ def test_a_worker_that_was_given_up_writes_nothing_more(planning, monkeypatch):
         monkeypatch.setattr("toy.go_wrong", give_up)
         with pytest.raises(StageFailure, match="taken from this worker"):
             run_job(job, Worker())
-    run = planner.record.read_stage(job.key)
+    run = planner.storage.read_stage(job.key)
     assert (run.state, len(run.reports)) == ("pending", 1)
 
 
-def curves(snapshot):
+def curves(state):
     return {
         key: (run.state, run.kept, [(r.step, r.metrics) for r in run.reports])
-        for key, run in snapshot.stages.items()
+        for key, run in state.stages.items()
     }
 
 
@@ -109,9 +109,9 @@ def test_a_stage_stopped_at_every_step_and_moved_ends_with_the_same_weights(plan
             planner.stop()
             run_job(job, Worker())
             planner.finished(job.key)
-        assert sum(len(run.reports) for run in planner.snapshot().stages.values()) == step + 1
+        assert sum(len(run.reports) for run in planner.state().stages.values()) == step + 1
         (tmp_path / f"moved {step}").rename(tmp_path / f"moved {step + 1}")
-    assert curves(planner.snapshot()) == curves(alone)
+    assert curves(planner.state()) == curves(alone)
     weights = Path(alone.chosen(alone.trials[0]).path, "weights.json")
     assert (tmp_path / "moved 7" / weights).read_bytes() == (tmp_path / "alone" / weights).read_bytes()
 

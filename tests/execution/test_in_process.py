@@ -1,6 +1,6 @@
 from tcup.execution import in_process
 from tcup.execution.capacity import Node
-from tcup.spec.resources import Resources
+from tcup.spec.options import Resources
 
 
 def test_train_takes_every_cpu_unless_it_is_told_otherwise(monkeypatch):

@@ -14,27 +14,27 @@ from tcup.execution import device_memory
 from tcup.execution.in_process import run_in_process
 from tcup.execution.job import StageFailure, Worker
 from tcup.execution.runner import run_job
-from tcup.record.record import Record
 from tcup.spec.loading import load_spec
-from tcup.spec.resources import Resources
+from tcup.spec.options import Resources
+from tcup.storage.sweep import SweepStorage
 
 ONE_PARENT = ("sampler=random", "sl.latent={kind: gaussian}", "sl.epochs=1")
 EIGHT = (*ONE_PARENT, "trials=8")
 GPU = {"sl": Resources(gpus=0.5, pack=1), "rl": Resources(gpus=1)}
 
 
-def curves(snapshot):
+def curves(state):
     return {
         key: (run.state, run.error, run.kept, [(r.step, r.metrics) for r in run.reports])
-        for key, run in snapshot.stages.items()
+        for key, run in state.stages.items()
     }
 
 
-def packs(snapshot):
+def packs(state):
     """The trials of each pack of the last stage."""
     found = defaultdict(list)
-    for trial in snapshot.trials.values():
-        found[snapshot.chain(trial)[-1].pack].append(trial.id)
+    for trial in state.trials.values():
+        found[state.chain(trial)[-1].pack].append(trial.id)
     return list(found.values())
 
 
@@ -79,12 +79,12 @@ def test_out_of_memory_halves_the_pack_and_later_ones_and_loses_no_step(planning
         with pytest.raises(StageFailure, match="out of memory") as broke:
             run_job(job, Worker())
         planner.finished(job.key, broke.value)
-        first_steps = {key: planner.record.read_stage(key).reports[0] for key in job.members}
+        first_steps = {key: planner.storage.read_stage(key).reports[0] for key in job.members}
         run_in_process(planner)
-    snapshot = planner.record.snapshot()
-    assert [len(pack) for pack in packs(snapshot)] == [2] * 6
-    assert all(snapshot.stages[key].reports[0] == report for key, report in first_steps.items())
-    assert curves(snapshot) == curves(sweep_here(*settings, out="alone"))
+    state = planner.storage.state()
+    assert [len(pack) for pack in packs(state)] == [2] * 6
+    assert all(state.stages[key].reports[0] == report for key, report in first_steps.items())
+    assert curves(state) == curves(sweep_here(*settings, out="alone"))
 
 
 def test_auto_cuts_a_pack_to_the_memory_of_the_card(planning, monkeypatch):
@@ -93,7 +93,7 @@ def test_auto_cuts_a_pack_to_the_memory_of_the_card(planning, monkeypatch):
         planner.requests = GPU
         run_next(planner)
         assert len(run_next(planner).members) == 8
-    assert [len(pack) for pack in packs(planner.snapshot())] == [2, 3, 3]
+    assert [len(pack) for pack in packs(planner.state())] == [2, 3, 3]
 
 
 def test_trials_stop_together_and_resume_in_other_packs(planning, sweep_here, tmp_path):
@@ -102,20 +102,20 @@ def test_trials_stop_together_and_resume_in_other_packs(planning, sweep_here, tm
         job = planner.next_job(slots=1)
         planner.stop()
         run_job(job, Worker())
-    assert {planner.record.read_stage(key).resume_step for key in job.members} == {1}
+    assert {planner.storage.read_stage(key).resume_step for key in job.members} == {1}
     with planning(*EIGHT, "resources.pack=3") as planner:
         # The worker finds that this one cannot resume with the others.
         next((tmp_path / "sweep/stages" / job.key / "state").iterdir()).rename(tmp_path / "lost")
         with pytest.warns(match="state/1/0 is missing, so its stage starts over"):
             run_in_process(planner)
-    resumed = planner.record.snapshot()
+    resumed = planner.storage.state()
     assert packs(resumed) == [[0], [1, 2], [3, 4], [5, 6, 7]]
     assert curves(sweep_here(*ONE_PARENT, "trials=5", out="alone")).items() <= curves(resumed).items()
 
 
 def test_a_pruned_trial_leaves_and_the_rest_go_on(sweep_here):
     scripts = [[[level, level]] * 4 for level in (50, 60, 70, 10, 80)]
-    snapshot = sweep_here(
+    state = sweep_here(
         *ONE_PARENT,
         "sampler=grid",
         "early_stopping=true",
@@ -124,28 +124,28 @@ def test_a_pruned_trial_leaves_and_the_rest_go_on(sweep_here):
         f"rl.script={{choice: {scripts}}}",
         "resources.pack=5",
     )
-    assert packs(snapshot) == [[0, 1, 2, 3, 4]]
-    ends = [(run.state, len(run.reports)) for run in map(snapshot.current, snapshot.trials.values())]
+    assert packs(state) == [[0, 1, 2, 3, 4]]
+    ends = [(run.state, len(run.reports)) for run in map(state.current, state.trials.values())]
     assert ends == [("complete", 4)] * 3 + [("pruned", 1), ("complete", 4)]
 
 
 def test_a_pack_that_keeps_losing_its_worker_is_halved_and_only_a_lone_stage_fails(planning):
     with planning(*ONE_PARENT, "trials=4", "resources.pack=4", "retries=1") as planner:
         run_next(planner)
-        killer, sizes = planner.snapshot().trials[0].stages[1], []
+        killer, sizes = planner.state().trials[0].stages[1], []
         while job := planner.next_job(slots=1):
             sizes.append(len(job.members))
             if killer not in job.members:
                 run_job(job, Worker())
             planner.finished(job.key, StageFailure("lost", "gone") if killer in job.members else None)
-    snapshot = planner.snapshot()
+    state = planner.state()
     assert sizes == [4, 4, 2, 1, 1, 2]
-    assert [snapshot.state(trial) for trial in snapshot.trials.values()] == ["failed"] + ["complete"] * 3
+    assert [state.status(trial) for trial in state.trials.values()] == ["failed"] + ["complete"] * 3
 
 
 def test_a_trial_that_was_taken_away_leaves_and_writes_nothing_more(planning, replace_rl):
     def run_many(pack, parent, contexts):
-        planner.record.write_stage(planner.record.read_stage(job.key).changed(attempt="another"))
+        planner.storage.write_stage(planner.storage.read_stage(job.key).changed(attempt="another"))
         scores = {"success": 1, "bleu": 1, "combined": 2}
         answers.extend(context.report(1, scores, lambda folder: None) for context in contexts)
 
@@ -155,7 +155,7 @@ def test_a_trial_that_was_taken_away_leaves_and_writes_nothing_more(planning, re
         run_next(planner)
         run_job(job := planner.next_job(slots=1), Worker())
     assert answers == [False, True]
-    assert [len(planner.record.read_stage(key).reports) for key in job.members] == [0, 1]
+    assert [len(planner.storage.read_stage(key).reports) for key in job.members] == [0, 1]
 
 
 def test_reports_from_threads_share_the_seconds_and_skip_the_last_state(sweep_here, replace_rl):
@@ -173,17 +173,17 @@ def test_reports_from_threads_share_the_seconds_and_skip_the_last_state(sweep_he
     states, inside = [], []
     replace_rl(run_many=run_many)
     start = time.monotonic()
-    snapshot = sweep_here(*EIGHT, "resources.pack=8")
+    state = sweep_here(*EIGHT, "resources.pack=8")
     around = time.monotonic() - start
-    runs = [run for run in snapshot.stages.values() if run.name == "rl"]
+    runs = [run for run in state.stages.values() if run.name == "rl"]
     assert {(run.state, len(run.reports), *run.kept) for run in runs} == {("complete", 4, 4)}
     assert Counter(states) == {1: 8, 2: 8, 3: 8}
     assert inside[0] <= sum(run.seconds for run in runs) <= around
 
 
 def test_a_time_limit_fails_a_stage_in_this_process_at_its_next_report(sweep_here):
-    snapshot = sweep_here("trials=1", "time_limit=0.05", "sl.pause=0.06")
-    assert snapshot.error(snapshot.trials[0]) == "sl: timed out: it ran past the time_limit of 0.05 s"
+    state = sweep_here("trials=1", "time_limit=0.05", "sl.pause=0.06")
+    assert state.error(state.trials[0]) == "sl: timed out: it ran past the time_limit of 0.05 s"
 
 
 def test_auto_leaves_the_sampler_four_rounds(planning):
@@ -221,4 +221,4 @@ def test_a_local_sweep_needs_neither_ray_nor_mlflow_nor_torch(toy, tmp_path):
     status = tcup.status(tmp_path)
     assert {trial["state"] for trial in status["trials"]} == {"complete"}
     assert sorted(Counter(stage["pack"] for stage in status["stages"]).values()) == [1, 4, 4]
-    assert packs(Record.open(tmp_path).snapshot()) == [[0, 1, 2, 3], [4, 5, 6, 7]]
+    assert packs(SweepStorage.open(tmp_path).state()) == [[0, 1, 2, 3], [4, 5, 6, 7]]

@@ -6,8 +6,8 @@ from tcup.execution.job import Worker
 from tcup.execution.runner import run_job
 
 
-def states(snapshot):
-    return [snapshot.state(trial) for trial in snapshot.trials.values()]
+def states(state):
+    return [state.status(trial) for trial in state.trials.values()]
 
 
 def test_trials_share_supervised_stages_and_sharing_changes_no_result(sweep_here):
@@ -39,7 +39,7 @@ def test_a_child_is_parked_until_its_parent_ends_and_the_lookahead_is_bounded(pl
     with planning("trials=50", "sl.latent={kind: gaussian}") as planner:
         parent = planner.next_job(slots=3)
         assert planner.next_job(slots=3) is None
-        assert len(planner.snapshot().trials) == 6
+        assert len(planner.state().trials) == 6
         run_job(parent, Worker())
         planner.finished(parent.key)
         children = [planner.next_job(slots=3) for _ in range(4)]
@@ -50,12 +50,12 @@ def test_a_child_is_parked_until_its_parent_ends_and_the_lookahead_is_bounded(pl
 def test_variants_run_across_seeds_and_share_their_supervised_stages(sweep_here):
     variants = "variants={sl: {until: sl}, plain: , no: {rl.kl_weight: 0}}"
     sweep_here(variants, "seeds=1")
-    snapshot = sweep_here(variants, "seeds=2")
-    assert [(trial.variant, trial.seed, len(trial.stages)) for trial in snapshot.trials.values()] == [
+    state = sweep_here(variants, "seeds=2")
+    assert [(trial.variant, trial.seed, len(trial.stages)) for trial in state.trials.values()] == [
         (name, seed, stages) for seed in (0, 1) for name, stages in (("sl", 1), ("plain", 2), ("no", 2))
     ]
-    assert Counter(run.name for run in snapshot.stages.values()) == {"sl": 2, "rl": 4}
-    assert states(snapshot) == ["complete"] * 6
+    assert Counter(run.name for run in state.stages.values()) == {"sl": 2, "rl": 4}
+    assert states(state) == ["complete"] * 6
 
 
 def test_finished_stages_are_copied_from_another_sweep(sweep_here, tmp_path):
@@ -69,9 +69,9 @@ def test_finished_stages_are_copied_from_another_sweep(sweep_here, tmp_path):
 
 def test_retention_keeps_a_stages_front_and_its_latest(sweep_here, tmp_path):
     script = "rl.script=[[50, 20], [40, 10], [90, 5], [60, 10], [70, 12], [10, 1]]"
-    snapshot = sweep_here("trials=1", "rl.epochs=6", script)
-    stage = tmp_path / "sweep" / "stages" / snapshot.trials[0].stages[1]
+    state = sweep_here("trials=1", "rl.epochs=6", script)
+    stage = tmp_path / "sweep" / "stages" / state.trials[0].stages[1]
     assert sorted(path.name for path in (stage / "checkpoints").iterdir()) == ["1", "3", "5", "6"]
     assert not list((stage / "state").iterdir())
-    assert [(point.name, point.step) for point in snapshot.front()] == [("rl", 3), ("rl", 5), ("rl", 1)]
-    assert snapshot.hypervolume() == 90 * 5 + 70 * (12 - 5) + 50 * (20 - 12)
+    assert [(point.name, point.step) for point in state.front()] == [("rl", 3), ("rl", 5), ("rl", 1)]
+    assert state.hypervolume() == 90 * 5 + 70 * (12 - 5) + 50 * (20 - 12)

@@ -6,9 +6,9 @@ import pytest
 
 import tcup
 from tcup.execution.retention import StoredFront, thinned
-from tcup.record.entries import Report, StageRun
-from tcup.record.folder_store import FolderStore
-from tcup.record.record import Record
+from tcup.storage.schema import Report, StageRun
+from tcup.storage.stores import FolderStore
+from tcup.storage.sweep import SweepStorage
 
 SEARCH = ("sampler=random", "trials=24", "resources.pack=4", "start=[{rl.fault: nan}]")
 LOCAL = ("resources.launcher=local", "tracking=false")
@@ -18,12 +18,12 @@ def on_disk(folder):
     return {str(path.relative_to(folder)) for path in folder.glob("stages/*/checkpoints/*")}
 
 
-def outcome(snapshot):
+def outcome(state):
     def place(checkpoint):
         return checkpoint and (checkpoint.path, checkpoint.metrics)
 
-    chosen = map(snapshot.chosen, snapshot.trials.values())
-    return [list(map(place, each)) for each in (chosen, snapshot.checkpoints(), snapshot.front())]
+    chosen = map(state.chosen, state.trials.values())
+    return [list(map(place, each)) for each in (chosen, state.checkpoints(), state.front())]
 
 
 @pytest.mark.parametrize("from_the_start", [True, False])
@@ -56,29 +56,29 @@ def test_a_dominated_checkpoint_is_written_only_to_resume_from(sweep_here, monke
         "put_folder",
         lambda store, name, writer: (written.append(name), put_folder(store, name, writer)),
     )
-    snapshot = sweep_here(*scripted([[90, 90], [91, 91]], [[80, 80], [81, 81]]))
-    loser = snapshot.trials[1].stages[1]
+    state = sweep_here(*scripted([[90, 90], [91, 91]], [[80, 80], [81, 81]]))
+    loser = state.trials[1].stages[1]
     assert [name.split("/", 2)[2] for name in written if loser in name] == ["state/1/0", "checkpoints/1"]
-    assert snapshot.chosen(snapshot.trials[1]).metrics["success"] == 81
+    assert state.chosen(state.trials[1]).metrics["success"] == 81
 
 
 def test_a_stage_that_fails_later_displaces_nothing(sweep_here, tmp_path):
     settings = scripted([[90, 90], [91, 91]], [[99, 99], [99, 99]])
-    snapshot = sweep_here(*settings, "trials=2", "start=[{rl: {fault: nan, script: [[99, 99], [99, 99]]}}]")
-    [point] = snapshot.front()
+    state = sweep_here(*settings, "trials=2", "start=[{rl: {fault: nan, script: [[99, 99], [99, 99]]}}]")
+    [point] = state.front()
     assert point.trial == 0 and point.path in on_disk(tmp_path / "sweep")
 
 
 def test_a_step_that_reports_a_flag_displaces_no_other(sweep_here):
-    header = sweep_here("trials=1").header
+    config = sweep_here("trials=1").config
 
     def stage(key, *steps):
         metrics = [dict.fromkeys(("success", "bleu", "combined"), s) | {"audit_flags": f} for s, f in steps]
         reports = [Report(step=n, metrics=each, time=0, seconds=0) for n, each in enumerate(metrics)]
         return StageRun(key=key, name="rl", state="complete", reports=reports, kept=list(range(len(steps))))
 
-    assert thinned(stage("a", (1, 0), (2, 0), (3, 1), (4, 1)), header).kept == [1, 3]
-    front, honest, gamed = StoredFront(header), stage("a", (1, 0)), stage("b", (3, 1))
+    assert thinned(stage("a", (1, 0), (2, 0), (3, 1), (4, 1)), config).kept == [1, 3]
+    front, honest, gamed = StoredFront(config), stage("a", (1, 0)), stage("b", (3, 1))
     assert front.add(honest) == front.add(gamed) == set()
     assert front.trimmed(honest).stored == front.trimmed(gamed).stored == [0]
     assert front.points() == [(1, 1)]
@@ -87,8 +87,8 @@ def test_a_step_that_reports_a_flag_displaces_no_other(sweep_here):
 
 def test_whoever_needs_dropped_weights_trains_them_again(toy, sweep_here, tmp_path):
     settings = scripted([[80, 80], [81, 81]], [[90, 90], [91, 91]])
-    snapshot = sweep_here(*settings)
-    assert not snapshot.has_weights(snapshot.chosen(snapshot.trials[0]))
+    state = sweep_here(*settings)
+    assert not state.has_weights(state.chosen(state.trials[0]))
     elsewhere = tcup.train(toy, out=tmp_path / "other", overrides=settings, reuse=[tmp_path / "sweep"])
     assert [stage["reused"] for stage in elsewhere["stages"]] == [True, False]
     here = tcup.train(toy, out=tmp_path / "sweep", overrides=settings)
@@ -100,4 +100,4 @@ def test_an_ablation_keeps_what_it_scores(toy, tmp_path):
     overrides = [variants, "keep=front", "resources.pack=2", *LOCAL]
     result = tcup.ablate(toy, out=tmp_path, seeds=1, overrides=overrides)
     assert all(os.path.isdir(run["checkpoint"]) for each in result["variants"] for run in each["runs"])
-    assert not any(run.dropped for run in Record.open(tmp_path).snapshot().stages.values())
+    assert not any(run.dropped for run in SweepStorage.open(tmp_path).state().stages.values())

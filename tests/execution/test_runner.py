@@ -6,7 +6,7 @@ import pytest
 
 import tcup
 from tcup.execution.runner import as_failure
-from tcup.record.folder_store import FolderStore
+from tcup.storage.stores import FolderStore
 
 OutOfMemoryError = type("OutOfMemoryError", (RuntimeError,), {})
 

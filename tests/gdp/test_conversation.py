@@ -8,7 +8,7 @@ import pytest
 from act_corpora import write_dstc2
 
 import tcup
-from tcup.api.chat import start_conversation
+from tcup.analysis.evaluate import start_conversation
 from tcup.data.acts.corpus import Item
 from tcup.errors import InputError
 

@@ -1,9 +1,7 @@
 from dataclasses import replace
 
-from tcup.data.acts.corpus import Dialogue, DialogueState, Item, state_of
-from tcup.data.acts.venues import Venues
-from tcup.gdp.cues import Cues, facts
-from tcup.gdp.inputs import Context, Exchange, contexts_of
+from tcup.data.acts.corpus import Dialogue, DialogueState, Item, Venues, state_of
+from tcup.gdp.inputs import Context, Cues, Exchange, contexts_of, facts
 
 
 def test_facts_worked_by_hand():

@@ -5,10 +5,9 @@ import torch
 
 from tcup.data.acts.corpus import Item
 from tcup.gdp.agent import POLICIES
-from tcup.gdp.generative import GenerativePolicy
-from tcup.gdp.layers import Memory
+from tcup.gdp.policies import GenerativePolicy
 from tcup.gdp.settings import Architecture, ReinforceSettings
-from tcup.gdp.tracker import Reading
+from tcup.gdp.tracker import Memory, Reading
 from tcup.nets.vocabulary import END, PAD
 
 SIZES = Architecture(embedding=8, hidden=8, policy_hidden=16, dropout=0)

@@ -2,8 +2,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tcup.data.acts.corpus import DialogueState, Item, ordered, state_of
-from tcup.gdp.inputs import Context, Lexicon
-from tcup.gdp.spans import action_span, parse_action, parse_state, state_span
+from tcup.gdp.inputs import Context, Lexicon, action_span, parse_action, parse_state, state_span
 from tcup.nets.vocabulary import SPECIALS, UNKNOWN
 
 slots = st.sampled_from(["food", "area", "n_adults"])

@@ -1,5 +1,5 @@
 from tcup.data.acts.corpus import Dialogue, DialogueState, Item, Turn, ordered
-from tcup.gdp.templates import Templates
+from tcup.gdp.agent import Templates
 
 OFFER, PHONE, FOOD = (
     Item("offer", "name", "[name]"),

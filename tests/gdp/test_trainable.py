@@ -8,12 +8,12 @@ import pytest
 from act_corpora import write_frames
 
 import tcup
-from tcup.api.chat import start_conversation
+from tcup.analysis.evaluate import start_conversation
 from tcup.data.acts.corpus import state_of
 from tcup.data.acts.prepared import prepare_corpus
 from tcup.errors import InputError
-from tcup.gdp.results import Results
-from tcup.gdp.storage import load_agent
+from tcup.gdp.agent import load_agent
+from tcup.gdp.conversation import Results
 from tcup.spec.loading import load_spec
 from tcup_trainables.generative_policy import TRAINABLE
 

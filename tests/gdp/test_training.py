@@ -10,13 +10,11 @@ from safetensors.torch import load_file
 
 from tcup.data.acts.corpus import hold_out
 from tcup.data.acts.prepared import prepare_corpus
-from tcup.gdp.agent import Agent
+from tcup.gdp.agent import Agent, load_agent
 from tcup.gdp.settings import ReinforceSettings, SupervisedSettings
-from tcup.gdp.storage import load_agent
 from tcup.gdp.tracker import reading_of
 from tcup.gdp.training import Reinforcement, Supervised
-from tcup.nets.runtime import Runtime
-from tcup.nets.workers import Workers
+from tcup.nets.runtime import Runtime, Workers
 from tcup.protocol.stage import Resume
 from tcup_trainables.generative_policy import reinforce, supervise
 

@@ -5,8 +5,7 @@ import torch
 from tcup.data.demo import demo_corpus
 from tcup.latent.settings import SupervisedSettings
 from tcup.latent.supervised import SupervisedTrainer
-from tcup.nets.runtime import Runtime
-from tcup.nets.workers import Workers
+from tcup.nets.runtime import Runtime, Workers
 
 LATENTS = {
     "gaussian": {"kind": "gaussian", "size": 12},

@@ -9,9 +9,8 @@ from tcup.latent.model import LatentActionModel
 from tcup.latent.reinforce import ReinforceTrainer
 from tcup.latent.settings import ReinforceSettings
 from tcup.latent.supervised import SupervisedTrainer
-from tcup.nets.runtime import Runtime
+from tcup.nets.runtime import Runtime, Workers
 from tcup.nets.vocabulary import END
-from tcup.nets.workers import Workers
 
 pytestmark = [
     pytest.mark.cuda,

@@ -16,8 +16,7 @@ from tcup.latent import inference
 from tcup.latent.reinforce import ReinforceTrainer
 from tcup.latent.settings import ReinforceSettings, SupervisedSettings
 from tcup.latent.supervised import SupervisedTrainer
-from tcup.nets.runtime import Runtime
-from tcup.nets.workers import Workers
+from tcup.nets.runtime import Runtime, Workers
 
 RL = {"replay_fraction": 0.5, "variety_weight": 0.2, "overlap_weight": 0.2, "samples": 2}
 # Even shares, uneven ones, and a worker with nothing. RL's later steps replay the first.

@@ -11,8 +11,8 @@ from torch.nn import functional
 from tcup.latent.dataset import MAX_LENGTH, Dataset
 from tcup.latent.greedy import NEVER_SAID, FusedGreedyDecoder, GreedyDecoder
 from tcup.latent.model import LatentActionModel
-from tcup.latent.ngrams import overlap, repeats
-from tcup.nets.losses import weighted_cross_entropy
+from tcup.latent.rewards import overlap, repeats
+from tcup.latent.supervised import weighted_cross_entropy
 from tcup.nets.vocabulary import END, PAD, START
 
 

@@ -14,12 +14,11 @@ from tcup.latent.inference import Responder
 from tcup.latent.model import LatentActionModel
 from tcup.latent.reinforce import ReinforceTrainer
 from tcup.latent.settings import ReinforceSettings
-from tcup.latent.validation import PackScorer
-from tcup.nets.pack_adam import PackAdam, clip_each
-from tcup.nets.runtime import Runtime
+from tcup.latent.trainer import PackScorer
+from tcup.nets.optimisers import PackAdam, clip_each
+from tcup.nets.runtime import Runtime, Workers
 from tcup.nets.training import train
 from tcup.nets.vocabulary import END, PAD, SPECIALS, Vocabulary
-from tcup.nets.workers import Workers
 from tcup.protocol.stage import Resume
 from tcup.scoring.multiwoz import Scorer
 from tcup.scoring.multiwoz.assessment import Assessment

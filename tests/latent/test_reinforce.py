@@ -6,15 +6,14 @@ import torch
 from plain_rewards import PlainRewards
 
 from tcup.latent.dataset import Batch
-from tcup.latent.details import Details
 from tcup.latent.model import LatentActionModel
+from tcup.latent.pack import ReplayBuffer
 from tcup.latent.reinforce import ReinforceTrainer
-from tcup.latent.replay import Replay
 from tcup.latent.rewards import Novelty
 from tcup.latent.settings import ReinforceSettings
-from tcup.nets.runtime import Runtime
+from tcup.latent.tasks import Details
+from tcup.nets.runtime import Runtime, Workers
 from tcup.nets.vocabulary import PAD
-from tcup.nets.workers import Workers
 from tcup.scoring.multiwoz import ADDRESS, NAME, PHONE, POST
 
 REWARDS = {"detail_weight": 0.05, "overlap_weight": 0.3, "variety_weight": 0.2}
@@ -126,14 +125,14 @@ def test_full_replay_still_has_an_advantage_and_only_successes(trainer_with):
 
 def test_the_replay_fraction_is_the_share_that_is_swapped():
     turns, ones = torch.arange(1000), torch.ones(3, 1, 1000, 2)
-    replay = Replay(torch.tensor([0.3, 0, 0.75]).view(3, 1, 1), 1000, 2)
+    replay = ReplayBuffer(torch.tensor([0.3, 0, 0.75]).view(3, 1, 1), 1000, 2)
     replay.store(turns, ones, ones[..., 0], ones[..., 0].bool())
     latent, swapped = replay.swap(turns, 0 * ones, (turns + 0.5) / 1000)
     assert swapped.sum((1, 2)).tolist() == latent[..., 0].sum((1, 2)).tolist() == [300, 0, 750]
 
 
 def test_replay_stores_the_last_sample_that_succeeded():
-    replay, samples = Replay(torch.ones(1, 1, 1), 1, 1), torch.arange(1.0, 5).view(1, 4, 1)
+    replay, samples = ReplayBuffer(torch.ones(1, 1, 1), 1, 1), torch.arange(1.0, 5).view(1, 4, 1)
     replay.store(torch.tensor([0]), samples[..., None], -samples, (samples == 1) | (samples == 3))
     assert (replay.latents.item(), replay.rewards.item()) == (3, -3)
 

@@ -3,17 +3,15 @@ import json
 import pytest
 import torch
 
-from tcup.data.demo.generator import demo_files
+from tcup.data.demo import demo_files
 from tcup.errors import InputError
 from tcup.latent.dataset import Dataset
-from tcup.latent.inference import Responder
+from tcup.latent.inference import LatentPolicy, Responder
 from tcup.latent.model import LatentActionModel
-from tcup.latent.policy import LatentPolicy
 from tcup.latent.reinforce import ReinforceTrainer
 from tcup.latent.settings import ReinforceSettings
 from tcup.latent.supervised import SupervisedTrainer
-from tcup.nets.runtime import Runtime
-from tcup.nets.workers import Workers
+from tcup.nets.runtime import Runtime, Workers
 from tcup.scoring.multiwoz import Scorer
 
 EVERYTHING = {"replay_fraction": 0.3, "variety_weight": 0.1, "overlap_weight": 0.1, "kl_to": "supervised"}

@@ -5,8 +5,7 @@ from operators import Operators
 from torch import distributions
 
 from tcup.latent.supervised import SupervisedTrainer
-from tcup.nets.cuda_graph import Graphed
-from tcup.nets.workers import Workers
+from tcup.nets.runtime import Graphed, Workers
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import pytest
 import tcup
 from tcup.latent.reinforce import ReinforceTrainer
 from tcup.latent.settings import ReinforceSettings
-from tcup.nets.workers import Workers
+from tcup.nets.runtime import Workers
 
 SPEC = """
 trainable: tcup

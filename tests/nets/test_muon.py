@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from tcup.nets.muon import Muon, orthogonalised
+from tcup.nets.optimisers import Muon, orthogonalised
 
 
 @pytest.mark.parametrize("shape", [(6, 20), (20, 6)])

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from tcup.nets.packing import Packing
+from tcup.nets.packed_sequence import Packing
 from tcup.nets.recurrent import run_gru, run_lstm, run_module
 
 LENGTHS = st.lists(st.integers(1, 7), min_size=1, max_size=11).map(np.array)

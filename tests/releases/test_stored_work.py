@@ -46,9 +46,9 @@ def test_a_finished_sweep_has_its_front_and_needs_no_more_work(release, new_sett
 
 def test_a_finished_sweep_extends_from_its_stored_supervised_stage(release, new_settings, sweep_here):
     before = stage_files("finished")
-    snapshot = sweep_here("trials=3", spec=probes.TCUP, out=release.folder / "finished")
-    assert [snapshot.state(trial) for trial in snapshot.trials.values()] == ["complete"] * 3
-    assert sorted(run.name for run in snapshot.stages.values()) == ["rl", "rl", "rl", "sl"]
+    state = sweep_here("trials=3", spec=probes.TCUP, out=release.folder / "finished")
+    assert [state.status(trial) for trial in state.trials.values()] == ["complete"] * 3
+    assert sorted(run.name for run in state.stages.values()) == ["rl", "rl", "rl", "sl"]
     assert before.items() < stage_files("finished").items()
 
 

@@ -4,11 +4,11 @@ from pathlib import Path
 import pytest
 
 import tcup
-from tcup.record.entries import Report, StageRun, Trial
-from tcup.record.opening import describe
-from tcup.record.snapshot import Snapshot
 from tcup.search.sampling import Search
 from tcup.spec.loading import load_spec
+from tcup.storage.opening import describe
+from tcup.storage.schema import Report, StageRun, Trial
+from tcup.storage.state import SweepState
 
 
 class Bench:
@@ -16,25 +16,25 @@ class Bench:
 
     def __init__(self, toy, *overrides, others=(), corpus="0"):
         self.spec = load_spec(toy, overrides)
-        self.snapshot = Snapshot(describe(self.spec, tcup.Data(Path(), corpus, "none"), None), {}, {})
-        self.snapshot.stages["aa"] = StageRun(key="aa", name="sl", state="complete")
-        self.search = Search(self.spec, self.snapshot, others)
+        self.state = SweepState(describe(self.spec, tcup.Data(Path(), corpus, "none"), None), {}, {})
+        self.state.stages["aa"] = StageRun(key="aa", name="sl", state="complete")
+        self.search = Search(self.spec, self.state, others)
         self._taken = set()
 
     def ask(self, count):
         trials = []
-        for number in range(len(self.snapshot.trials), len(self.snapshot.trials) + count):
+        for number in range(len(self.state.trials), len(self.state.trials) + count):
             found = self.search.propose(number, lambda each: json.dumps(each.params) not in self._taken)
             self._taken.add(json.dumps(found.params))
             trials.append(self.add(found))
         return trials
 
     def add(self, configuration):
-        number = len(self.snapshot.trials)
+        number = len(self.state.trials)
         settings = {name: each.model_dump(mode="json") for name, each in configuration.settings.items()}
         key = f"{number:04x}"
         trial = Trial(id=number, params=configuration.params, settings=settings, stages=["aa", key], seed=0)
-        self.snapshot.trials[number], self.snapshot.stages[key] = trial, StageRun(key=key, name="rl")
+        self.state.trials[number], self.state.stages[key] = trial, StageRun(key=key, name="rl")
         return trial
 
     def finish(self, trial, scores, state="complete"):
@@ -44,15 +44,15 @@ class Bench:
         ]
         key = trial.stages[-1]
         kept = [report.step for report in reports]
-        self.snapshot.stages[key] = StageRun(key=key, name="rl", state=state, reports=reports, kept=kept)
-        self.search.tell(trial, self.snapshot)
+        self.state.stages[key] = StageRun(key=key, name="rl", state=state, reports=reports, kept=kept)
+        self.search.tell(trial, self.state)
 
     def run(self, outcome, rounds, size):
         """`outcome` takes a trial's RL settings, and gives the arguments of `finish`."""
         for _ in range(rounds):
             for trial in self.ask(size):
                 self.finish(trial, *outcome(trial.settings["rl"]))
-        return [trial.settings["rl"] for trial in self.snapshot.trials.values()]
+        return [trial.settings["rl"] for trial in self.state.trials.values()]
 
 
 @pytest.fixture

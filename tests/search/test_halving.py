@@ -2,8 +2,8 @@ from tcup.search.sampling import Search
 from tcup.spec.loading import load_spec
 
 
-def states(snapshot):
-    return [snapshot.state(trial) for trial in snapshot.trials.values()]
+def states(state):
+    return [state.status(trial) for trial in state.trials.values()]
 
 
 def test_a_stage_that_falls_behind_is_pruned_at_its_rung_and_a_shared_one_never(planning, sweep_here, toy):
@@ -15,12 +15,12 @@ def test_a_stage_that_falls_behind_is_pruned_at_its_rung_and_a_shared_one_never(
         "rl.replay_fraction=0",
         "sl.latent={kind: gaussian}",
     )
-    snapshot = sweep_here(*settings, f"rl.script={{choice: {scripts}}}")
-    assert states(snapshot) == ["complete", "complete", "complete", "pruned", "complete"]
-    assert [len(snapshot.current(trial).reports) for trial in snapshot.trials.values()] == [4, 4, 4, 1, 4]
-    resumed = Search(load_spec(toy, [*settings, "sampler=tpe"]), snapshot)
-    for trial in snapshot.trials.values():
-        resumed.tell(trial, snapshot)
+    state = sweep_here(*settings, f"rl.script={{choice: {scripts}}}")
+    assert states(state) == ["complete", "complete", "complete", "pruned", "complete"]
+    assert [len(state.current(trial).reports) for trial in state.trials.values()] == [4, 4, 4, 1, 4]
+    resumed = Search(load_spec(toy, [*settings, "sampler=tpe"]), state)
+    for trial in state.trials.values():
+        resumed.tell(trial, state)
     assert [bool(result.points) for result in resumed.history.results] == [True, True, True, False, True]
     with planning("early_stopping=true", out="fresh") as planner:
         assert planner.next_job(slots=1).halving is None

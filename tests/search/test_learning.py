@@ -59,7 +59,7 @@ def test_pruned_trials_do_not_attract_the_sampler_while_nothing_meets_the_floor(
 def test_another_sweep_teaches_it_even_in_a_wider_space_but_not_one_on_another_corpus(bench):
     teacher = bench("sampler=random")
     teacher.run(arc, rounds=1, size=100)
-    wider, others = "rl.kl_weight={log_uniform: [1e-8, 1]}", [teacher.snapshot]
+    wider, others = "rl.kl_weight={log_uniform: [1e-8, 1]}", [teacher.state]
     taught, fresh, elsewhere = (
         [trial.settings["rl"] for trial in bench(wider, **options).ask(32)]
         for options in ({"others": others}, {}, {"others": others, "corpus": "1"})

@@ -10,12 +10,12 @@ SMALL_GRID = ("rl.kl_weight={choice: [0.001, 0.01]}", "rl.replay_fraction=0.3")
 QUICK = ("sl.epochs=1", "rl.epochs=1")
 
 
-def configurations(snapshot):
-    return [json.dumps(trial.settings) for trial in snapshot.trials.values()]
+def configurations(state):
+    return [json.dumps(trial.settings) for trial in state.trials.values()]
 
 
-def states(snapshot):
-    return [snapshot.state(trial) for trial in snapshot.trials.values()]
+def states(state):
+    return [state.status(trial) for trial in state.trials.values()]
 
 
 def test_the_defaults_go_first_then_the_starting_points_then_the_other_branch(sweep_here):
@@ -53,8 +53,8 @@ def test_the_same_seed_gives_the_same_sweep(sweep_here):
 def test_a_floor_steers_the_search(sweep_here):
     def late_shortfall(*overrides):
         settings = ("trials=40", "rl.epochs=1", "sl.latent={kind: gaussian}", *overrides)
-        snapshot = sweep_here(*settings, out=str(overrides))
-        return sum(max(0, 13.1 - snapshot.chosen(snapshot.trials[n]).metrics["bleu"]) for n in range(20, 40))
+        state = sweep_here(*settings, out=str(overrides))
+        return sum(max(0, 13.1 - state.chosen(state.trials[n]).metrics["bleu"]) for n in range(20, 40))
 
     # One seed's ratio is noisy, so three are pooled.
     seeds = [f"seed={seed}" for seed in range(3)]

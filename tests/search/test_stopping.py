@@ -7,10 +7,10 @@ from tcup.search.stopping import Stagnation
 
 
 def counts(search, outcomes):
-    stagnation, found = Stagnation(search.snapshot.header), []
+    stagnation, found = Stagnation(search.state.config), []
     for trial, outcome in zip(search.ask(len(outcomes)), outcomes, strict=True):
         search.finish(trial, *outcome)
-        stagnation.tell(trial, search.snapshot)
+        stagnation.tell(trial, search.state)
         found.append(stagnation.trials)
     return found
 
@@ -19,10 +19,10 @@ def test_it_counts_the_trials_since_the_front_last_grew_in_whatever_order_they_e
     search = bench()
     outcomes = [[[(50, 10)]], [[(50, 10)]], [[(99, 99)], "failed"], [[(9, 11), (1, 1)]], [[(40, 9)]]]
     assert counts(search, outcomes) == [0, 1, 2, 0, 1]
-    for order in itertools.permutations(search.snapshot.trials.values()):
-        stagnation = Stagnation(search.snapshot.header)
+    for order in itertools.permutations(search.state.trials.values()):
+        stagnation = Stagnation(search.state.config)
         for trial in order:
-            stagnation.tell(trial, search.snapshot)
+            stagnation.tell(trial, search.state)
         assert stagnation.trials == 1
 
 

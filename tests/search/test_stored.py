@@ -11,7 +11,7 @@ def stored(bench):
     old = bench()
     [trial] = old.ask(1)
     old.finish(trial, [(70, 12)])
-    return trial, old.snapshot
+    return trial, old.state
 
 
 @pytest.mark.parametrize(

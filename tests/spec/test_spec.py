@@ -111,7 +111,7 @@ def test_the_stored_form_reads_back_and_holds_no_credentials(toy):
 
 def test_every_built_in_space_is_checked_without_a_heavy_import():
     script = (
-        "import sys; from tcup.spec.loading import *; import tcup.api.sweeps, tcup.api.checkpoints\n"
+        "import sys; from tcup.spec.loading import *; import tcup.sweeps, tcup.analysis.evaluate\n"
         "for name in built_in_spaces(): load_spec(name)\n"
         "print(*{'torch', 'ray', 'optuna', 'mlflow', 'pyarrow'} & sys.modules.keys())"
     )

@@ -1,23 +1,23 @@
 import pytest
 
-from tcup.record.entries import DataInfo, Header, Report, StageInfo, StageRun, Trial
-from tcup.record.locations import open_store
-from tcup.record.record import Record
+from tcup.storage.locations import open_store
+from tcup.storage.schema import DataInfo, Report, StageInfo, StageRun, SweepConfig, Trial
+from tcup.storage.sweep import SweepStorage
 
 
 class Sweep:
     """A record written by hand, in which every trial has the same `sl` stage and an `rl` stage of its own."""
 
     def __init__(self, folder, name="by hand"):
-        header = Header(
+        config = SweepConfig(
             name=name,
             spec={"trainable": "parrot:Parrot", "sl": {}, "rl": {"rate": {"uniform": [0, 1]}}},
             objectives={"success": "max", "bleu": "max"},
             stages=[StageInfo(name=stage, select="success", version=1) for stage in ("sl", "rl")],
             data=DataInfo(name="none", fingerprint="0"),
         )
-        self.record = Record(open_store(folder), header)
-        self.record.write_header()
+        self.storage = SweepStorage(open_store(folder), config)
+        self.storage.write_config()
         self.stage("aa", "sl", "complete", [(10, 5), (20, 9)])
 
     def stage(self, key, name, state, scores, **more):
@@ -26,16 +26,18 @@ class Sweep:
             for step, (success, bleu) in enumerate(scores, 1)
         ]
         kept = [report.step for report in reports]
-        self.record.write_stage(StageRun(key=key, name=name, state=state, reports=reports, kept=kept, **more))
+        self.storage.write_stage(
+            StageRun(key=key, name=name, state=state, reports=reports, kept=kept, **more)
+        )
 
     def trial(self, number, state, scores, settings=None, variant=None, **more):
         key, searched = f"b{number}", {"rl.rate": number / 10}
         settings = {"sl": {"size": 8}, "rl": settings or {"rate": number / 10}}
-        self.record.write_trial(
+        self.storage.write_trial(
             Trial(id=number, params=searched, settings=settings, stages=["aa", key], seed=7, variant=variant)
         )
         self.stage(key, "rl", state, scores, **more)
-        return self.record.snapshot()
+        return self.storage.state()
 
 
 @pytest.fixture
@@ -48,7 +50,7 @@ def sweep(tmp_path, monkeypatch):
 def folder(sweep):
     sweep.trial(0, "complete", [(49, 8), (89, 6)])
     sweep.trial(1, "failed", [], error="no memory")
-    return sweep.record.store.folder
+    return sweep.storage.store.folder
 
 
 @pytest.fixture

@@ -10,12 +10,12 @@ from pathlib import Path
 
 import pytest
 
-from tcup.api.tracking import sync
 from tcup.errors import InputError, TcupError
 from tcup.tracking import database
 from tcup.tracking.database import sqlite_uri
 from tcup.tracking.location import tracking_uri
 from tcup.tracking.mirror import Mirror
+from tcup.tracking.sync import sync
 
 
 def query(file, statement):
@@ -77,7 +77,7 @@ def test_a_sweep_sets_an_unusable_mirror_aside_and_says_what_stays_in_it(harm, s
     harm(folder / "mlflow.db")
     old, said = (folder / "mlflow.db").read_bytes(), []
 
-    Mirror(sweep.record, None, None, said.append).close(sweep.record.snapshot())
+    Mirror(sweep.storage, None, None, said.append).close(sweep.storage.state())
     [aside] = folder.glob("mlflow.db.*")
     assert aside.read_bytes() == old
     assert "Registered models" in said[0] and aside.name in said[0]
@@ -135,7 +135,7 @@ def test_the_users_database_is_never_changed_to_suit(harm, advice, folder, tmp_p
 
 def test_a_relative_uri_means_one_file_and_its_artifacts_lie_beside_it(sweep, folder, tmp_path, monkeypatch):
     sync(folder, to="sqlite:///shared/team.db")
-    assert tracking_uri(sweep.record) == f"sqlite:///{tmp_path}/shared/team.db"
+    assert tracking_uri(sweep.storage) == f"sqlite:///{tmp_path}/shared/team.db"
     monkeypatch.chdir(tmp_path / "shared")
     sync(folder)
     assert sorted(os.listdir()) == ["mlflow-artifacts", "team.db"]
@@ -156,12 +156,12 @@ def test_first_uses_at_once_make_each_run_once(folder, another_sweep, mirrored, 
 import json, multiprocessing, sys
 import tcup.tracking.writer, mlflow.store.tracking.sqlalchemy_workspace_store
 from tcup.tracking.findings import nothing
-from tcup.tracking.rebuild import sync
+from tcup.tracking.sync import sync
 calls = [(folder, "sqlite:///team.db", None, nothing) for folder in json.loads(sys.argv[1])]
 with multiprocessing.get_context("fork").Pool(4) as pool:
     pool.starmap(sync, calls, chunksize=1)
 """
-    folders = [str(folder), another_sweep.record.store.location] * 2
+    folders = [str(folder), another_sweep.storage.store.location] * 2
     subprocess.run([sys.executable, "-c", script, json.dumps(folders)], check=True)
     _, parents, runs = mirrored(f"sqlite:///{tmp_path}/team.db")
     assert (len(parents), len(runs)) == (2, 3)

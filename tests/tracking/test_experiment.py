@@ -2,11 +2,11 @@ import pytest
 
 from tcup.tracking.location import destination
 from tcup.tracking.mirror import Mirror
-from tcup.tracking.rebuild import rebuild
+from tcup.tracking.sync import rebuild
 
 
 def experiment_of(sweep, uri=None):
-    runs = rebuild(sweep.record, destination(sweep.record, uri))
+    runs = rebuild(sweep.storage, destination(sweep.storage, uri))
     return runs.client.get_experiment(runs.experiment).name
 
 
@@ -16,11 +16,11 @@ def test_the_environment_names_a_new_sweeps_experiment_and_the_sweep_stays_there
     monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "dialogue")
     assert experiment_of(sweep) == "dialogue"
     monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "another project")
-    client, [parent], _ = mirrored(destination(sweep.record).uri)
+    client, [parent], _ = mirrored(destination(sweep.storage).uri)
     client.rename_experiment(parent.info.experiment_id, "renamed")
     assert experiment_of(sweep) == "renamed"
 
-    Mirror(sweep.record, None, "of the spec", print).close(sweep.record.snapshot())
+    Mirror(sweep.storage, None, "of the spec", print).close(sweep.storage.state())
     assert experiment_of(sweep) == "of the spec"
 
 

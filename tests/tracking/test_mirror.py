@@ -9,13 +9,13 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from tcup.errors import InputError, TcupError
-from tcup.record.entries import Environment, Report
-from tcup.record.lease import hold_lease
+from tcup.storage.lease import hold_lease
+from tcup.storage.schema import Environment, Report
 from tcup.tracking import mirror as mirror_module
 from tcup.tracking.content import safe_name
 from tcup.tracking.location import Destination, destination, tracking_uri
 from tcup.tracking.mirror import Mirror
-from tcup.tracking.rebuild import rebuild
+from tcup.tracking.sync import rebuild
 
 
 @pytest.fixture(autouse=True)
@@ -23,9 +23,9 @@ def quick(monkeypatch):
     monkeypatch.setattr(mirror_module, "_BATCH_SECONDS", 0.02)
 
 
-def mirror_once(record, uri=None):
+def mirror_once(storage, uri=None):
     said = []
-    Mirror(record, uri, None, said.append).close(record.snapshot())
+    Mirror(storage, uri, None, said.append).close(storage.state())
     return said
 
 
@@ -46,9 +46,9 @@ def test_each_trial_is_a_child_run_with_its_curves_and_its_chosen_scores(sweep, 
     sweep.trial(1, "pruned", [(30, 4)], made_by=[Environment(tcup="0.7", commit="abc123", device="cpu")])
     sweep.trial(2, "failed", [(99, 99)], error="loss is NaN")
     environment = dict(os.environ)
-    mirror_once(sweep.record)
+    mirror_once(sweep.storage)
 
-    client, [parent], runs = mirrored(tracking_uri(sweep.record))
+    client, [parent], runs = mirrored(tracking_uri(sweep.storage))
     assert [run.info.status for run in (parent, *runs)] == ["FINISHED", "FINISHED", "FINISHED", "FAILED"]
     assert [run.data.tags["state"] for run in runs] == ["complete", "pruned", "failed"]
     assert [run.data.tags["pareto"] for run in runs] == ["true", "false", "false"]
@@ -69,39 +69,41 @@ def test_each_trial_is_a_child_run_with_its_curves_and_its_chosen_scores(sweep, 
         assert (run.data.tags["tcup.version"], run.data.tags["mlflow.source.git.commit"]) == ("0.7", "abc123")
     assert "success" not in failed.data.metrics
     assert parent.data.metrics["hypervolume"] == 20 * 9 + (49 - 20) * 8 + (89 - 49) * 6
-    ids = sweep.record.store.read_json("tracking.json")["trials"]
+    ids = sweep.storage.store.read_json("tracking.json")["trials"]
     assert ids == {str(number): run.info.run_id for number, run in enumerate(runs)}
-    assert os.listdir() == [sweep.record.store.folder.name]
+    assert os.listdir() == [sweep.storage.store.folder.name]
     assert dict(os.environ) == environment
 
 
 def test_it_follows_a_live_sweep_and_moves_the_pareto_tag(sweep, mirrored):
     def tags():
-        if not sweep.record.store.read_json("tracking.json").get("trials"):
+        if not sweep.storage.store.read_json("tracking.json").get("trials"):
             return []
-        return [(run.info.status, run.data.tags["pareto"]) for run in mirrored(tracking_uri(sweep.record))[2]]
+        return [
+            (run.info.status, run.data.tags["pareto"]) for run in mirrored(tracking_uri(sweep.storage))[2]
+        ]
 
-    with hold_lease(sweep.record.store):
-        mirror = Mirror(sweep.record, None, None, print)
+    with hold_lease(sweep.storage.store):
+        mirror = Mirror(sweep.storage, None, None, print)
         sweep.trial(0, "complete", [(30, 8)])
         mirror.update(sweep.trial(1, "running", [(25, 7)]), {0, 1})
         eventually(lambda: tags() == [("FINISHED", "true"), ("RUNNING", "false")])
         mirror.update(sweep.trial(1, "running", [(25, 7), (60, 9.5)]), {1})
         eventually(lambda: tags() == [("FINISHED", "false"), ("RUNNING", "true")])
-    mirror.close(sweep.record.snapshot())
+    mirror.close(sweep.storage.state())
     assert tags() == [("FINISHED", "false"), ("KILLED", "true")]
 
 
 def test_a_step_that_is_run_again_after_a_crash_is_not_doubled(sweep, mirrored):
     sweep.trial(0, "failed", [(30, 8), (40, 7)], error="its worker died")
-    mirror_once(sweep.record)
-    run = sweep.record.read_stage("b0")
+    mirror_once(sweep.storage)
+    run = sweep.storage.read_stage("b0")
     again = [Report(step=step, metrics={"success": 40, "bleu": 7}, time=5000.0, seconds=9) for step in (2, 3)]
-    sweep.record.write_stage(run.changed(state="complete", reports=[run.reports[0], *again]))
-    sweep.record.store.write("tracking.json", b'{"cut of')
-    mirror_once(sweep.record)
+    sweep.storage.write_stage(run.changed(state="complete", reports=[run.reports[0], *again]))
+    sweep.storage.store.write("tracking.json", b'{"cut of')
+    mirror_once(sweep.storage)
 
-    client, [parent], [child] = mirrored(tracking_uri(sweep.record))
+    client, [parent], [child] = mirrored(tracking_uri(sweep.storage))
     assert curve(client, child, "rl/success") == [(1, 30), (2, 40), (3, 40)]
     assert parent.info.status == child.info.status == "FINISHED"
     assert "error" not in child.data.tags
@@ -125,9 +127,9 @@ def test_answers_that_are_lost_after_the_write_double_nothing(sweep, mirrored, m
         sweep.trial(number, "complete", [(30 + step, 8) for step in range(300 * number + 1)])
     for name in ("create_run", "log_batch"):
         monkeypatch.setattr(MlflowClient, name, losing(getattr(MlflowClient, name)))
-    said = mirror_once(sweep.record)
+    said = mirror_once(sweep.storage)
 
-    client, [_], runs = mirrored(tracking_uri(sweep.record))
+    client, [_], runs = mirrored(tracking_uri(sweep.storage))
     assert [len(curve(client, run, "rl/bleu")) for run in runs] == [1, 301, 601]
     assert [len(curve(client, run, "success")) for run in runs] == [1, 1, 1]
     assert "has caught up" in said[-1]
@@ -136,7 +138,7 @@ def test_answers_that_are_lost_after_the_write_double_nothing(sweep, mirrored, m
 def test_a_kill_before_a_runs_metrics_arrive_loses_none(sweep, mirrored, monkeypatch):
     from mlflow import MlflowClient
 
-    mirror_once(sweep.record)
+    mirror_once(sweep.storage)
     sweep.trial(0, "complete", [(30, 8)])
     log_batch = MlflowClient.log_batch
 
@@ -147,10 +149,10 @@ def test_a_kill_before_a_runs_metrics_arrive_loses_none(sweep, mirrored, monkeyp
 
     with monkeypatch.context() as patch, pytest.raises(TcupError):
         patch.setattr(MlflowClient, "log_batch", dying)
-        rebuild(sweep.record, destination(sweep.record))
-    assert [run.data.metrics for run in mirrored(tracking_uri(sweep.record))[2]] == [{}]
-    mirror_once(sweep.record)
-    [run] = mirrored(tracking_uri(sweep.record))[2]
+        rebuild(sweep.storage, destination(sweep.storage))
+    assert [run.data.metrics for run in mirrored(tracking_uri(sweep.storage))[2]] == [{}]
+    mirror_once(sweep.storage)
+    [run] = mirrored(tracking_uri(sweep.storage))[2]
     assert (run.info.status, run.data.metrics["success"]) == ("FINISHED", 30)
 
 
@@ -163,10 +165,10 @@ def test_a_quick_trial_takes_three_calls_and_an_unchanged_one_none(sweep):
             calls.append(name)
             return getattr(client, name)
 
-    writer = Writer(Runs(destination(sweep.record), sweep.record.header, None))
+    writer = Writer(Runs(destination(sweep.storage), sweep.storage.config, None))
     list(writer.follow(sweep.trial(0, "complete", [(30, 8)]), {0}, pause=60))
     client, writer.runs.client, calls = writer.runs.client, Counting(), []
-    with hold_lease(sweep.record.store):
+    with hold_lease(sweep.storage.store):
         list(writer.follow(sweep.trial(1, "running", [(5, 5)]), {1}, pause=60))
     assert calls == []
     list(writer.follow(sweep.trial(1, "complete", [(5, 5), (6, 6)]), {1}, pause=60))
@@ -177,11 +179,11 @@ def test_a_trial_that_fails_gives_the_front_back(sweep, mirrored):
     from tcup.tracking.runs import Runs
     from tcup.tracking.writer import Writer
 
-    target = destination(sweep.record)
-    writer = Writer(Runs(target, sweep.record.header, None))
+    target = destination(sweep.storage)
+    writer = Writer(Runs(target, sweep.storage.config, None))
     sweep.trial(0, "complete", [(1, 1)])
     list(writer.follow(sweep.trial(1, "complete", [(30, 8)]), {0, 1}, pause=0))
-    with hold_lease(sweep.record.store):
+    with hold_lease(sweep.storage.store):
         for state, expected in (
             ("running", ["false", "false", "true"]),
             ("failed", ["true", "true", "false"]),
@@ -193,9 +195,9 @@ def test_a_trial_that_fails_gives_the_front_back(sweep, mirrored):
 def test_odd_names_and_long_values_arrive(sweep, mirrored):
     settings = {"a+b": 1, "a*b": 2, "../up": "x" * 10_000, "n" * 300: "nul\0", "größe": [1, 2]}
     sweep.trial(0, "complete", [(30, 8)], settings=settings, variant="it's `odd` [b]")
-    mirror_once(sweep.record)
+    mirror_once(sweep.storage)
 
-    [run] = mirrored(tracking_uri(sweep.record))[2]
+    [run] = mirrored(tracking_uri(sweep.storage))[2]
     assert {"1", "2", "[1, 2]", "nul\\0"} <= set(run.data.params.values())
     assert len(run.data.params) == len(settings) + 2
     assert run.data.tags["variant"] == "it's `odd` [b]"
@@ -217,12 +219,12 @@ def test_a_dead_server_is_reported_without_its_credentials(sweep, monkeypatch, c
         address = f"127.0.0.1:{unheard.getsockname()[1]}"
         monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://ada:s3cr%40t@{address}")
         sweep.trial(0, "complete", [(30, 8)])
-        said = mirror_once(sweep.record)
+        said = mirror_once(sweep.storage)
 
     assert any("cannot be written" in line for line in said)
     assert "tcup sync" in said[-1]
-    assert tracking_uri(sweep.record) == f"http://{address}"
-    stored = [path.read_text() for path in sweep.record.store.folder.rglob("*.json")]
+    assert tracking_uri(sweep.storage) == f"http://{address}"
+    stored = [path.read_text() for path in sweep.storage.store.folder.rglob("*.json")]
     assert "s3cr" not in json.dumps([said, stored, capfd.readouterr()])
 
 
@@ -243,4 +245,4 @@ def test_a_secret_from_the_environment_is_cleaned_too(name, monkeypatch):
 @pytest.mark.parametrize("uri", ["./mlruns", "file:///tmp/mlruns", "localhost:5000", "sqlite://team.db"])
 def test_what_mlflow_cannot_track_into_is_refused_at_once(sweep, uri):
     with pytest.raises(InputError, match="expected a server"):
-        Mirror(sweep.record, uri, None, print)
+        Mirror(sweep.storage, uri, None, print)

@@ -5,23 +5,22 @@ from pathlib import Path
 
 import pytest
 
-from tcup.api.tracking import sync
 from tcup.errors import InputError
-from tcup.record.lease import hold_lease
-from tcup.record.record import Record
+from tcup.storage.lease import hold_lease
+from tcup.storage.sweep import SweepStorage
 from tcup.tracking.location import tracking_uri
-from tcup.tracking.rebuild import attach
+from tcup.tracking.sync import attach, sync
 
 
 def test_a_moved_folder_keeps_its_runs_and_their_files(sweep, folder, mirrored, tmp_path):
-    attach(sweep.record, {"table.csv": b"variant,success\n"})
-    before = [run.info.run_id for run in mirrored(tracking_uri(sweep.record))[2]]
+    attach(sweep.storage, {"table.csv": b"variant,success\n"})
+    before = [run.info.run_id for run in mirrored(tracking_uri(sweep.storage))[2]]
     moved = folder.rename(tmp_path / "moved")
 
     client, [parent], runs = mirrored(sync(moved)["tracking_uri"])
     assert [run.info.run_id for run in runs] == before
     assert Path(client.download_artifacts(parent.info.run_id, "table.csv")).read_text() == "variant,success\n"
-    assert tracking_uri(Record.open(moved)) == f"sqlite:///{moved}/mlflow.db"
+    assert tracking_uri(SweepStorage.open(moved)) == f"sqlite:///{moved}/mlflow.db"
     assert not folder.exists()
 
 
@@ -53,7 +52,7 @@ def test_a_copy_elsewhere_leaves_the_mirror_where_it_is(sweep, folder, mirrored,
     sweep.trial(2, "complete", [(95, 2)])
     assert sync(folder, to=other)["runs"] == 3
     assert (len(mirrored(other)[2]), len(mirrored(own)[2])) == (3, 2)
-    assert tracking_uri(sweep.record) == own
+    assert tracking_uri(sweep.storage) == own
 
 
 def test_the_study_is_exported_for_optuna(folder, tmp_path):
@@ -66,7 +65,7 @@ def test_the_study_is_exported_for_optuna(folder, tmp_path):
 
 
 def test_a_running_sweep_is_left_to_its_driver(sweep, folder):
-    with hold_lease(sweep.record.store), pytest.raises(InputError, match="is running"):
+    with hold_lease(sweep.storage.store), pytest.raises(InputError, match="is running"):
         sync(folder)
 
 

@@ -2,10 +2,10 @@ from pathlib import Path
 
 import pytest
 
-from tcup.api.tracking import sync
 from tcup.errors import InputError
-from tcup.record.entries import Provenance
+from tcup.storage.schema import Provenance
 from tcup.tracking.registry import parse_model_name, register
+from tcup.tracking.sync import sync
 
 
 def checkpoint(sweep, folder, word, step):
@@ -19,7 +19,7 @@ def checkpoint(sweep, folder, word, step):
         seed=0,
         settings={},
         data_settings={},
-        data=sweep.record.header.data,
+        data=sweep.storage.config.data,
         validation={"success": 89},
     )
     (folder / "provenance.json").write_text(provenance.model_dump_json())
@@ -34,11 +34,11 @@ def test_the_alias_names_the_latest_version_which_answers_after_a_move(sweep, tm
     sweep.trial(0, "complete", [(49, 8), (89, 6)])
     for step, word in enumerate(("old", "new"), 1):
         made = register(
-            sweep.record, checkpoint(sweep, tmp_path / word, word, step), "bot", 0, "parrot:Parrot"
+            sweep.storage, checkpoint(sweep, tmp_path / word, word, step), "bot", 0, "parrot:Parrot"
         )
     assert (made["version"], made["model_uri"]) == (2, "models:/bot@champion")
 
-    moved = sweep.record.store.folder.rename(tmp_path / "moved")
+    moved = sweep.storage.store.folder.rename(tmp_path / "moved")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", sync(moved)["tracking_uri"])
     model = mlflow.pyfunc.load_model(made["model_uri"])
     assert model.metadata.signature.outputs.input_types() == [mlflow.types.DataType.string]
@@ -58,7 +58,7 @@ def test_the_model_goes_to_the_registry_that_the_environment_names(sweep, folder
     monkeypatch.setenv("MLFLOW_REGISTRY_URI", f"sqlite:///{tmp_path}/registry.db")
     for name in ("pyproject.toml", "uv.lock"):
         Path(name).touch()
-    made = register(sweep.record, checkpoint(sweep, tmp_path / "best", "new", 2), "bot", 0, "parrot:Parrot")
+    made = register(sweep.storage, checkpoint(sweep, tmp_path / "best", "new", 2), "bot", 0, "parrot:Parrot")
 
     assert made["registry_uri"] == f"sqlite:///{tmp_path}/registry.db"
     assert not list(folder.rglob("uv.lock"))

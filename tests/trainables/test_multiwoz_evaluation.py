@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from tcup.api.score import score
 from tcup.data.demo import demo_corpus
+from tcup.scoring.multiwoz.assessment import score
 from tcup.scoring.multiwoz.audit import EVERY_PLACEHOLDER
 from tcup_trainables.multiwoz_evaluation import evaluation_of
 

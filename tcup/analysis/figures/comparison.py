@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tcup.analysis.comparison import comparison_caveat, headline_metrics
 from tcup.analysis.figures.figure import Bars, Figure, HeatMap, scores_on
+from tcup.analysis.variants import comparison_caveat, headline_metrics
 
 _NO_VALUE = {"mean": None, "low": None, "high": None}
 

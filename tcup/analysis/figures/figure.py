@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from typing import Any, Literal
 
 import numpy as np
+
+from tcup.errors import TcupError
 
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart, and two more.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#332288", "#882255")
@@ -124,3 +127,8 @@ def label_sides(plot: Plot, series: Series, grid: tuple[int, int] = (8, 24)) -> 
 def scores_on(split: str, demo: bool) -> str:
     """The end of a title."""
     return f"({split}{', demo scores' if demo else ''})"
+
+
+def require(module: str, purpose: str) -> None:
+    if find_spec(module) is None:
+        raise TcupError(f'{purpose} needs {module}; in tcup\'s folder, run: pip install ".[analysis]"')

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from tcup.analysis.figures.figure import COLOURS, GREY, INK, Figure, Plot, Ranges, Series, scores_on
-from tcup.analysis.pool import Pool
-from tcup.analysis.sheets import number, pairs
-from tcup.record import pareto
+from tcup.analysis.results import SweepResults
+from tcup.analysis.tables import number, pairs
+from tcup.storage import pareto
 
 _MOST_DUST = 3000
 _MOST_BARS = 20
@@ -21,20 +21,20 @@ Entries = Sequence[Mapping[str, Any]]
 Published = Mapping[str, Mapping[str, float]]
 
 
-def front_figure(pool: Pool, front: Entries, published: Published) -> Figure:
+def front_figure(pool: SweepResults, front: Entries, published: Published) -> Figure:
     """`front` is as `pareto` gives it. Each panel has the first objective against another.
 
     Where other points would squeeze the front, it has a close-up, and the whole picture comes beside that.
     """
-    header, checkpoints = pool.header, pool.checkpoints
+    config, checkpoints = pool.config, pool.checkpoints
     others = [each.entry() for each in checkpoints[:: len(checkpoints) // _MOST_DUST + 1]]
     groups: list[tuple[str, Entries, str, Any]] = [
         ("other checkpoints", others, GREY, "dust"),
-        (f"front ({header.reports_on})", front, COLOURS[0], "points"),
+        (f"front ({config.reports_on})", front, COLOURS[0], "points"),
         ("knee", [entry for entry in front if entry["knee"]], COLOURS[2], "rings"),
         ("flagged", [entry for entry in front if entry["flags"]], INK, "crosses"),
     ]
-    names = list(header.objectives)
+    names = list(config.objectives)
     y, *across = names
     wholes, close_ups = [], []
     for x in across or [""]:
@@ -64,7 +64,7 @@ def front_figure(pool: Pool, front: Entries, published: Published) -> Figure:
         caption += " Bars are 95% intervals from a bootstrap over dialogues."
     if published:
         caption += " The published systems were scored by their authors, and not on these dialogues."
-    title = f"Pareto front on {header.data.name} {scores_on(header.reports_on, header.data.demo)}"
+    title = f"Pareto front on {config.data.name} {scores_on(config.reports_on, config.data.demo)}"
     return Figure("front", title, panels, caption=caption, row_height=480)
 
 
@@ -113,7 +113,7 @@ def _published(published: Published, x: str, y: str) -> list[Series]:
     return [series] if systems else []
 
 
-def hypervolume_history(pool: Pool) -> list[tuple[float, float]]:
+def hypervolume_history(pool: SweepResults) -> list[tuple[float, float]]:
     """Seconds since the sweep began and the hypervolume, at some of the times that the front grew."""
     reference = pareto.to_point(pool.reference, pool.objectives)
     front = np.empty((0, len(reference)))
@@ -123,14 +123,14 @@ def hypervolume_history(pool: Pool) -> list[tuple[float, float]]:
         if not (front >= point).all(axis=1).any():
             front = np.vstack([front[(front > point).any(axis=1)], point])
             # A reused stage is older than the sweep.
-            fronts.append((max(0.0, checkpoint.time - pool.header.created), front))
+            fronts.append((max(0.0, checkpoint.time - pool.config.created), front))
     drawn = np.unique(np.linspace(0, len(fronts) - 1, _MOST_STEPS).round().astype(int))
     return [(fronts[i][0], pareto.hypervolume(fronts[i][1].tolist(), reference)) for i in drawn]
 
 
-def hypervolume_figure(pool: Pool) -> Figure:
-    header, history = pool.header, hypervolume_history(pool)
-    end = max(checkpoint.time for checkpoint in pool.checkpoints) - header.created
+def hypervolume_figure(pool: SweepResults) -> Figure:
+    config, history = pool.config, hypervolume_history(pool)
+    end = max(checkpoint.time for checkpoint in pool.checkpoints) - config.created
     history.append((max(0.0, end), history[-1][1]))
     unit, length = ("hours", 3600) if end > 7200 else ("minutes", 60) if end > 120 else ("seconds", 1)
     series = Series(
@@ -138,7 +138,7 @@ def hypervolume_figure(pool: Pool) -> Figure:
     )
     return Figure(
         "hypervolume",
-        f"Hypervolume over time {scores_on(header.reports_on, header.data.demo)}",
+        f"Hypervolume over time {scores_on(config.reports_on, config.data.demo)}",
         [Plot("", f"{unit} since the sweep began", "hypervolume", [series])],
         caption=f"Of the checkpoints that were kept, measured from {pairs(pool.reference)}.",
         row_height=300,

@@ -19,7 +19,7 @@ from tcup.analysis.figures.figure import (
     Ranges,
     label_sides,
 )
-from tcup.analysis.sheets import number
+from tcup.analysis.tables import number
 
 _STYLES: dict[str, dict[str, Any]] = {
     "points": {"mode": "markers", "marker_size": 9},

@@ -23,7 +23,7 @@ from tcup.analysis.figures.figure import (
     Ranges,
     label_sides,
 )
-from tcup.analysis.sheets import number
+from tcup.analysis.tables import number
 
 _LOOK: Any = {
     "text.parse_math": False,  # A name with dollar signs in it is not a formula.

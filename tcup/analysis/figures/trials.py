@@ -9,10 +9,10 @@ import numpy as np
 
 from tcup.analysis.figures.comparison import heat_maps
 from tcup.analysis.figures.figure import COLOURS, Bars, Figure, Plot, Series, scores_on
-from tcup.analysis.sheets import number
-from tcup.record.entries import Trial
-from tcup.record.snapshot import Snapshot
+from tcup.analysis.tables import number
 from tcup.spec.space import flatten
+from tcup.storage.schema import Trial
+from tcup.storage.state import SweepState
 
 USUAL_GROUPING = "rl.replay_fraction"
 _FEWEST_TRIALS = 4
@@ -24,22 +24,22 @@ Result = tuple[Mapping[str, Any], Mapping[str, float]]
 """A trial's parameters and its metrics."""
 
 
-def _results(snapshot: Snapshot, states: Sequence[str]) -> list[Result]:
+def _results(state: SweepState, states: Sequence[str]) -> list[Result]:
     return [
         (trial.params, chosen.metrics)
-        for trial in snapshot.trials.values()
-        if snapshot.state(trial) in states
-        and (chosen := snapshot.chosen(trial))
-        and chosen.metrics.keys() >= snapshot.header.objectives.keys()
+        for trial in state.trials.values()
+        if state.status(trial) in states
+        and (chosen := state.chosen(trial))
+        and chosen.metrics.keys() >= state.config.objectives.keys()
     ]
 
 
-def _where(snapshot: Snapshot) -> str:
-    return scores_on(snapshot.header.reports_on, snapshot.header.data.demo)
+def _where(state: SweepState) -> str:
+    return scores_on(state.config.reports_on, state.config.data.demo)
 
 
-def grid_figures(snapshot: Snapshot) -> list[Figure]:
-    return heat_maps(_results(snapshot, ["complete"]), list(snapshot.header.objectives), _where(snapshot))
+def grid_figures(state: SweepState) -> list[Figure]:
+    return heat_maps(_results(state, ["complete"]), list(state.config.objectives), _where(state))
 
 
 def _varied(params: Sequence[Mapping[str, Any]]) -> list[str]:
@@ -77,11 +77,11 @@ def importances(results: Sequence[Result], metric: str) -> dict[str, float]:
     return {name: float(forest.feature_importances_[np.array(owners) == name].sum()) for name in owners}
 
 
-def importance_figures(snapshot: Snapshot) -> list[Figure]:
-    results = _results(snapshot, ["complete", "pruned"])
+def importance_figures(state: SweepState) -> list[Figure]:
+    results = _results(state, ["complete", "pruned"])
     if len(results) < _FEWEST_TRIALS:
         return []
-    shares = {metric: importances(results, metric) for metric in snapshot.header.objectives}
+    shares = {metric: importances(results, metric) for metric in state.config.objectives}
     first = next(iter(shares.values()))
     names = sorted(first, key=lambda name: -sum(each[name] for each in shares.values()))
     panels = [Bars(metric, names, [each[name] for name in names]) for metric, each in shares.items()]
@@ -90,7 +90,7 @@ def importance_figures(snapshot: Snapshot) -> list[Figure]:
         "They are rough below a few dozen trials, and favour parameters with many values."
     )
     return (
-        [Figure("importance", f"Parameter importance {_where(snapshot)}", panels, caption=caption)]
+        [Figure("importance", f"Parameter importance {_where(state)}", panels, caption=caption)]
         if names
         else []
     )
@@ -104,34 +104,34 @@ def _chosen(trial: Trial) -> dict[str, Any]:
     return {**trial.params, "variant": trial.variant, "seed": trial.seed}
 
 
-def groupings(snapshot: Snapshot) -> list[str]:
+def groupings(state: SweepState) -> list[str]:
     """What curves can be grouped by."""
-    return list(dict.fromkeys(name for trial in snapshot.trials.values() for name in _values(trial)))
+    return list(dict.fromkeys(name for trial in state.trials.values() for name in _values(trial)))
 
 
-def curve_figures(snapshot: Snapshot, by: str | None = None) -> list[Figure]:
+def curve_figures(state: SweepState, by: str | None = None) -> list[Figure]:
     """Each objective over the steps of the last stage, with a mean for each group of trials."""
-    header = snapshot.header
-    stage = header.stages[-1].name
+    config = state.config
+    stage = config.stages[-1].name
     trials = [
         trial
-        for trial in snapshot.trials.values()
-        if stage in trial.settings and snapshot.chain(trial)[-1].reports and snapshot.state(trial) != "failed"
+        for trial in state.trials.values()
+        if stage in trial.settings and state.chain(trial)[-1].reports and state.status(trial) != "failed"
     ]
     if not trials:
         return []
     varied = _varied([_chosen(trial) for trial in trials])
-    named = ["variant"] if header.spec.get("variants") else []
+    named = ["variant"] if config.spec.get("variants") else []
     searched = [name for name in trials[0].params if name.startswith(f"{stage}.")]
     by = by or next((name for name in (*named, USUAL_GROUPING, *searched) if name in varied), None)
     groups = _groups(trials, by) if by else {"": trials}
     panels = []
-    for metric in header.objectives:
+    for metric in config.objectives:
         series = []
         for (name, members), colour in zip(groups.items(), itertools.cycle(COLOURS)):
-            series += _curves(name, [_curve(snapshot, trial, metric) for trial in members], colour)
+            series += _curves(name, [_curve(state, trial, metric) for trial in members], colour)
         panels.append(Plot("", f"step of {stage}", metric, series))
-    title = f"Learning curves{f' by {by}' if by else ''} {_where(snapshot)}"
+    title = f"Learning curves{f' by {by}' if by else ''} {_where(state)}"
     caption = "A thick line is the mean of the trials that reached a step. Step 0 is where they started."
     return [Figure("curves", title, panels, caption=caption)]
 
@@ -156,9 +156,9 @@ def _groups(trials: Sequence[Trial], by: str) -> dict[str, list[Trial]]:
     return groups
 
 
-def _curve(snapshot: Snapshot, trial: Trial, metric: str) -> dict[int, float]:
-    *earlier, run = snapshot.chain(trial)
-    start = earlier[-1].best(snapshot.header.select(earlier[-1].name)) if earlier else None
+def _curve(state: SweepState, trial: Trial, metric: str) -> dict[int, float]:
+    *earlier, run = state.chain(trial)
+    start = earlier[-1].best(state.config.select(earlier[-1].name)) if earlier else None
     reports = ({0: start} if start else {}) | {report.step: report for report in run.reports}
     return {step: report.metrics[metric] for step, report in reports.items() if metric in report.metrics}
 

@@ -1,12 +1,62 @@
-"""The form that both corpora are read into."""
+"""The form that DSTC2 and Frames are read into: words, acts, dialogues and the knowledge base."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from tcup.data.acts.text import words
+from pydantic import ValidationError
+
 from tcup.errors import InputError
+
+PLACEHOLDER = re.compile(r"\[(\w+)\]")
+_WORD = re.compile(r"\[\w+\]|\d+(?:[.,:]\d+)+|\w+|[^\w\s]")
+
+
+def words(text: str) -> list[str]:
+    """Lower-case words, numbers, placeholders and single marks. Apostrophes go, as in DSTC2's transcripts."""
+    return _WORD.findall(re.sub("['’]", "", unicodedata.normalize("NFC", text).lower()))
+
+
+def delexicalise(text: str, values: Iterable[tuple[str, str]]) -> str:
+    """Put `[slot]` for each (slot, value) that stands in the text, and not inside a word or a number."""
+    slots = {value.strip(): slot for slot, value in values if value.strip()}
+    if slots:
+        longest_first = sorted(slots, key=len, reverse=True)
+        # A price may run into its currency ("2538.96USD"), so only digits continue a number.
+        choices = "|".join(
+            f"({re.escape(value)})" + (r"(?![.,]?\d)" if value[-1].isdigit() else r"(?!\w)")
+            for value in longest_first
+        )
+        text = re.sub(
+            rf"(?<!\w)(?<!\d[.,])(?:{choices})",
+            lambda match: f"[{slots[longest_first[(match.lastindex or 1) - 1]]}]",
+            text,
+            flags=re.IGNORECASE,
+        )
+    return " ".join(text.split())
+
+
+def fill(template: str, values: Mapping[str, str]) -> str:
+    """Put values back. Placeholders without one stay."""
+    return PLACEHOLDER.sub(lambda match: values.get(match[1], match[0]), template)
+
+
+@contextmanager
+def naming_the_key(origin: str) -> Iterator[None]:
+    """Turns pydantic's refusal of the document `origin` into a message."""
+    try:
+        yield
+    except ValidationError as error:
+        first = error.errors()[0]
+        if first["type"] == "json_invalid":
+            raise InputError(f"{origin}: cut off or not valid JSON: {first['ctx']['error']}") from None
+        key = ".".join(map(str, first["loc"])) or "the top level"
+        raise InputError(f"{origin}: {key}: {first['msg'][0].lower()}{first['msg'][1:]}") from None
+
 
 Kind = Literal["dstc2", "frames"]
 NAMES: dict[Kind, str] = {"dstc2": "DSTC2", "frames": "Frames"}
@@ -126,3 +176,22 @@ def hold_out(corpus: ActCorpus) -> tuple[list[Dialogue], list[Dialogue]]:
         raise InputError("--data: training needs at least two dialogues, one of them to hold out")
     count = max(1, round(len(order) * HELD_OUT_SHARE))
     return order[count:], order[:count]
+
+
+SEARCHABLE = ("area", "food", "pricerange")
+Venue = dict[str, str]
+
+
+class Venues:
+    """Restaurants, searched by a state's constraints."""
+
+    def __init__(self, venues: Iterable[Venue]) -> None:
+        self.all = list(venues)
+        self._having: dict[tuple[str, str], set[int]] = {}
+        for index, venue in enumerate(self.all):
+            for fact in state_of(venue, ()).constraints:
+                self._having.setdefault(fact, set()).add(index)
+
+    def matching(self, state: DialogueState) -> list[Venue]:
+        wanted = (self._having.get(fact, ()) for fact in state.constraints if fact[1] != DONT_CARE)
+        return [self.all[index] for index in sorted(set(range(len(self.all))).intersection(*wanted))]

@@ -8,10 +8,19 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 
-from tcup.data.acts.corpus import DONT_CARE, ActCorpus, Action, Dialogue, Item, Turn, action_of, state_of
-from tcup.data.acts.records import naming_the_key
-from tcup.data.acts.text import delexicalise
-from tcup.data.acts.venues import SEARCHABLE
+from tcup.data.acts.corpus import (
+    DONT_CARE,
+    SEARCHABLE,
+    ActCorpus,
+    Action,
+    Dialogue,
+    Item,
+    Turn,
+    action_of,
+    delexicalise,
+    naming_the_key,
+    state_of,
+)
 from tcup.data.archive import Archive
 from tcup.errors import InputError
 

@@ -5,9 +5,18 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, TypeAdapter
 
-from tcup.data.acts.corpus import DONT_CARE, ActCorpus, Dialogue, Item, Turn, action_of, shuffled, state_of
-from tcup.data.acts.records import naming_the_key
-from tcup.data.acts.text import delexicalise
+from tcup.data.acts.corpus import (
+    DONT_CARE,
+    ActCorpus,
+    Dialogue,
+    Item,
+    Turn,
+    action_of,
+    delexicalise,
+    naming_the_key,
+    shuffled,
+    state_of,
+)
 from tcup.data.archive import Archive
 from tcup.errors import InputError
 

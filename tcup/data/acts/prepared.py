@@ -8,17 +8,15 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from tcup.cache import cache_folder
-from tcup.data.acts.corpus import NAMES, ActCorpus, Kind
+from tcup.data.acts.corpus import NAMES, ActCorpus, Kind, naming_the_key
 from tcup.data.acts.dstc2 import dstc2_members, is_dstc2, read_dstc2
 from tcup.data.acts.frames import frames_members, parse_frames, read_frames
-from tcup.data.acts.records import naming_the_key
 from tcup.data.archive import MAX_MEMBER_BYTES, Archive
 from tcup.data.multiwoz.layout import is_multiwoz
-from tcup.data.share import ShareSettings
-from tcup.data.store import build_once, digest, prepared_folder, read_lines, write_lines
+from tcup.data.store import ShareSettings, build_once, digest, prepared_folder, read_lines, write_lines
 from tcup.documents import read_text
 from tcup.errors import InputError
+from tcup.files import cache_folder
 
 HOW_TO_GET: dict[Kind, str] = {
     "dstc2": "`tcup data download dstc2` fetches DSTC2",

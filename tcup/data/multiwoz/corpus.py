@@ -1,8 +1,11 @@
 """A prepared MultiWOZ corpus, as the models and the scorer see it."""
 
+import json
+import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,9 +14,10 @@ import numpy as np
 from tcup.data.multiwoz.context import FEATURES
 from tcup.data.multiwoz.database import Database
 from tcup.data.multiwoz.state import BeliefState
-from tcup.data.store import read_lines
+from tcup.data.store import ShareSettings, build_once, digest, read_lines, write_lines
 from tcup.documents import read_json
 from tcup.errors import InputError
+from tcup.files import cache_folder
 
 FORMAT = 1
 SPLITS = ("train", "validation", "test")
@@ -124,3 +128,22 @@ def _read_turns(path: Path) -> Turns:
             column += [shared.setdefault(text, text) for text in dialogue[name]]
     features = np.unpackbits(np.frombuffer(packed, np.uint8).reshape(offsets[-1], -1), axis=1, count=FEATURES)
     return Turns(dialogue_ids=ids, offsets=np.array(offsets, np.int64), features=features, **columns)
+
+
+def training_share(corpus: Corpus, share: ShareSettings) -> Corpus:
+    """Validation and test stay whole."""
+    if share.train_fraction == 1:
+        return corpus
+    fingerprint = digest(corpus.fingerprint, share.train_fraction, share.train_seed)
+
+    def build(draft: Path) -> None:
+        lengths = corpus.split("train").lengths()
+        chosen = share.chosen(list(lengths))
+        shutil.copytree(corpus.folder, draft, dirs_exist_ok=True, copy_function=shutil.copyfile)
+        for file in corpus.folder.glob("train.*.jsonl.gz"):  # Each has a line for each dialogue.
+            write_lines(draft / file.name, compress(read_lines(file), (name in chosen for name in lengths)))
+        summary = json.loads((draft / "corpus.json").read_bytes()) | {"fingerprint": fingerprint}
+        summary["sizes"]["train"] = {"dialogues": len(chosen), "turns": sum(lengths[name] for name in chosen)}
+        (draft / "corpus.json").write_text(json.dumps(summary, indent=2))
+
+    return load_corpus(build_once(cache_folder() / "corpora" / f"share-{fingerprint}", build))

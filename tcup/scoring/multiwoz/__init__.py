@@ -11,7 +11,7 @@ from tcup.scoring.multiwoz.normalisation import (
     key_bits,
 )
 from tcup.scoring.multiwoz.scorer import Scorer
-from tcup.scoring.multiwoz.tables import SuccessTables, success_tables
+from tcup.scoring.multiwoz.success import SuccessTables, success_tables
 
 __all__ = [
     "ADDRESS",

@@ -90,3 +90,20 @@ def assess_file(
         "audit": assessment.audit(),
         "warnings": [*system.warnings, *assessment.warnings()],
     }
+
+
+def score(
+    predictions: Path | str,
+    data: Path | str,
+    split: str = "test",
+    references: Path | str | None = None,
+    *,
+    allow_short: bool = False,
+) -> dict[str, Any]:
+    """Score a predictions file against the corpus at `data`, and return what `tcup score --json` prints.
+
+    Without `references`, BLEU is against the corpus's own responses. With `allow_short`, a dialogue may lack
+    its last turns.
+    """
+
+    return assess_file(predictions, data, split, references, allow_short)

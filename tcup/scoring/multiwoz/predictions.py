@@ -1,19 +1,22 @@
-"""Reads a file of a system's responses, in the form that the standard evaluator takes."""
+"""Reads a system's responses and the references for BLEU, in the form that the standard evaluator takes."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from tcup.data.multiwoz.corpus import SPLITS, Corpus
+from tcup.data.multiwoz.corpus import SPLITS, Corpus, Labels
 from tcup.data.multiwoz.layout import dialogue_id
 from tcup.data.multiwoz.state import BeliefState, domain_name, spell_state
 from tcup.data.multiwoz.values import DONT_CARE, slot_value
-from tcup.documents import read_json
+from tcup.data.store import cached, digest
+from tcup.documents import parse_json, read_json, read_text
 from tcup.errors import InputError
-from tcup.scoring.multiwoz.normalisation import typewritten
+from tcup.scoring.bleu import bleu_tokens
+from tcup.scoring.multiwoz.misreadings import text_warnings
+from tcup.scoring.multiwoz.normalisation import normalise_response, typewritten
 
 # By their letters alone. `none` is not here: to the standard evaluator it is a value that no venue has.
 _NO_CONSTRAINT = {
@@ -153,3 +156,31 @@ def _turn_warnings(turns: list[dict[str, Any]]) -> Iterable[str]:
     for key in sorted({key for turn in turns for key in turn} - {*_FIELDS, "text"})[:5]:
         meant = _meant(key)
         yield f"The key {key!r} is ignored" + (f"; did you mean {meant!r}?" if meant else ".")
+
+
+_CACHE_KEY = "references-2"
+
+
+def prepared_references(corpus: Corpus, split: str, path: Path | None) -> tuple[str, dict[str, list[str]]]:
+    """A key for the references, and each dialogue's as BLEU's tokens. Without a file, the corpus's own."""
+    text = read_text(path) if path else None
+    key = digest(_CACHE_KEY, [corpus.fingerprint, split] if text is None else text)
+
+    def prepare() -> Iterator[tuple[str, list[str]]]:
+        if text is None:
+            dialogues = {labels.id: labels.references for labels in corpus.labels(split)}
+        else:
+            dialogues = by_dialogue(parse_json(text, str(path)), str(path))
+        for name, responses in dialogues.items():
+            if not all(isinstance(response, str) for response in responses):
+                raise InputError(f"{path}: the references of {name} must be a list of texts")
+            yield name, [bleu_tokens(normalise_response(response)) for response in responses]
+
+    return key, dict(cached([key], prepare))
+
+
+def reference_warnings(path: Path, labels: Sequence[Labels]) -> Iterator[str]:
+    """For a file that has been found to cover these dialogues."""
+    dialogues = by_dialogue(read_json(path), str(path))
+    texts = [text for each in labels for text in dialogues[each.id][: len(each.references)]]
+    return text_warnings(texts, [text for each in labels for text in each.references], "references")

@@ -8,10 +8,9 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from act_corpora import write_dstc2, write_frames
 
-from tcup.api.data import data_info, download
-from tcup.data.acts.corpus import DialogueState, Item, Turn, hold_out, state_of
+from tcup.data.acts.corpus import DialogueState, Item, Turn, Venues, hold_out, state_of
 from tcup.data.acts.prepared import load_corpus, prepare_corpus
-from tcup.data.acts.venues import Venues
+from tcup.data.catalogue import data_info, download
 from tcup.errors import InputError
 
 

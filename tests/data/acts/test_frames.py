@@ -4,9 +4,9 @@ import zipfile
 import pytest
 from act_corpora import write_frames
 
-from tcup.api.data import data_info, download
 from tcup.data.acts.corpus import DialogueState
 from tcup.data.acts.frames import parse_frames
+from tcup.data.catalogue import data_info, download
 from tcup.errors import InputError
 
 

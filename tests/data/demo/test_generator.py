@@ -2,9 +2,8 @@ import json
 
 import pytest
 
-from tcup.data.demo import demo_corpus, write_demo_archive
-from tcup.data.demo.generator import demo_files
-from tcup.data.multiwoz.tokens import split_words
+from tcup.data.demo import demo_corpus, demo_files, write_demo_archive
+from tcup.data.multiwoz.values import split_words
 from tcup.errors import InputError
 from tcup.scoring.multiwoz import Scorer
 from tcup.scoring.multiwoz.audit import reference_rows

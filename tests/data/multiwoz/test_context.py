@@ -2,8 +2,7 @@ import json
 
 import pytest
 
-from tcup.data.demo import demo_corpus
-from tcup.data.demo.generator import demo_files
+from tcup.data.demo import demo_corpus, demo_files
 from tcup.data.multiwoz import FEATURE_NAMES, encode_turn
 from tcup.errors import InputError
 

@@ -4,8 +4,7 @@ import zipfile
 
 import pytest
 
-from tcup.data.demo import demo_corpus
-from tcup.data.demo.generator import demo_files
+from tcup.data.demo import demo_corpus, demo_files
 from tcup.data.multiwoz import load_corpus, prepare_corpus
 from tcup.data.multiwoz.corpus import SPLITS
 from tcup.errors import InputError

@@ -2,7 +2,7 @@ import pytest
 import sacrebleu
 
 from tcup.data.acts.corpus import Item, Turn, state_of
-from tcup.scoring.acts.per_response import Answer, metrics, mistakes, statistics
+from tcup.scoring.acts import Answer, metrics, mistakes, statistics
 
 OFFER, PHONE, ADDRESS = (
     Item("offer", "name", "[name]"),

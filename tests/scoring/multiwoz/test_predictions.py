@@ -3,11 +3,11 @@ import re
 
 import pytest
 
-from tcup.api.score import score
 from tcup.data.demo import demo_corpus
 from tcup.data.multiwoz.state import SLOTS
 from tcup.errors import InputError
 from tcup.scoring.multiwoz import Scorer
+from tcup.scoring.multiwoz.assessment import score
 from tcup.scoring.multiwoz.success import estimated_domains
 
 FIRST = "demo0085"

@@ -7,10 +7,9 @@ from collections import Counter
 
 import pytest
 
-from tcup.api.score import score
 from tcup.data.multiwoz import prepare_corpus
 from tcup.scoring.multiwoz import Scorer
-from tcup.scoring.multiwoz.assessment import Assessment
+from tcup.scoring.multiwoz.assessment import Assessment, score
 
 
 @pytest.fixture(scope="module")

@@ -2,7 +2,7 @@ from math import log2
 
 import pytest
 
-from tcup.scoring.multiwoz.richness import richness
+from tcup.scoring.multiwoz.scorer import richness
 
 
 def test_richness_worked_by_hand():

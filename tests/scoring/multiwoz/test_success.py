@@ -15,8 +15,7 @@ from tcup.latent.dataset import Dataset
 from tcup.latent.tasks import Tasks
 from tcup.nets.vocabulary import SPECIALS, Vocabulary
 from tcup.scoring.multiwoz import NAME, PHONE, REFERENCE, TRAINID, SuccessTables
-from tcup.scoring.multiwoz.success import judge_dialogue
-from tcup.scoring.multiwoz.tables import table_row
+from tcup.scoring.multiwoz.success import judge_dialogue, table_row
 
 VENUES = [{"area": area, "type": kind} for area in ("east", "west") for kind in ("big", "small")]
 TRAINS = [{"trainID": f"TR{number % 3}", **row} for number, row in enumerate(VENUES)]

@@ -1,0 +1,95 @@
+"""`tcup data` and `tcup score`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from tcup.cli.options import DataPath, Json, References, SplitName, SplitOption, console, note, print_json
+from tcup.errors import InputError
+
+
+def download(
+    name: Annotated[str, typer.Argument(help="multiwoz, dstc2, frames or demo.")],
+    to: Annotated[Path | None, typer.Option(metavar="FOLDER", help="Default: a folder in the cache.")] = None,
+    mirror: Annotated[
+        str | None, typer.Option(metavar="URL", help="Fetch the same files from this folder on the web.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Fetch a corpus, check it, and print the path to give to --data."""
+    from tcup.data import catalogue
+
+    path = catalogue.download(name, to, mirror=mirror, progress=True)
+    if json:
+        print_json(catalogue.data_info(path))
+    else:
+        note("Give this path to --data:")
+        print(path)
+
+
+def info(
+    path: Annotated[Path, typer.Argument(help="A corpus as downloaded: archive or folder.")],
+    json: Json = False,
+) -> None:
+    """Read a corpus into the cache and describe it."""
+    from tcup.cli.tables import shown, table
+    from tcup.data.catalogue import data_info
+
+    summary = data_info(path)
+    if json:
+        print_json(summary)
+        return
+    splits = [[split, size["dialogues"], size["turns"]] for split, size in summary.pop("splits").items()]
+    for key, value in summary.items():
+        print(f"{key}: {shown(value)}")
+    console().print(table("", ["split", "dialogues", "turns"], splits))
+
+
+_SHOWN = (
+    *("inform", "success", "bleu", "combined", "avg_length", "cond_entropy", "unigrams", "trigrams"),
+    *("key_placeholders", "repetition"),
+)
+
+
+def score(
+    predictions: Annotated[Path, typer.Argument(help="JSON: a list of responses for each dialogue.")],
+    data: DataPath = None,
+    split: SplitOption = SplitName.test,
+    references: References = None,
+    allow_short: Annotated[
+        bool, typer.Option("--allow-short", help="Accept dialogues that lack their last turns.")
+    ] = False,
+    json: Json = False,
+) -> None:
+    """Score any system's MultiWOZ responses."""
+    from tcup.scoring.multiwoz.assessment import score as score_file
+
+    if data is None:
+        raise InputError("give the corpus with --data PATH; `tcup data download multiwoz` gets it")
+    result = score_file(predictions, data, split.value, references, allow_short=allow_short)
+    if json:
+        print_json(result)
+    else:
+        _show(result)
+    for warning in result["warnings"]:
+        note(f"warning: {warning}")
+
+
+def _show(result: dict[str, Any]) -> None:
+    from tcup.cli.tables import scores_table, scores_title, table
+
+    rows = {"this system": result, **result["audit"]["references"]}
+    scores = {name: {key: row[key] for key in _SHOWN} for name, row in rows.items()}
+    columns = ["dialogues", "inform", "success"]
+    domains = ([domain, *(row[key] for key in columns)] for domain, row in result["domains"].items())
+    out = console()
+    out.print(
+        scores_table(
+            scores_title(f"{result['dialogues']:,} dialogues", result["split"], result["demo"]), scores
+        )
+    )
+    out.print("", table("By domain", ["domain", *columns], domains))
+    out.print(f"\nScored with {result['states']} states and {result['active_domains']} active domains.")
+    for flag in result["audit"]["flags"]:
+        out.print(f"Flagged: {flag}")

@@ -1,0 +1,94 @@
+"""`tcup report` and `tcup latents`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import tcup
+from tcup.cli.options import (
+    DataPath,
+    Json,
+    SplitName,
+    SplitOption,
+    TrainableOption,
+    note,
+    print_json,
+    printable,
+    stdout_reserved,
+)
+
+
+def report(
+    folders: Annotated[list[str], typer.Argument(metavar="DIR...", help="Sweeps and ablations.")],
+    to: Annotated[Path, typer.Option(metavar="FILE.html", help="The page to write.")],
+    figures: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Also save each figure as PNG, SVG and PDF.")
+    ] = None,
+    by: Annotated[
+        str | None, typer.Option(metavar="SETTING", help="What to group the learning curves by.")
+    ] = None,
+    umap: Annotated[
+        bool, typer.Option("--umap", help="Project the latents with UMAP, not PCA. Slower.")
+    ] = False,
+    evaluate: Annotated[
+        bool, typer.Option(help="Run the knee, for its audit, latents and dialogues.")
+    ] = True,
+    data: DataPath = None,
+    trainable: TrainableOption = None,
+    as_json: Json = False,
+) -> None:
+    """Write one self-contained page of figures and tables."""
+
+    with stdout_reserved():
+        result = tcup.report(
+            folders,
+            to,
+            figures=figures,
+            by=by,
+            umap=umap,
+            evaluate=evaluate,
+            data=data,
+            trainable=trainable,
+            say=note,
+        )
+    for message in result["notes"]:
+        note(printable(message))
+    if as_json:
+        print_json(result)
+    else:
+        print(printable("\n".join([*result["files"], *result["pdfs"], f"Report: {result['report']}"])))
+
+
+def latents(
+    checkpoint: Annotated[str, typer.Argument(help="A checkpoint's folder or URI.")],
+    data: DataPath = None,
+    split: SplitOption = SplitName.validation,
+    to: Annotated[Path | None, typer.Option(metavar="FOLDER", help="Write UMAP plots here.")] = None,
+    beside: Annotated[
+        list[str] | None, typer.Option(metavar="CHECKPOINT", help="Another to compare it with.")
+    ] = None,
+    trainable: TrainableOption = None,
+    as_json: Json = False,
+) -> None:
+    """Score how a checkpoint's latent actions cluster, and plot them."""
+    from tcup.cli.tables import print_rows, scores_title
+
+    with stdout_reserved():
+        result = tcup.latents(
+            checkpoint,
+            data=data,
+            split=split.value,
+            to=to,
+            beside=beside or (),
+            trainable=trainable,
+            say=note,
+        )
+    if as_json:
+        return print_json(result)
+    rows = [
+        {"#": place, "checkpoint": f"{each['stage']} step {each['step']}", **each["calinski_harabasz"]}
+        for place, each in enumerate(filter(None, [result["before"], result, *result["beside"]]), 1)
+    ]
+    print_rows(scores_title("Caliński-Harabasz scores", result["split"], result["demo"]), rows)
+    return print(printable("\n".join(result["plots"] + result["pdfs"])) or "Pass --to FOLDER for UMAP plots.")

@@ -1,0 +1,212 @@
+"""`tcup sweep`, `status` and `train`."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import typer
+
+from tcup.cli.options import (
+    DataPath,
+    Json,
+    Overrides,
+    Reuse,
+    Revise,
+    Spec,
+    SweepFolder,
+    console,
+    note,
+    print_json,
+    printable,
+    stdout_reserved,
+)
+
+
+def sweep(
+    spec: Spec = "demo",
+    data: DataPath = None,
+    out: Annotated[
+        str | None, typer.Option(metavar="DIR", help="A folder or an s3:// URI. [default: sweeps/SPEC]")
+    ] = None,
+    trials: Annotated[int | None, typer.Option(min=1, help="The total, with those already run.")] = None,
+    overrides: Overrides = None,
+    address: Annotated[str | None, typer.Option(help="A Ray cluster to run on: auto or HOST:PORT.")] = None,
+    reuse: Reuse = None,
+    revise: Revise = False,
+    retry_failed: Annotated[bool, typer.Option("--retry-failed", help="Run failed stages again.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would run, and its cost.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Run, resume or extend a sweep."""
+    from tcup.cli.progress import progress_listener
+    from tcup.sweeps import plan_sweep, run_sweep
+
+    shared: dict[str, Any] = {
+        "data": data,
+        "out": out,
+        "trials": trials,
+        "overrides": overrides or (),
+        "reuse": reuse or (),
+        "revise": revise,
+        "say": note,
+    }
+    with stdout_reserved():
+        if dry_run:
+            result = plan_sweep(spec, **shared)
+        else:
+            listeners = [progress_listener()]
+            result = run_sweep(
+                spec, address=address, retry_failed=retry_failed, listeners=listeners, **shared
+            )
+    if as_json:
+        print_json(result)
+    elif dry_run:
+        _show_plan(result)
+    else:
+        _show_outcome(result)
+
+
+def status(
+    folder: SweepFolder,
+    trace: Annotated[bool, typer.Option("--trace", help="Show the traceback of each failure.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Show what ran, what is running, and what failed and why."""
+    from tcup import sweeps
+    from tcup.cli.tables import pairs, scores_title, state_text, table
+
+    result = sweeps.status(folder)
+    if as_json:
+        return print_json(result)
+    stages = {stage["key"]: stage for stage in result["stages"]}
+    rows = []
+    # Rich takes a millisecond a row, and nobody reads thousands.
+    for trial in result["trials"][-_ROWS:]:
+        at = next((stages[key] for key in trial["stages"] if stages[key]["state"] != "complete"), None)
+        where = f"{at['name']} {at['step'] or 0}/{at['last_step'] or '?'}" if at else ""
+        scores = [(trial["metrics"] or {}).get(name) for name in result["objectives"]]
+        about = f"{trial['variant']}, seed {trial['seed']}" if trial["variant"] else pairs(trial["params"])
+        rows.append([trial["id"], state_text(trial["state"], where), *scores, about])
+    what = "Trials" if len(rows) == len(result["trials"]) else f"The last {_ROWS} trials; --json has all"
+    title = scores_title(what, result["reports_on"], result["demo"])
+    console().print(table(title, ["trial", "state", *result["objectives"], "parameters"], rows), "")
+    return _show_summary(result, trace)
+
+
+_ROWS = 200
+
+
+def train(
+    out: Annotated[str, typer.Option(metavar="DIR", help="A folder or an s3:// URI.")],
+    spec: Spec = "demo",
+    data: DataPath = None,
+    overrides: Overrides = None,
+    until: Annotated[str | None, typer.Option(metavar="STAGE", help="The last stage to run.")] = None,
+    start_from: Annotated[
+        str | None, typer.Option("--from", metavar="CHECKPOINT", help="Train only the last stage, from this.")
+    ] = None,
+    reuse: Reuse = None,
+    revise: Revise = False,
+    as_json: Json = False,
+) -> None:
+    """Train one configuration, the space's defaults, without Ray."""
+    from tcup import sweeps
+    from tcup.cli.progress import PlainLines
+    from tcup.cli.tables import scores_table, scores_title
+
+    with stdout_reserved():
+        result = sweeps.train(
+            spec,
+            out=out,
+            data=data,
+            overrides=overrides or (),
+            until=until,
+            start_from=start_from,
+            revise=revise,
+            reuse=reuse or (),
+            listeners=[PlainLines()],
+        )
+    if as_json:
+        return print_json(result)
+    title = scores_title(result["data"], "validation", result["demo"])
+    console().print(scores_table(title, {"score": result["validation"]}))
+    return print(f"\nCheckpoint: {result['checkpoint']}")
+
+
+def _show_outcome(result: Mapping[str, Any]) -> None:
+    from tcup.cli.tables import front_table
+
+    console().print(
+        front_table(result["front"], result["objectives"], result["demo"], result["reports_on"]), ""
+    )
+    _show_summary(result, trace=False)
+
+
+def _show_summary(result: Mapping[str, Any], trace: bool) -> None:
+    from collections import Counter, defaultdict
+
+    from tcup.cli.tables import span
+
+    users = defaultdict(list)
+    for trial in result["trials"]:
+        for key in trial["stages"]:
+            users[key].append(str(trial["id"]))
+    failed = [stage for stage in result["stages"] if stage["state"] == "failed"]
+    for stage in failed[:_ROWS]:
+        print(
+            printable(f"Failed: {stage['name']} of trial {', '.join(users[stage['key']])}: {stage['error']}")
+        )
+        if trace and stage["trace"]:
+            print(printable(stage["trace"]))
+    if failed[_ROWS:]:
+        print(f"{len(failed) - _ROWS} more stages failed; `tcup status --json` has all.")
+    states = Counter(trial["state"] for trial in result["trials"])
+    names = Counter(stage["name"] for stage in result["stages"])
+    seconds = sum(stage["seconds"] for stage in result["stages"] if not stage["reused"])
+    unfinished = states["pending"] and not result["running"]
+    print("Trials:", ", ".join(f"{count} {state}" for state, count in states.items()) or "none", end="")
+    print(" (no driver is running; the same command resumes)" if unfinished else "")
+    if result["stopped_by"] not in (None, "trials"):
+        print(f"Stopped by: {result['stopped_by']}")
+    print(
+        printable(
+            f"Stages: {', '.join(f'{count} {name}' for name, count in names.items())}, {span(seconds)} in all"
+        )
+    )
+    _show_packs(list(Counter(stage["pack"] for stage in result["stages"] if stage["pack"]).values()))
+    print(printable(f"Folder: {result['folder']}"))
+    if result["tracking_uri"]:
+        print(printable(f"MLflow: {result['tracking_uri']}"))
+
+
+def _show_packs(sizes: list[int]) -> None:
+    if packs := [size for size in sizes if size > 1]:
+        print(f"Packs: {len(packs)}, with {sum(packs)} stages in all and {max(packs)} in the largest")
+
+
+def _show_plan(plan: Mapping[str, Any]) -> None:
+    from rich.filesize import decimal
+
+    from tcup.cli.tables import span, table
+
+    def cost(seconds: float | None) -> str:
+        return "unknown" if seconds is None else span(seconds)
+
+    rows = (
+        [
+            s["name"],
+            s["key"],
+            s["trials"],
+            s["last_step"],
+            cost(s["seconds"]) if s["state"] == "pending" else s["state"],
+        ]
+        for s in plan["stages"][:_ROWS]
+    )
+    to_run = sum(stage["state"] == "pending" for stage in plan["stages"])
+    title = f"{len(plan['trials'])} trials, {to_run} stages to run"
+    console().print(table(title, ["stage", "key", "trials", "steps", "time"], rows), "")
+    estimate = plan["estimate"]
+    _show_packs(estimate["packs"])
+    disk = "unknown" if estimate["disk_bytes"] is None else decimal(estimate["disk_bytes"])
+    print(f"Time: {cost(estimate['wall_seconds'])} with {estimate['concurrency']} at once, ", end="")
+    print(f"{cost(estimate['stage_seconds'])} in all. Disk: {disk}.")
+    print("Estimated from the defaults' first steps. A sampler that learns will change later trials.")

@@ -1,1 +1,0 @@
-"""The metrics of DSTC2 and Frames."""

@@ -1,0 +1,177 @@
+"""Starts a sweep's folder, or goes on with a stored sweep: as it is, or as a revision."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+from tcup.errors import InputError
+from tcup.protocol.trainable import Data, Trainable
+from tcup.spec.messages import suggestion
+from tcup.spec.options import Options
+from tcup.spec.plugins import find_trainable
+from tcup.spec.space import flatten
+from tcup.spec.spec import Spec
+from tcup.storage.damage import repair
+from tcup.storage.lease import DRIVER, Lease, hold_lease
+from tcup.storage.outputs import check_output
+from tcup.storage.schema import DataInfo, Revision, StageInfo, SweepConfig
+from tcup.storage.stores import Store, is_clutter
+from tcup.storage.sweep import SweepStorage
+
+MAY_CHANGE = (
+    "trials",
+    "stop_after",
+    "reference",
+    "seeds",
+    "baseline",
+    "concurrency",
+    "resources",
+    "time_budget",
+    "time_limit",
+    "retries",
+    "keep",
+    "tracking",
+    "start_from",
+)
+"""What a resumed sweep may do differently, because no stage's result depends on it.
+
+For `start_from`, what counts is the checkpoint's content, not its place.
+"""
+_NOT_REVISABLE = ("trainable", "data.", "corpus ", "resources.", "version ")
+"""With any of these changed, the earlier trials would be of another experiment."""
+
+
+def continued(storage: SweepStorage, wanted: SweepConfig, revise: bool = False) -> SweepConfig:
+    """The header with which the record goes on under the `wanted` spec. Nothing is written."""
+    config, trainable = storage.config, find_trainable(wanted.spec["trainable"])
+    before, after = _identity(config, trainable), _identity(wanted, trainable)
+    changes = {
+        key: f"{key}: {_shown(before, key)} -> {_shown(after, key)}"
+        for key in before | after
+        if (key in before, before.get(key)) != (key in after, after.get(key))
+    }
+    if not changes:
+        return config.model_copy(update={"spec": wanted.spec, "data": wanted.data})
+    fixed = [key for key in changes if key.startswith(_NOT_REVISABLE)]
+    if fixed or not revise:
+        advice = (
+            f"--revise cannot change {fixed[0]}." if fixed else "Pass --revise to go on with the new spec."
+        )
+        lines = [
+            f"{storage.store.location}: holds a sweep with a different spec or corpus (there -> now):",
+            *(f"  {change}" for change in changes.values()),
+            advice,
+            "For a new sweep, choose another --out. With --reuse, it takes this one's finished stages.",
+        ]
+        raise InputError("\n".join(lines))
+    state = storage.state()
+    last = [run for run in state.stages.values() if run.name == config.stages[-1].name]
+    reported = dict.fromkeys(name for run in last for report in run.reports for name in report.metrics)
+    for name in wanted.objectives.keys() - reported.keys() if reported else ():
+        raise InputError(f"objectives.{name}: no trial has reported it{suggestion(name, reported)}")
+    revision = Revision(spec=config.spec, trials=len(state.trials), changes=list(changes.values()))
+    kept = {"id": config.id, "name": config.name, "created": config.created}
+    return wanted.model_copy(update=kept | {"revisions": [*config.revisions, revision]})
+
+
+def _identity(config: SweepConfig, trainable: Trainable) -> dict[str, Any]:
+    """What must stay the same. Whatever a stored spec does not mention has today's default."""
+    spec = _with_defaults(config.spec, Options)
+    for name, settings in (
+        ("data", trainable.data_settings),
+        *((s.name, s.settings) for s in trainable.stages),
+    ):
+        spec[name] = _with_defaults(spec.get(name, {}), settings)
+    identity = flatten({key: value for key, value in spec.items() if key not in MAY_CHANGE})
+    identity |= {f"code of {name}": source for name, source in config.functions.items()}
+    if config.origin:
+        identity["checkpoint to start from"] = config.origin.keys[-1]
+    identity["corpus fingerprint"] = config.data.fingerprint
+    for stage in config.stages:
+        identity[f"resources.{stage.name}.workers"] = stage.workers
+        identity[f"version of the code of {stage.name}"] = stage.version
+    return identity
+
+
+def _with_defaults(given: dict[str, Any], settings: type[BaseModel]) -> dict[str, Any]:
+    filled = dict(given)
+    for name, field in settings.model_fields.items():
+        default = None if field.is_required() else field.get_default(call_default_factory=True)
+        if name not in given:
+            filled[name] = to_jsonable_python(default)
+        elif (
+            isinstance(default, BaseModel)
+            and field.annotation is type(default)
+            and isinstance(given[name], dict)
+        ):
+            filled[name] = _with_defaults(given[name], type(default))
+    return filled
+
+
+def _shown(identity: dict[str, Any], key: str) -> str:
+    return json.dumps(identity[key], ensure_ascii=False) if key in identity else "(not set)"
+
+
+def describe(spec: Spec, data: Data, source: Path | None) -> SweepConfig:
+    return SweepConfig(
+        name=spec.name,
+        spec=spec.document(),
+        objectives=spec.objectives,
+        floors=spec.floors,
+        functions=spec.functions(),
+        reports_on=spec.method.reports_on,
+        stages=[
+            StageInfo(
+                name=stage.name,
+                select=stage.select,
+                version=stage.version,
+                workers=spec.resources_for(stage.name).workers,
+            )
+            for stage in spec.method.stages
+        ],
+        data=DataInfo(
+            name=data.name,
+            fingerprint=data.fingerprint,
+            demo=data.demo,
+            source=str(source.resolve()) if source else None,
+        ),
+    )
+
+
+def find_storage(store: Store) -> SweepStorage | None:
+    """None for a place where a sweep can start."""
+    if store.folder and store.folder.exists() and not store.folder.is_dir():
+        raise InputError(f"{store.location}: is a file; --out takes a folder")
+    if store.folder and store.folder.parent.name != "confirmations":  # Those are sweeps inside a sweep.
+        check_output(store.folder, "--out")
+    storage = SweepStorage.find(store)
+    if storage is None:
+        others = [
+            n
+            for n in store.names()
+            if not (n == DRIVER or n.startswith(".") or n.endswith(".log") or is_clutter(n))
+        ]
+        if others:
+            raise InputError(
+                f"{store.location}: not a sweep, and not empty ({others[0]}); choose another --out"
+            )
+    return storage
+
+
+@contextmanager
+def drive(store: Store, wanted: SweepConfig, revise: bool = False) -> Iterator[tuple[SweepStorage, Lease]]:
+    """Be the record's one driver."""
+    with hold_lease(store) as lease:
+        if earlier := find_storage(store):
+            wanted = continued(earlier, wanted, revise)
+        storage = SweepStorage(store, wanted)
+        storage.write_config()
+        storage.set_stop_mark(False)
+        if earlier:
+            repair(storage)
+        yield storage, lease

@@ -1,0 +1,217 @@
+"""The JSON files of a record."""
+
+import time
+import uuid
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from tcup.protocol.trainable import Direction
+
+FORMAT = 1
+BLEND = "blend"
+"""The name of a blend's last stage, which stands in the place of the trainable's."""
+
+StageStatus = Literal["pending", "running", "complete", "pruned", "failed"]
+FINISHED: tuple[StageStatus, ...] = ("complete", "pruned", "failed")
+Key = Annotated[str, Field(pattern="^[0-9a-f]+$")]
+"""It becomes part of a path."""
+
+
+class Entry(BaseModel):
+    """Unknown keys are passed over, so a later release can add some within one format."""
+
+    model_config = ConfigDict(frozen=True, extra="ignore")
+
+
+class DataInfo(Entry):
+    name: str
+    fingerprint: str
+    demo: bool = False
+    source: str | None = None
+    """Where the corpus was when it was read."""
+
+
+class StageInfo(Entry):
+    name: str
+    select: str
+    version: int
+    workers: int = 1
+
+
+class WarmStart(Entry):
+    """The checkpoint that the last stage starts from, in place of the stages before it."""
+
+    keys: list[Key]
+    """Under which it stands in for each of those stages. They come from its content."""
+    settings: dict[str, dict[str, Any]]
+    """Of those stages, as it was trained."""
+
+
+class Revision(Entry):
+    """What a sweep's spec was until `--revise` changed it."""
+
+    spec: dict[str, Any]
+    trials: int
+    """How many trials there were by then."""
+    changes: list[str]
+    time: float = Field(default_factory=time.time)
+
+
+class SweepConfig(Entry):
+    """sweep.json"""
+
+    format: int = FORMAT
+    id: Key = Field(default_factory=lambda: uuid.uuid4().hex)
+    name: str
+    created: float = Field(default_factory=time.time)
+    spec: dict[str, Any]
+    """With its overrides applied. `Spec.from_document` reads it."""
+    objectives: dict[str, Direction]
+    floors: dict[str, float] = {}
+    stages: list[StageInfo]
+    functions: dict[str, str] = {}
+    """The hash of the code of each function of the user's that the spec names."""
+    reports_on: str = "validation"
+    data: DataInfo
+    origin: WarmStart | None = None
+    revisions: list[Revision] = []
+
+    def select(self, stage: str) -> str:
+        return ({BLEND: self.stages[-1]} | {info.name: info for info in self.stages})[stage].select
+
+
+class Trial(Entry):
+    """trials/ID.json, written once. A trial's state is that of its stages.
+
+    A blend is stored in the same form, as blends/ID.json. Its ids count down from -1.
+    """
+
+    id: int
+    params: dict[str, Any]
+    """The searched values and any overrides, by dotted name."""
+    settings: dict[str, dict[str, Any]]
+    """Each stage's full settings, in the chain's order."""
+    stages: list[Key]
+    """Each stage's key."""
+    stage_seeds: list[int] | None = None
+    seed: int
+    variant: str | None = None
+    created: float = Field(default_factory=time.time)
+
+    def stage_seed(self, position: int) -> int:
+        """A trial that lists no seeds was stored when a stage's seed came from its key."""
+        return self.stage_seeds[position] if self.stage_seeds else int(self.stages[position], 16) % 2**31
+
+
+class Environment(Entry):
+    """What ran a stage. Only the same device and precision repeat a result exactly."""
+
+    tcup: str
+    commit: str | None = None
+    torch: str | None = None
+    device: str
+    precision: str | None = None
+    source: str | None = None
+    """A hash of the code of a plug-in."""
+
+
+class Report(Entry):
+    step: int
+    metrics: dict[str, float]
+    time: float
+    seconds: float
+    """How long the stage had run."""
+
+
+class StageRun(Entry):
+    """stages/KEY/stage.json. Rank 0 writes it while the stage runs, and the driver at other times."""
+
+    key: Key
+    name: str
+    state: StageStatus = "pending"
+    error: str | None = None
+    trace: str | None = None
+    started: float | None = None
+    updated: float | None = None
+    seconds: float = 0.0
+    cpu_seconds: float = 0.0
+    last_step: int | None = None
+    """The step that it will end at, where the stage says so."""
+    reports: list[Report] = []
+    kept: list[int] = []
+    """The steps that have a checkpoint."""
+    dropped: list[int] = []
+    """Those of `kept` whose weights are gone, to `keep: front` or to damage. Their metrics still count."""
+    resume_step: int | None = None
+    attempt: str | None = None
+    """Names the one run of the stage that may write here."""
+    pack: str | None = None
+    """Shared by the stages that last ran as one batch."""
+    reused: bool = False
+    """Copied from another sweep."""
+    origin: str | None = None
+    """Where its one checkpoint came from, if `start_from` named it. It has no metrics, and is on no front."""
+    position: float | None = None
+    """How far it is, in steps: 2.5 is halfway through step 3."""
+    seconds_left: float | None = None
+    made_by: list[Environment] = []
+    """More than one if it was resumed somewhere else."""
+
+    @property
+    def stored(self) -> list[int]:
+        """The steps whose weights are there."""
+        return [step for step in self.kept if step not in self.dropped]
+
+    def interrupted(self) -> "StageRun":
+        """What it is once its worker is gone: complete, if the checkpoint of its last step is recorded."""
+        at_end = self.last_step in self.kept and self.reports[-1].step == self.last_step
+        return self.changed(state="complete" if at_end else "pending")
+
+    def without(self, step: int, again: bool) -> "StageRun":
+        """What it is once that step's checkpoint is lost. If it is to run `again`, it starts over."""
+        run = self.changed(dropped=sorted({*self.dropped, step}), attempt=None)
+        return run.changed(state="pending", resume_step=None, last_step=None) if again else run
+
+    def kept_reports(self) -> list[Report]:
+        return [report for report in self.reports if report.step in self.kept]
+
+    def best(self, select: str) -> Report | None:
+        """The checkpoint that the next stage starts from."""
+        return max(self.kept_reports(), key=lambda report: report.metrics.get(select, 0), default=None)
+
+    def serves(self, as_parent: bool, select: str) -> bool:
+        """Whether it has the weights that another sweep would need of it."""
+        best = self.best(select)
+        return not self.dropped or (as_parent and best is not None and best.step in self.stored)
+
+    def changed(self, **changes: Any) -> "StageRun":
+        return self.model_copy(update=changes)
+
+
+class FileSum(Entry):
+    size: int
+    sha256: str
+
+
+class Manifest(Entry):
+    files: dict[str, FileSum] | None = None
+    """The folder's other files. None if it was stored without checksums."""
+
+
+class Provenance(Manifest):
+    """provenance.json in a checkpoint: all that is needed to score it again."""
+
+    format: int = FORMAT
+    trainable: str
+    stage: str
+    key: str
+    step: int
+    seed: int
+    settings: dict[str, dict[str, Any]]
+    """Of this stage and those before it."""
+    data_settings: dict[str, Any]
+    data: DataInfo
+    validation: Mapping[str, float]
+    made_by: list[Environment] = []

@@ -1,0 +1,201 @@
+"""Where a sweep's files live. Writes are atomic, and flushed before they get their name."""
+
+import os
+import re
+import shutil
+import stat
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from tcup.protocol.stage import Writer
+from tcup.storage.checksums import dump_json, parse_json
+
+_CLUTTER = re.compile(
+    r"\.DS_Store|\._.*|__MACOSX|Icon\r|Thumbs\.db|desktop\.ini|\.directory|@eaDir|lost\+found"
+    r"|\.ipynb_checkpoints|\.nfs[0-9a-f]+|.*:Zone\.Identifier",
+    re.IGNORECASE,
+)
+
+
+class Store(ABC):
+    """Files by relative name. Every failure is an OSError."""
+
+    location: str
+    """An absolute path or a URI, from which `open_store` gives the same store."""
+    folder: Path | None = None
+    """None if the store is remote."""
+
+    def uri(self, name: str) -> str:
+        base, mark, options = (self.location, "", "") if self.folder else self.location.partition("?")
+        return f"{base.rstrip('/')}/{name}{mark}{options}"
+
+    def shown(self, name: str = "") -> str:
+        """For messages: without a URI's options, so that a file's name can follow."""
+        return (self.uri(name) if self.folder else self.uri(name).partition("?")[0]).rstrip("/")
+
+    @abstractmethod
+    def read(self, name: str) -> bytes | None:
+        """None if there is no such file."""
+
+    def read_many(self, names: Sequence[str]) -> list[bytes | None]:
+        return [self.read(name) for name in names]
+
+    @abstractmethod
+    def write(self, name: str, content: bytes) -> None:
+        """A reader sees the old content or the new, never a part."""
+
+    @abstractmethod
+    def names(self, folder: str = "") -> list[str]:
+        """What a folder holds, sorted; nothing if it does not exist."""
+
+    @abstractmethod
+    def delete(self, name: str) -> None:
+        """Remove a file or a folder, if it is there."""
+
+    @abstractmethod
+    def put_folder(self, name: str, writer: Writer) -> None:
+        """Replace a folder. Only a later `write` can tell readers that it is whole."""
+
+    @abstractmethod
+    def fetch(self, name: str, into: Path) -> Path:
+        """A local folder to read: the store's own, or else a copy made at `into`."""
+
+    def read_json(self, name: str) -> Any:
+        """Raises Damaged, which is a ValueError."""
+        content = self.read(name)
+        return None if content is None else parse_json(content, self.uri(name))
+
+    def write_json(self, name: str, document: Any) -> None:
+        self.write(name, dump_json(document))
+
+
+def is_clutter(name: str) -> bool:
+    """Whether a file manager or a file system leaves this in folders unasked."""
+    return _CLUTTER.fullmatch(name) is not None
+
+
+def files_in(folder: Path) -> list[str]:
+    """The relative names of its files at any depth, without clutter."""
+    names: list[str] = []
+    with os.scandir(folder) as entries:
+        for each in entries:
+            if not is_clutter(each.name):
+                inner = files_in(folder / each.name) if each.is_dir() else None
+                names += [each.name] if inner is None else [f"{each.name}/{name}" for name in inner]
+    return sorted(names)
+
+
+def copy_of(
+    source: Path,
+    wanted: Callable[[Path], bool] = lambda path: True,
+    copy: Callable[[Path, Path], object] = shutil.copyfile,
+) -> Writer:
+    """A writer that fills its folder with what `source` holds. The copies follow the umask."""
+
+    def write(folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        for each in source.iterdir():
+            if is_clutter(each.name) or not wanted(each):
+                continue
+            if each.is_dir():
+                copy_of(each, wanted, copy)(folder / each.name)
+            else:
+                copy(each, folder / each.name)
+
+    return write
+
+
+PARTIAL = ".partial-"
+"""Starts the name of whatever is still being written."""
+
+
+class FolderStore(Store):
+    folder: Path
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.expanduser().resolve()
+        self.location = str(self.folder)
+
+    def read(self, name: str) -> bytes | None:
+        try:
+            with open(os.path.join(self.location, name), "rb") as file:
+                return file.read()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def write(self, name: str, content: bytes) -> None:
+        path = self.folder / name
+        partial = _partial_beside(path)
+        try:
+            partial.write_bytes(content)
+            _flush(partial)
+            partial.replace(path)
+        except BaseException:
+            partial.unlink(missing_ok=True)
+            raise
+
+    def names(self, folder: str = "") -> list[str]:
+        try:
+            return sorted(os.listdir(self.folder / folder))
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+
+    def delete(self, name: str) -> None:
+        path = self.folder / name
+        if path.is_dir():
+            shutil.rmtree(path, ignore_errors=True)
+        else:
+            path.unlink(missing_ok=True)
+
+    def put_folder(self, name: str, writer: Writer) -> None:
+        path = self.folder / name
+        partial = _partial_beside(path)
+        try:
+            partial.mkdir()
+            writer(partial)
+            settle(partial)
+            self.delete(name)
+            partial.replace(path)
+        except BaseException:
+            shutil.rmtree(partial, ignore_errors=True)
+            raise
+
+    def fetch(self, name: str, into: Path) -> Path:
+        path = self.folder / name
+        if not path.is_dir():
+            raise FileNotFoundError(f"{path}: no such folder")
+        return path
+
+
+def settle(folder: Path) -> None:
+    """Flush what a writer has put in a new folder, and give it the permissions that the folder got.
+
+    safetensors and tempfile make what only its owner can read, whatever the umask.
+    """
+    allowed = stat.S_IMODE(folder.stat().st_mode)
+    for path in folder.rglob("*"):
+        found = path.lstat()
+        is_folder = stat.S_ISDIR(found.st_mode)
+        # A hard link was settled with the checkpoint that it comes from.
+        if is_folder or (stat.S_ISREG(found.st_mode) and found.st_nlink == 1):
+            mode = stat.S_IMODE(found.st_mode)
+            if (wanted := mode | allowed & (0o777 if is_folder else 0o666)) != mode:
+                with suppress(OSError):  # Some file systems have no permissions.
+                    path.chmod(wanted)
+            if not is_folder:
+                _flush(path)
+
+
+def _partial_beside(path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path.with_name(f"{PARTIAL}{uuid.uuid4().hex}")
+
+
+def _flush(path: Path) -> None:
+    # Without this, a machine that loses power can keep the rename and lose the content.
+    with path.open("rb") as file:
+        os.fsync(file.fileno())

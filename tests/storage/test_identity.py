@@ -1,0 +1,64 @@
+import importlib.metadata
+import sys
+import warnings
+
+import pytest
+from pydantic import create_model
+
+import tcup
+from tcup.execution.environment import source_digest
+from tcup.spec.options import Options
+from tcup.spec.plugins import find_trainable
+from tcup.storage import opening
+from tcup.storage.sweep import SweepStorage
+
+QUICK = ("sl.epochs=1", "rl.epochs=1", "trials=1")
+
+
+def test_variants_with_one_seed_meet_the_same_noise(sweep_here):
+    state = sweep_here("variants={a: {}, b: {sl.epochs: 2, rl.kl_weight: 0}}", "seeds=2")
+    a0, b0, a1, b1 = (trial.stage_seeds for trial in state.trials.values())
+    assert (a0, a1) == (b0, b1)
+    assert len({*a0, *a1}) == 4
+
+
+def test_a_new_option_or_a_default_written_out_blocks_no_resume(sweep_here, monkeypatch):
+    before = sweep_here(*QUICK)
+    assert sweep_here(*QUICK, "sl.fault=none", "data.dialogues=10").stages == before.stages
+
+    monkeypatch.setattr(opening, "Options", create_model("Later", __base__=Options, added=(int, 3)))
+    stored = SweepStorage(None, before.config)
+    continued = opening.continued(
+        stored, before.config.model_copy(update={"spec": before.config.spec | {"added": 3}})
+    )
+    assert continued.revisions == []
+
+
+def test_a_stage_records_what_made_it(sweep_here, tmp_path):
+    sweep_here(*QUICK)
+    [made_by] = tcup.status(tmp_path / "sweep")["stages"][0]["made_by"]
+    assert (made_by["tcup"], made_by["device"]) == (importlib.metadata.version("tcup"), "cpu")
+    assert made_by["torch"] == importlib.metadata.version("torch")
+    assert made_by["source"] == source_digest(find_trainable("toy:TRAINABLE")) is not None
+
+
+@pytest.mark.parametrize(
+    ("file", "addition", "warns"),
+    [("edited.py", "# a comment", False), ("edited.py", "X = 1", True), ("edited_helper.py", "X = 1", True)],
+)
+def test_old_results_of_an_edited_plugin_come_with_a_warning(
+    toy, tmp_path, monkeypatch, file, addition, warns
+):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "edited", raising=False)
+    (tmp_path / "edited_helper.py").touch()
+    (tmp_path / "edited.py").write_text(toy.with_suffix(".py").read_text() + "import edited_helper\n")
+    spec = {"trainable": "edited:TRAINABLE"}
+    tcup.train(spec, out=tmp_path / "first")
+    with (tmp_path / file).open("a") as source:
+        source.write(addition)
+
+    for options in ({"out": tmp_path / "first"}, {"out": tmp_path / "second", "reuse": [tmp_path / "first"]}):
+        with warnings.catch_warnings(storage=True, action="always") as heard:
+            tcup.train(spec, **options)
+        assert any("has changed since it trained 2 of" in str(each.message) for each in heard) == warns

@@ -1,0 +1,77 @@
+import json
+import shutil
+
+import pytest
+
+import tcup
+
+
+@pytest.fixture
+def given(toy, tmp_path):
+    """A checkpoint from the end of a run, in a folder of its own."""
+    return shutil.copytree(tcup.train(toy, out=tmp_path / "first")["checkpoint"], tmp_path / "given")
+
+
+def edit(checkpoint, weights=None, **provenance):
+    """As a user would on purpose, taking out the checksums."""
+    file = checkpoint / "provenance.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | provenance | {"files": None, "checksum": None}))
+    if weights:
+        (checkpoint / "weights.json").write_text(json.dumps(weights))
+
+
+def test_the_last_stage_starts_from_the_checkpoint(toy, given, tmp_path, invoke):
+    edit(given, [1000, 500])
+    result = json.loads(invoke("train", toy, "--from", given, "--out", tmp_path / "more", "--json").stdout)
+    assert [(stage["name"], stage["reused"]) for stage in result["stages"]] == [("sl", True), ("rl", False)]
+    assert result["validation"]["success"] > 1000
+    assert {point["stage"] for point in tcup.status(tmp_path / "more")["front"]} == {"rl"}
+
+    # It is no supervised stage, so a run that needs one trains its own.
+    plain = tcup.train(toy, out=tmp_path / "plain", reuse=[tmp_path / "more"])
+    assert not any(stage["reused"] for stage in plain["stages"]) and plain["validation"]["success"] < 200
+
+
+def test_a_sweep_searches_only_the_last_stage_and_outlives_the_checkpoint(given, sweep_here):
+    sweep_here("trials=2", f"start_from={given}")
+    moved = given.rename(given.with_name("moved"))
+    sweep_here("trials=3", f"start_from={given}")
+    state = sweep_here("trials=4", f"start_from={moved}")
+    assert [state.status(trial) for trial in state.trials.values()] == ["complete"] * 4
+    assert len({trial.stages[0] for trial in state.trials.values()}) == 1
+    assert all(name.startswith("rl.") for trial in state.trials.values() for name in trial.params)
+
+    edit(moved, [1, 2])
+    with pytest.raises(tcup.InputError, match="checkpoint to start from"):
+        sweep_here("trials=5", f"start_from={moved}")
+
+
+@pytest.mark.filterwarnings("ignore:the sweep in")
+def test_a_damaged_copy_is_taken_again_and_never_trained_in_its_place(given, sweep_here, tmp_path):
+    first = sweep_here("trials=1", f"start_from={given}")
+    [copy] = (tmp_path / "sweep/stages" / first.trials[0].stages[0]).glob("checkpoints/*/weights.json")
+    copy.unlink()
+    sweep_here("trials=2", f"start_from={given}")
+    assert copy.read_bytes() == (given / "weights.json").read_bytes()
+
+    copy.unlink()
+    shutil.rmtree(given)
+    with pytest.raises(tcup.InputError, match="the original is gone"):
+        sweep_here("trials=3", f"start_from={given}")
+
+
+@pytest.mark.parametrize(
+    ("provenance", "options", "cause"),
+    [
+        ({"trainable": "gdp"}, {}, "was made by the trainable 'gdp'"),
+        ({"data": {"name": "frames", "fingerprint": ""}}, {}, "was trained on frames"),
+        ({"settings": {}}, {}, "has not been through sl"),
+        ({}, {"overrides": ["sl.epochs=9"]}, "sl.epochs: only the last stage is trained"),
+        ({}, {"until": "sl"}, "until: only the last stage is trained"),
+    ],
+)
+def test_a_checkpoint_that_does_not_fit_the_spec_is_refused(toy, given, tmp_path, provenance, options, cause):
+    edit(given, **provenance)
+    with pytest.raises(tcup.InputError, match=cause):
+        tcup.train(toy, out=tmp_path / "more", start_from=given, **options)
+    assert not (tmp_path / "more").exists()
