@@ -32,7 +32,7 @@ def read_chains(folder: Path) -> list[list[Curve]]:
             ]
             for line in (folder / "curves.jsonl").read_text().splitlines()
         ]
-    state = SweepStorage.open(folder).state()
+    state = SweepStorage.open(folder).read()
     return [
         [
             (

@@ -46,7 +46,7 @@ KINDS = [
 
 
 def steps_done(folder: Path) -> int:
-    return sum(len(run.reports) for run in SweepStorage.open(folder).state().stages.values())
+    return sum(len(run.reports) for run in SweepStorage.open(folder).read().stages.values())
 
 
 def has_reached(folder: Path, steps: int) -> bool:
@@ -98,7 +98,7 @@ def disturbed_sweep(folder: Path, seed: int, kind: Kind, kills: int) -> list[int
 def check(folder: Path, seed: int, kind: Kind) -> None:
     from mlflow import MlflowClient
 
-    status, state = tcup.status(folder), SweepStorage.open(folder).state()
+    status, state = tcup.status(folder), SweepStorage.open(folder).read()
     trials = TRIALS + 2 * kind.revised
     assert [(trial["id"], trial["state"]) for trial in status["trials"]] == [
         (number, "complete") for number in range(trials)
@@ -111,7 +111,7 @@ def check(folder: Path, seed: int, kind: Kind) -> None:
     for trial in state.trials.values():
         alone = folder.with_name(f"{folder.name}-alone-{trial.id}")
         tcup.train(TOY, out=alone, overrides={"seed": seed, "tracking": False, **trial.params})
-        undisturbed = SweepStorage.open(alone).state().stages
+        undisturbed = SweepStorage.open(alone).read().stages
         for run in state.chain(trial):
             curve = [(report.step, report.metrics["success"]) for report in run.reports]
             assert [step for step, _ in curve] == list(range(1, EPOCHS[run.name] + 1))

@@ -22,7 +22,7 @@ def measure(trials: int, sampler: str, folder: Path) -> None:
     setup = Setup.check(load_spec(TOY, overrides), None, folder, ())
     working, start = 0.0, time.process_time()
     with driving(setup) as (storage, _):
-        planner = Planner(storage, setup.work(storage.state()))
+        planner = Planner(storage, setup.work(storage.read()))
         planner.data = setup.data.folder
         while job := planner.next_job(slots=1):
             before = time.process_time()

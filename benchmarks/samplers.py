@@ -98,7 +98,7 @@ def surrogate(folder: Path) -> Problem:
     from sklearn.ensemble import ExtraTreesRegressor
     from sklearn.model_selection import GroupKFold, cross_val_predict
 
-    state = SweepStorage.open(folder).state()
+    state = SweepStorage.open(folder).read()
     stored = Spec.from_document(state.config.spec, "surrogate").changed({"start": []})
     names, ranges = list(stored.objectives), [each[:2] for each in space.ranges(stored.space)]
 

@@ -66,7 +66,7 @@ def reached(spec: Spec, folder: Path, target: float) -> float | None:
     if not (folder / "sweep.json").exists():
         return None
     checkpoints = sorted(
-        SweepStorage.open(folder).state().checkpoints(), key=lambda checkpoint: checkpoint.time
+        SweepStorage.open(folder).read().checkpoints(), key=lambda checkpoint: checkpoint.time
     )
     count = bisect.bisect_left(
         range(len(checkpoints)),
@@ -104,7 +104,7 @@ def compare(spec: Spec, folder: Path, share: float) -> None:
     limit, hardest = share * stock_cost(trials, theirs), targets(spec, trials)["every step"]
     out = folder / "tcup"
     ours = metered([*command, str(out)], lambda cpu: cpu > limit or bool(reached(spec, out, hardest)))
-    best = volume(spec, (each.metrics for each in SweepStorage.open(out).state().checkpoints()))
+    best = volume(spec, (each.metrics for each in SweepStorage.open(out).read().checkpoints()))
     for count in sorted({max(1, len(trials) // part) for part in (4, 2, 1)}):
         budget = stock_cost(trials[:count], theirs)
         print(f"seed {spec.seed}: the stock recipe took {budget:.0f} CPU s for {count} trials")

@@ -12,8 +12,8 @@ from .cluster.check import check_cluster as check_cluster
 from .data.catalogue import data_info as data_info
 from .data.catalogue import download as download
 from .errors import InputError as InputError
+from .errors import Interrupted as Interrupted
 from .errors import TcupError as TcupError
-from .execution.interrupts import Interrupted as Interrupted
 from .files import cache_folder as cache_folder
 from .picking import pick as pick
 from .protocol.resamples import write_resamples as write_resamples

@@ -69,7 +69,7 @@ def ablate(
         say=say,
     )
     storage = SweepStorage.open(status["folder"])
-    state = storage.state()
+    state = storage.read()
     trials = stored_trials(state, loaded.method, loaded.variant_trials())
     trials.sort(key=lambda trial: (names.index(str(trial.variant)), trial.seed))
     others = [SweepStorage.open(location) for location in reuse]

@@ -16,7 +16,6 @@ from tcup.analysis.variants import caveat, deviations, summarise
 from tcup.errors import InputError, TcupError
 from tcup.protocol.source import functions_in
 from tcup.spec.spec import Spec
-from tcup.storage.checkpoint import despite_pruning
 from tcup.storage.lease import hold_lease
 from tcup.storage.locations import Location
 from tcup.storage.state import Checkpoint, Listener, SweepState
@@ -68,7 +67,7 @@ def _blended(recipe: Recipe, seed: int, evaluations: Evaluations) -> Checkpoint 
     """The same blend, of the fresh runs with this seed."""
     storage = evaluations.storage
     with hold_lease(storage.store, driving=False):
-        fresh = storage.state()
+        fresh = storage.read()
         ends = [found for each in recipe.of if (found := _at(fresh, str(each.trial), seed, each.step))]
         if len(ends) < len(recipe.of):
             return None
@@ -76,7 +75,7 @@ def _blended(recipe: Recipe, seed: int, evaluations: Evaluations) -> Checkpoint 
             blends = Blends(fresh, evaluations)
             with blends.blender(ends[0]) as blender:
                 blends.enter(again, blends.make(again, blender))
-    return next((each for each in storage.state().checkpoints() if each.stage == again.key), None)
+    return next((each for each in storage.read().checkpoints() if each.stage == again.key), None)
 
 
 def confirmation_scores(folder: str, spec: Spec, chosen: CheckpointRef, like: Evaluations) -> dict[str, Any]:
@@ -85,7 +84,7 @@ def confirmation_scores(folder: str, spec: Spec, chosen: CheckpointRef, like: Ev
     `like` says which corpus, trainable and references to use on test.
     """
     storage = SweepStorage.open(folder)
-    fresh = storage.state()
+    fresh = storage.read()
     evaluations, on_test = dataclasses.replace(like, storage=storage), None
     recipe = recipe_of(chosen.sweep.state, chosen)
     runs = {
@@ -156,7 +155,6 @@ def export_pick(
     }
 
 
-@despite_pruning
 def pick(
     folder: Location | Sequence[Location],
     to: Location,

@@ -20,7 +20,6 @@ from tcup.storage.checkpoint import open_checkpoint
 from tcup.storage.locations import Location
 from tcup.storage.state import Listener
 from tcup.storage.sweep import SweepStorage
-from tcup.tracking.findings import findings
 from tcup.tracking.location import tracking_uri
 from tcup.tracking.mirror import Mirror
 
@@ -57,6 +56,7 @@ def run_sweep(
     reuse: Sequence[Location] = (),
     retry_failed: bool = False,
     revise: bool = False,
+    allow_changed_code: bool = False,
     listeners: Sequence[Listener] = (),
     say: Callable[[str], None] = silent,
 ) -> dict[str, Any]:
@@ -77,9 +77,7 @@ def run_sweep(
 
     def followers(storage: SweepStorage) -> list[Listener]:
         tracking = loaded.tracking
-        mirror = (
-            [Mirror(storage, tracking.uri, tracking.experiment, say, findings)] if tracking.enabled else []
-        )
+        mirror = [Mirror(storage, tracking.uri, tracking.experiment)] if tracking.enabled else []
         return [*listeners, *mirror]
 
     # A wait for nodes must not pass for a hang, even if the caller has asked for no messages.
@@ -124,6 +122,7 @@ def train(
     start_from: Location | None = None,
     reuse: Sequence[Location] = (),
     revise: bool = False,
+    allow_changed_code: bool = False,
     listeners: Sequence[Listener] = (),
 ) -> dict[str, Any]:
     """Train the space's defaults in this process, up to the stage `until`. It resumes as a sweep does.

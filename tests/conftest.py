@@ -150,7 +150,7 @@ def planning(toy, tmp_path):
     ):
         setup = Setup.check(load_spec(spec, overrides), data, tmp_path / out, reuse, revise)
         with drive(setup.store, setup.config, revise) as (storage, _):
-            planner = Planner(storage, setup.work(storage.state(), retry_failed), listeners)
+            planner = Planner(storage, setup.work(storage.read(), retry_failed), listeners)
             planner.data = setup.data.folder
             yield planner
             planner.close()
@@ -165,6 +165,6 @@ def sweep_here(planning):
     def run(*overrides, **options):
         with planning(*overrides, **options) as planner:
             run_in_process(planner)
-        return planner.storage.state()
+        return planner.storage.read()
 
     return run

@@ -78,7 +78,8 @@ class EndToEnd(Trainable):
         if source is None and not settings.demo_dialogues:
             raise InputError("--data: this needs MultiWOZ 2.1; `tcup data download multiwoz` fetches it")
         corpus = prepare_dialogues(source or demo_archive(settings.demo_dialogues))
-        return Data(training_share(corpus, settings).folder, corpus.fingerprint, corpus.name, corpus.demo)
+        folder = training_share(corpus, settings).folder
+        return Data(folder, corpus.fingerprint, corpus.name, corpus.demo, settings.train_fraction)
 
     def evaluate(
         self, checkpoint: Path, data: Path, split: Split, references: Path | None = None

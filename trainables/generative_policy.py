@@ -90,7 +90,7 @@ class GenerativeDialoguePolicy(Trainable):
             raise InputError(f"--data: this needs a corpus; {advice}")
         folder = training_share(prepare_corpus(source, settings.corpus), settings)
         summary = summary_of(folder)
-        return Data(folder, summary["fingerprint"], summary["name"])
+        return Data(folder, summary["fingerprint"], summary["name"], share=settings.train_fraction)
 
     def evaluate(
         self, checkpoint: Path, data: Path, split: Split, references: Path | None = None

@@ -94,7 +94,8 @@ class LatentAction(Trainable):
         else:
             raise InputError("--data: this needs MultiWOZ 2.1; `tcup data download multiwoz` fetches it")
         # Any share is scored on the same dialogues, so it keeps the whole corpus's fingerprint.
-        return Data(training_share(corpus, settings).folder, corpus.fingerprint, corpus.name, corpus.demo)
+        folder = training_share(corpus, settings).folder
+        return Data(folder, corpus.fingerprint, corpus.name, corpus.demo, settings.train_fraction)
 
     def evaluate(
         self, checkpoint: Path, data: Path, split: Split, references: Path | None = None

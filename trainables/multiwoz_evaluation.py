@@ -29,7 +29,7 @@ BOUNDS: Mapping[str, tuple[float, float]] = {
 
 @cache
 def _warn_once(warning: str) -> None:
-    logging.getLogger("tcup").warning("warning: %s", warning)
+    logging.getLogger("tcup").warning("%s", warning)
 
 
 def _details(assessment: Assessment) -> dict[str, Any]:

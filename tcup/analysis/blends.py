@@ -13,8 +13,8 @@ from pathlib import Path
 from tcup.analysis.evaluate import Evaluations
 from tcup.analysis.latents import origin
 from tcup.errors import InputError
-from tcup.execution.environment import environment, source_digest
 from tcup.protocol.trainable import Blender
+from tcup.storage.environment import environment, source_digest
 from tcup.storage.manifest import write_manifest
 from tcup.storage.schema import BLEND, Provenance, Report, StageRun, Trial
 from tcup.storage.state import Checkpoint, SweepState, checkpoint_name

@@ -8,12 +8,13 @@ from pathlib import Path
 from tcup.analysis.outputs import checked_folder
 from tcup.analysis.results import SweepResults
 from tcup.errors import InputError
+from tcup.files import PARTIAL, settle
 from tcup.protocol.resamples import RESAMPLES
 from tcup.storage.checkpoint import OpenCheckpoint
 from tcup.storage.locations import Location
 from tcup.storage.manifest import PROVENANCE, verify, write_manifest
 from tcup.storage.outputs import stored_provenance
-from tcup.storage.stores import PARTIAL, FolderStore, copy_of, files_in, is_clutter, settle
+from tcup.storage.stores import FolderStore, copy_of, files_in, is_clutter
 
 
 def checked_target(to: Location, pool: SweepResults) -> Path:

@@ -14,7 +14,6 @@ from tcup.analysis.selection import eligible, knee
 from tcup.analysis.statistics import intervals, ties
 from tcup.analysis.tables import front_rows, front_tables
 from tcup.errors import InputError
-from tcup.storage.checkpoint import despite_pruning
 from tcup.storage.locations import Location
 from tcup.storage.state import SweepState
 from tcup.storage.sweep import SweepStorage
@@ -103,7 +102,6 @@ def front_files(storage: SweepStorage, state: SweepState) -> dict[str, bytes]:
     return files
 
 
-@despite_pruning
 def pareto(
     folder: Location | Sequence[Location],
     *,

@@ -44,7 +44,7 @@ def origin(state: SweepState, stage: str) -> Checkpoint | None:
     if trial is None:
         return None
     run = state.stages[trial.stages[trial.stages.index(stage) - 1]]
-    best = run.best(state.config.select(run.name))
+    best = run.best()
     return Checkpoint(trial.id, run.key, run.name, best.step, best.metrics, best.time) if best else None
 
 
@@ -142,7 +142,7 @@ def compare_latents(
 
 def _started_from(checkpoint: Location) -> str | None:
     home = home_of(checkpoint)
-    earlier = home and origin(home.storage.state(), home.key)
+    earlier = home and origin(home.storage.read(), home.key)
     return home.storage.store.uri(earlier.path) if home and earlier else None
 
 

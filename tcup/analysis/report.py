@@ -23,7 +23,6 @@ from tcup.analysis.variants import stored_comparison
 from tcup.errors import InputError
 from tcup.protocol.trainable import Transcript
 from tcup.spec.messages import suggestion
-from tcup.storage.checkpoint import despite_pruning
 from tcup.storage.locations import Location
 from tcup.storage.state import SweepState
 
@@ -147,7 +146,6 @@ def _knee_sections(pool: SweepResults, projection: Projection) -> list[Section]:
 _DAMAGE_SHOWN = 10
 
 
-@despite_pruning
 def report(
     folders: Location | Sequence[Location],
     to: Location,

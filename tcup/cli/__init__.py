@@ -8,7 +8,9 @@ from collections.abc import Callable
 import typer
 
 from tcup.cli import ablate, checkpoints, corpus, front, report, sweep, tracking
+from tcup.cli.options import note
 from tcup.errors import TcupError
+from tcup.messages import saying
 
 
 def build_app() -> typer.Typer:
@@ -52,7 +54,8 @@ def main() -> None:
         os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
-        build_app()(prog_name="tcup")
+        with saying(note):
+            build_app()(prog_name="tcup")
     except TcupError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(error.exit_code)

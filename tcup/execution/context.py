@@ -197,6 +197,9 @@ class StageContext:
         if checkpoint is None:
             return run, self._verdict(run, step)
         run = run.changed(kept=[*run.kept, step])
+        merit = self._storage.config.merit
+        best = max(run.kept_reports(), key=lambda each: (not each.flagged, merit(run.name, each.metrics)))
+        run = run.changed(best_step=best.step)
         ending = self._verdict(run, step)
         if step == run.last_step or ending == "pruned":
             run = run.changed(resume_step=None)
@@ -247,6 +250,7 @@ class StageContext:
             settings=job.members[self._run.key],
             data_settings=config.spec["data"],
             data=config.data,
+            earlier_data=config.earlier_data,
             validation=report.metrics,
             made_by=self._run.made_by,
         )

@@ -24,7 +24,7 @@ def shape_of(run: StageRun, trial: Trial, view: SweepState, work: Work, at_most:
     stage, parent = work.spec.method.stages[position], None
     if position:
         before = view.stages[trial.stages[position - 1]]
-        best = before.best(config.select(before.name))
+        best = before.best()
         parent = checkpoint_name(before.key, best.step) if best else None
     try:
         pack_key = stage.packs_by(trial.settings[stage.name])

@@ -5,12 +5,10 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 from tcup.credentials import without_credentials
 from tcup.errors import InputError, TcupError
-from tcup.execution.environment import source_digest
 from tcup.execution.in_process import run_in_process
 from tcup.execution.interrupts import Interrupt, catch_interrupts
 from tcup.execution.planner import Planner
@@ -20,6 +18,7 @@ from tcup.execution.work import Work
 from tcup.protocol.trainable import Data
 from tcup.search.proposals import FixedTrials, Proposer
 from tcup.spec.spec import Configuration, Spec
+from tcup.storage.environment import source_digest
 from tcup.storage.lease import Lease
 from tcup.storage.locations import Location, open_store
 from tcup.storage.opening import continued, describe, drive, find_storage
@@ -30,17 +29,6 @@ from tcup.storage.sweep import SweepStorage
 from tcup.storage.warm_start import with_warm_start
 
 DEFAULT_TRIALS = 16
-
-
-class _ReadOnce(SweepStorage):
-    """A sweep to reuse. The sampler, the planner and the check of the code all get one reading of it."""
-
-    @cached_property
-    def _state(self) -> SweepState:
-        return super().state()
-
-    def state(self) -> SweepState:
-        return self._state
 
 
 @dataclass(frozen=True)
@@ -68,7 +56,7 @@ class Setup:
     ) -> "Setup":
         store = open_store(out)
         earlier = find_storage(store)
-        others = [_ReadOnce.open(location) for location in reuse]
+        others = [SweepStorage.open(location) for location in reuse]
         path = None if source is None else Path(source).expanduser()
         data = spec.method.prepare(path, spec.data_settings())
         data = dataclasses.replace(data, folder=Path(data.folder).absolute())
@@ -91,7 +79,7 @@ class Setup:
             from tcup.search.sampling import Search
 
             open_ended = spec.time_budget or spec.stop_after or spec.sampler == "grid"
-            proposer = Search(spec, state, [other.state() for other in self.reuse])
+            proposer = Search(spec, state, [other.read() for other in self.reuse])
             trials = spec.trials or (None if open_ended else DEFAULT_TRIALS)
         else:
             proposer, trials = FixedTrials(spec.variant_trials()), None
@@ -99,7 +87,7 @@ class Setup:
 
 
 def _warn_of_changed_code(storage: SweepStorage, spec: Spec, source: str | None) -> None:
-    stages = storage.state().stages.values() if storage.config.spec["trainable"] == spec.trainable else ()
+    stages = storage.read().stages.values() if storage.config.spec["trainable"] == spec.trainable else ()
     if stale := sum(any(each.source != source for each in run.made_by) for run in stages):
         warnings.warn(
             f"the code of {spec.trainable} has changed since it trained {stale} of the stages in "
@@ -139,7 +127,7 @@ def drive_sweep(
     """Have `launch` run the planner's jobs until the trials or the time run out, or a signal comes."""
     # A stage in this process cannot be given up after a while, so a signal ends it at once.
     with catch_interrupts(at_once=setup.spec.runs_locally) as interrupt, driving(setup) as (storage, lease):
-        work = setup.work(storage.state(), retry_failed)
+        work = setup.work(storage.read(), retry_failed)
         planner = Planner(storage, work, listeners(storage), say)
         try:
             heeded = Interrupt() if setup.spec.runs_locally else interrupt

@@ -41,7 +41,7 @@ def forecast(setup: Setup, say: Callable[[str], None]) -> dict[str, Any]:
     slots = 1 if spec.runs_locally else spec.concurrency or max(room.values())
     if spec.concurrency:  # It may be meant for a cluster.
         room = dict.fromkeys(room, slots)
-    state = setup.earlier.state() if setup.earlier else SweepState(setup.config, {}, {})
+    state = setup.earlier.read() if setup.earlier else SweepState(setup.config, {}, {})
     trials, jobs = rehearse(setup, state, slots, room)
     stages = _stages(spec, state, trials, jobs)
     costs = probe(setup, jobs, _usual_packs(jobs), say) if jobs else {}

@@ -8,19 +8,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from types import FrameType
 
-from tcup.errors import TcupError
+from tcup.errors import Interrupted
 from tcup.storage import outages
 
 _ECHO_SECONDS = 0.5
 """`timeout` and the like signal a process and then its group, which is one request."""
-
-
-class Interrupted(TcupError):
-    """A signal ended the run. The same command goes on from where it was."""
-
-    def __init__(self, number: int) -> None:
-        super().__init__(f"interrupted by {signal.Signals(number).name}; the same command resumes")
-        self.exit_code = 128 + number
 
 
 @dataclass

@@ -13,7 +13,6 @@ from tcup.search.halving import rung_points
 from tcup.storage.checksums import Damaged
 from tcup.storage.pareto import Point
 from tcup.storage.schema import FINISHED, StageRun, Trial
-from tcup.storage.spares import write_spares
 from tcup.storage.state import Listener, SweepState, checkpoint_name
 from tcup.storage.sweep import SweepStorage
 
@@ -27,7 +26,7 @@ class Ledger:
     def __init__(self, storage: SweepStorage, work: Work, listeners: Sequence[Listener]) -> None:
         self.storage = storage
         self._listeners = listeners
-        found = storage.state()
+        found = storage.read()
         self.trials = dict(found.trials)
         self.stages = dict(found.stages)
         self.view = SweepState(storage.config, self.trials, self.stages, found.blends)
@@ -76,7 +75,7 @@ class Ledger:
         """Take a stage from the first of these sweeps that has it complete and whole."""
         for source in sources:
             run = source.read_stage(key)
-            if run and run.state == "complete" and run.serves(as_parent, source.config.select(run.name)):
+            if run and run.state == "complete" and run.serves(as_parent):
                 try:
                     self.note(copied := self.storage.copy_stage(run, source))
                 except Damaged as error:
@@ -89,7 +88,7 @@ class Ledger:
     def reopen_if_damaged(self, key: str) -> bool:
         """Set a complete stage to run again, if the checkpoint that others start from is damaged."""
         run = self.stages[key]
-        best = run.best(self.storage.config.select(run.name))
+        best = run.best()
         if run.state != "complete" or best is None:
             return False
         try:
@@ -154,7 +153,6 @@ class Ledger:
             for key in launched:
                 run = self.storage.read_stage(key) or self.stages[key]
                 self.note(run.changed(state="pending") if run.state == "running" else run)
-            write_spares(self.storage.store, self.view)
             self.publish(always=bool(self._changed))
         finally:
             state = self.state()

@@ -63,7 +63,7 @@ class Planner:
         self._stages = work.spec.method.stages
         self._ledger = Ledger(storage, work, listeners)
         self._view = self._ledger.view
-        self.index = StageIndex(work.spec.method, self._view, [other.state() for other in work.reuse])
+        self.index = StageIndex(work.spec.method, self._view, [other.read() for other in work.reuse])
         self._setbacks = Setbacks(work.spec, say)
         self._say = say
         self._repairs: Counter[str] = Counter()

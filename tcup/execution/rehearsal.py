@@ -24,7 +24,7 @@ def rehearse(
     """The record's trials with the next ones, and the jobs in the order of their launch."""
     spec = setup.spec
     storage = SweepStorage(_Memory(), setup.config)
-    others = [other.state() for other in setup.reuse]
+    others = [other.read() for other in setup.reuse]
     for trial in found.trials.values():
         storage.write_trial(trial)
     for run in found.stages.values():
@@ -33,7 +33,7 @@ def rehearse(
         for run in other.stages.values():
             is_parent = run.name != other.config.stages[-1].name
             needed = run.key not in found.stages or found.stages[run.key].state == "pending"
-            if needed and run.state == "complete" and run.serves(is_parent, other.config.select(run.name)):
+            if needed and run.state == "complete" and run.serves(is_parent):
                 storage.write_stage(run)
 
     # Without results, every sampler draws at random.
@@ -56,7 +56,7 @@ def rehearse(
         report = Report(step=1, metrics={setup.config.select(job.stage): 0}, time=0, seconds=0)
         for key in job.members:
             storage.write_stage(
-                StageRun(key=key, name=job.stage, state="complete", reports=[report], kept=[1])
+                StageRun(key=key, name=job.stage, state="complete", reports=[report], kept=[1], best_step=1)
             )
         planner.finished(job.key)
     return list(planner.state().trials.values()), jobs

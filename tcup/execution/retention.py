@@ -39,7 +39,7 @@ def thinned(run: StageRun, config: SweepConfig) -> StageRun:
     front = _front(points)
     if not rivals.issuperset(front):
         front += _front({step: point for step, point in points.items() if step in rivals})
-    best = run.best(config.select(run.name))
+    best = run.best()
     steps = {*front, best and best.step, run.kept[-1], run.resume_step}
     return run.changed(
         kept=[step for step in run.kept if step in steps],
@@ -85,7 +85,7 @@ class StoredFront:
         if run.state == "failed":
             return run.changed(dropped=run.kept, resume_step=None)
         is_last = run.name == self._config.stages[-1].name
-        parent = None if is_last else run.best(self._config.select(run.name))
+        parent = None if is_last else run.best()
         places = ChainMap(self._members, self._flagged)
         needed = {step for step in run.kept if (run.key, step) in places} | {parent and parent.step}
         return run.changed(dropped=[step for step in run.kept if step not in needed])

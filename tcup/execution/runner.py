@@ -16,10 +16,10 @@ from pathlib import Path
 from tcup.execution import device_memory
 from tcup.execution.batch import Batch
 from tcup.execution.context import StageContext, Start, fetch_inputs
-from tcup.execution.environment import environment
 from tcup.execution.job import Job, StageFailure, Worker
 from tcup.spec.plugins import find_trainable
 from tcup.storage import outages
+from tcup.storage.environment import environment
 from tcup.storage.sweep import SweepStorage
 
 # torch and safetensors tell these faults apart only in the words of a RuntimeError or a SafetensorError.

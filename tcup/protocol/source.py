@@ -10,15 +10,30 @@ import sysconfig
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationInfo, model_validator
 
 from tcup.errors import InputError
 from tcup.protocol.stage import Settings
 
+if TYPE_CHECKING:
+    from tcup.protocol.trainable import Trainable
+
 received: dict[str, Any] = {}
 """On a worker, what the driver's notebook or script defines, by `__main__:name`."""
+
+
+def trainable_digest(trainable: "Trainable") -> str | None:
+    """A hash of the code that trains and scores, for a built-in trainable too. None if it cannot be read.
+
+    Comments, docstrings and layout do not count. Nor do the fields of settings, whose values are stored.
+    """
+    modules = {
+        type(trainable).__module__,
+        *(getattr(stage.run, "__module__", "") for stage in trainable.stages),
+    }
+    return modules_digest(modules)
 
 
 def modules_digest(names: Iterable[str]) -> str | None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, Literal, Protocol, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
@@ -13,6 +13,10 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
 
+    def stored(self) -> dict[str, Any]:
+        """As JSON values, for a sweep's folder. `Stage.load_settings` gives them back."""
+        return self.model_dump(mode="json")
+
     def active(self) -> dict[str, Any]:
         """The settings that can change a result, as JSON values. Stages are shared by these."""
         return self.model_dump(mode="json")
@@ -20,6 +24,7 @@ class Settings(BaseModel):
 
 S = TypeVar("S", bound=Settings)
 
+Direction = Literal["max", "min"]
 Metrics = Mapping[str, float]
 Writer = Callable[[Path], None]
 """Fills an empty local folder."""
@@ -91,7 +96,7 @@ class Stage(Generic[S]):
     run: Callable[[S, Path | None, Context], None]
     """Takes the settings, the checkpoint chosen by the stage before, and the context."""
     select: str
-    """The metric whose highest value chooses the stage's checkpoint."""
+    """The metric whose best value chooses the stage's checkpoint."""
     version: int = 1
     """Raise it when the same settings would give another result."""
     steps: Callable[[S], int] | None = None
@@ -113,12 +118,20 @@ class Stage(Generic[S]):
     """The device memory that each trial adds to a pack, from its settings, parent and prepared data."""
     gpu_share: float = 1.0
     """How much of a card it takes under `resources.gpus: auto`. With 0.25, four stages share one."""
+    direction: Direction | None = None
+    """Which way `select` is better. Unset, it is that of the objective with this name, or else `max`."""
+
+    def load_settings(
+        self, stored: Mapping[str, Any], secrets: Mapping[str, Any] = {}, import_paths: Sequence[str] = ()
+    ) -> S:
+        """The settings whose `stored()` form this is. `secrets` is the spec's."""
+        return self.settings.model_validate(stored, context={"import_paths": import_paths})
 
     def packs_by(self, settings: Mapping[str, Any]) -> Hashable | None:
         """What a trial with these stored settings has in common with its pack. None if it runs alone."""
         if self.run_many is None:
             return None
-        key = self.pack_key(self.settings.model_validate(settings)) if self.pack_key else ()
+        key = self.pack_key(self.load_settings(settings)) if self.pack_key else ()
         hash(key)  # A list should fail here, where the cause is plain.
         return key
 

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from tcup.errors import InputError
 from tcup.protocol.stage import AnyStage, Settings
+from tcup.protocol.stage import Direction as Direction
 
 if TYPE_CHECKING:
     import numpy as np
 
-Direction = Literal["max", "min"]
 Split = Literal["train", "validation", "test"]
 
 
@@ -27,6 +27,8 @@ class Data:
     name: str
     demo: bool = False
     """Generated data, whose scores must be marked as such."""
+    share: float = 1.0
+    """How much of the corpus's train split it holds."""
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ import optuna
 from optuna.samplers import BaseSampler, GPSampler, NSGAIISampler, TPESampler
 from optuna.trial import FrozenTrial, TrialState
 
+from tcup.search.distributions import distribution, label
 from tcup.search.history import History
-from tcup.search.study import distribution, label
 from tcup.spec import space
 from tcup.spec.space import Choice, Range
 

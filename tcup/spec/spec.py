@@ -106,6 +106,11 @@ class Spec(Options):
         """Whether a sampler chooses the trials. Otherwise they are the variants across the seeds."""
         return self.seeds is None and (not self.variants or any(space.ranges(self.space)))
 
+    @property
+    def secrets(self) -> dict[str, Any]:
+        """The values of secret settings, by dotted name. They go to the stages, and are never stored."""
+        return {}
+
     def data_settings(self) -> Settings:
         return _typed(self.method.data_settings, self.data, "data")
 

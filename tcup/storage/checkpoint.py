@@ -22,6 +22,7 @@ from tcup.storage.checksums import MISSING, Damaged, parse_versioned
 from tcup.storage.lease import driver_is_alive
 from tcup.storage.locations import Location, open_store
 from tcup.storage.manifest import PROVENANCE, verify
+from tcup.storage.migrations import migrate_provenance
 from tcup.storage.schema import Provenance
 from tcup.storage.stores import copy_of
 from tcup.storage.sweep import CONFIG, REPAIR, SweepStorage
@@ -94,7 +95,7 @@ def _provenance(location: Location) -> Provenance:
         raise InputError(
             f"{location}: not a checkpoint ({'no such folder' if missing else f'no {PROVENANCE}'})"
         )
-    return parse_versioned(Provenance, content, store.uri(PROVENANCE))
+    return migrate_provenance(parse_versioned(Provenance, content, store.uri(PROVENANCE)))
 
 
 def home_of(location: Location) -> Home | None:

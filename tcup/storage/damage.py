@@ -77,7 +77,7 @@ def _needed(state: SweepState) -> set[tuple[str, int]]:
     for run in state.stages.values():
         if run.state not in FINISHED:
             needed.update((run.key, step) for step in run.stored)
-        elif run.name != config.stages[-1].name and (best := run.best(config.select(run.name))):
+        elif run.name != config.stages[-1].name and (best := run.best()):
             needed.add((run.key, best.step))
     return needed
 

@@ -4,7 +4,6 @@ Stored settings are read through today's types before they are compared. A setti
 since then takes its default on both sides, so it orphans nothing. A key is only a stage's name.
 """
 
-import hashlib
 import json
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -12,6 +11,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from tcup.files import short_hash
 from tcup.protocol.stage import Settings
 from tcup.protocol.trainable import Trainable
 from tcup.spec.spec import Configuration
@@ -23,14 +23,14 @@ class StageIndex:
     def __init__(self, trainable: Trainable, own: SweepState, reusable: Sequence[SweepState] = ()) -> None:
         """It knows every stage of the sweep itself, and the complete ones of the `reusable` sweeps."""
         self._trainable, self._config = trainable, own.config
-        self._types = {stage.name: stage.settings for stage in trainable.stages}
+        self._stages = {stage.name: stage for stage in trainable.stages}
         self._stored: dict[str, tuple[str, int]] = {}
         for state in (own, *reusable):
             for trial in state.trials.values() if self._made_by_the_trainable(state.config) else ():
                 with suppress(ValidationError):  # Settings that today's types refuse match nothing.
                     self._learn(trial, state, only_complete=state is not own)
 
-    def trial(self, number: int, configuration: Configuration) -> Trial:
+    def trial(self, number: int, configuration: Configuration, chosen_by: str | None = None) -> Trial:
         """The trial that runs a configuration, sharing whichever stages are stored already."""
         origin = self._config.origin or WarmStart(keys=[], settings={})
         keys, seeds = list(origin.keys), [0] * len(origin.keys)
@@ -44,23 +44,23 @@ class StageIndex:
         return Trial(
             id=number,
             params=configuration.params,
-            settings={name: each.model_dump(mode="json") for name, each in configuration.settings.items()}
-            | origin.settings,
+            settings={name: each.stored() for name, each in configuration.settings.items()} | origin.settings,
             stages=keys,
             stage_seeds=seeds,
             seed=configuration.seed,
             variant=configuration.variant,
+            chosen_by=chosen_by,
         )
 
     def _made_by_the_trainable(self, config: SweepConfig) -> bool:
-        same_stages = [stage.name for stage in config.stages] == list(self._types)
+        same_stages = [stage.name for stage in config.stages] == list(self._stages)
         return same_stages and config.spec["trainable"] == self._config.spec["trainable"]
 
     def _learn(self, trial: Trial, state: SweepState, only_complete: bool) -> None:
         for position, (name, key) in enumerate(zip(trial.settings, trial.stages, strict=True)):
             run = state.stages[key]
             if run.origin is None and (run.state == "complete" or not only_complete):
-                settings = self._types[name].model_validate(trial.settings[name])
+                settings = self._stages[name].load_settings(trial.settings[name])
                 identity = self._identity(state.config, settings, trial.stages[:position], trial.seed)
                 self._stored.setdefault(identity, (key, trial.stage_seed(position)))
 
@@ -92,4 +92,4 @@ def stored_trials(
 
 
 def _digest(content: Any) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
+    return short_hash(json.dumps(content, sort_keys=True))

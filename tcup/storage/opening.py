@@ -56,7 +56,9 @@ def continued(storage: SweepStorage, wanted: SweepConfig, revise: bool = False) 
         if (key in before, before.get(key)) != (key in after, after.get(key))
     }
     if not changes:
-        return config.model_copy(update={"spec": wanted.spec, "data": wanted.data})
+        return config.model_copy(
+            update={"spec": wanted.spec, "data": wanted.data, "code": wanted.code or config.code}
+        )
     fixed = [key for key in changes if key.startswith(_NOT_REVISABLE)]
     if fixed or not revise:
         advice = (
@@ -69,13 +71,18 @@ def continued(storage: SweepStorage, wanted: SweepConfig, revise: bool = False) 
             "For a new sweep, choose another --out. With --reuse, it takes this one's finished stages.",
         ]
         raise InputError("\n".join(lines))
-    state = storage.state()
+    state = storage.read()
     last = [run for run in state.stages.values() if run.name == config.stages[-1].name]
     reported = dict.fromkeys(name for run in last for report in run.reports for name in report.metrics)
     for name in wanted.objectives.keys() - reported.keys() if reported else ():
         raise InputError(f"objectives.{name}: no trial has reported it{suggestion(name, reported)}")
     revision = Revision(spec=config.spec, trials=len(state.trials), changes=list(changes.values()))
-    kept = {"id": config.id, "name": config.name, "created": config.created}
+    kept = {
+        "id": config.id,
+        "name": config.name,
+        "created": config.created,
+        "code": wanted.code or config.code,
+    }
     return wanted.model_copy(update=kept | {"revisions": [*config.revisions, revision]})
 
 
@@ -125,11 +132,13 @@ def describe(spec: Spec, data: Data, source: Path | None) -> SweepConfig:
         floors=spec.floors,
         functions=spec.functions(),
         reports_on=spec.method.reports_on,
+        inputs=next(iter(spec.method.inputs), None),
         stages=[
             StageInfo(
                 name=stage.name,
                 select=stage.select,
                 version=stage.version,
+                direction=stage.direction or spec.method.objectives.get(stage.select, "max"),
                 workers=spec.resources_for(stage.name).workers,
             )
             for stage in spec.method.stages
@@ -138,6 +147,7 @@ def describe(spec: Spec, data: Data, source: Path | None) -> SweepConfig:
             name=data.name,
             fingerprint=data.fingerprint,
             demo=data.demo,
+            share=data.share,
             source=str(source.resolve()) if source else None,
         ),
     )

@@ -57,6 +57,6 @@ def _pause(location: str, error: OSError) -> None:
     if interrupted or time.monotonic() >= deadline:
         raise error
     if deadline is own:
-        message = "warning: %s does not answer; trying again for up to %d seconds (%s)"
+        message = "%s does not answer; trying again for up to %d seconds (%s)"
         logging.getLogger(__name__).warning(message, location, PATIENCE_SECONDS, error)
     time.sleep(_PAUSE_SECONDS)

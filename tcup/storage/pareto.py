@@ -1,8 +1,9 @@
-"""Pareto arithmetic. In a point, every coordinate is better when higher."""
+"""The Pareto front, and its arithmetic. In a point, every coordinate is better when higher."""
 
 import math
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Generic, Protocol, TypeVar
 
 from tcup.protocol.trainable import Direction
 
@@ -10,6 +11,88 @@ Point = Sequence[float]
 
 _MOST_EXACT_WORK = 10**8
 """About a tenth of a second: 460 points over six objectives, or 40 over eight."""
+
+
+class Scored(Protocol):
+    """A checkpoint or a report."""
+
+    @property
+    def metrics(self) -> Mapping[str, float]: ...
+
+    @property
+    def flagged(self) -> bool: ...
+
+
+T = TypeVar("T", bound=Scored)
+
+
+class ParetoArchive(Generic[T]):
+    """The best checkpoints so far. Every front in tcup comes from this class.
+
+    A flag of the audit and a missed floor are violated constraints: such a checkpoint is on the front only
+    while there is no better kind. Of equal checkpoints, the one that was added first stands for all.
+    """
+
+    def __init__(
+        self, objectives: Mapping[str, Direction], floors: Mapping[str, float] = {}, items: Iterable[T] = ()
+    ) -> None:
+        self.objectives, self.floors = objectives, floors
+        self.members: list[T] = []
+        """The checkpoints that no other dominates, and the honest ones that only flagged ones dominate."""
+        self.add(items)
+
+    def point(self, item: Scored) -> tuple[float, ...]:
+        return to_point(item.metrics, self.objectives)
+
+    def has_objectives(self, item: Scored) -> bool:
+        return self.objectives.keys() <= item.metrics.keys()
+
+    def constraints(self, item: Scored) -> dict[str, float]:
+        """As Optuna takes them: each is above zero where it is violated."""
+        return shortfalls(item.metrics, self.floors, self.objectives) | {"audit": float(item.flagged)}
+
+    def meets_floors(self, item: Scored) -> bool:
+        if not self.floors.keys() <= item.metrics.keys():
+            return False
+        return all(gap <= 0 for gap in shortfalls(item.metrics, self.floors, self.objectives).values())
+
+    def violation(self, item: Scored) -> int:
+        """0 if it is feasible, 1 if it misses a floor, 2 if it is flagged, and 3 for both."""
+        return 2 * item.flagged + (not self.meets_floors(item))
+
+    def add(self, items: Iterable[T]) -> list[T]:
+        """Returns the members that have lost their place. An item that lacks an objective is passed over."""
+        earlier = self.members
+        candidates = [*earlier, *filter(self.has_objectives, items)]
+        if len(candidates) == len(earlier):
+            return []
+        # The honest ones go first, so that a flagged copy of one cannot stand for it.
+        candidates.sort(key=lambda each: each.flagged)
+        points = [self.point(each) for each in candidates]
+        honest = sum(not each.flagged for each in candidates)
+        kept = set(non_dominated(points[:honest]))
+        if honest < len(points):
+            kept.update(non_dominated(points))
+        self.members = [candidates[index] for index in sorted(kept)]
+        staying = set(map(id, self.members))
+        return [each for each in earlier if id(each) not in staying]
+
+    def front(self) -> list[T]:
+        """The members that violate least, best first objective first."""
+        violations = [self.violation(each) for each in self.members]
+        least = min(violations, default=0)
+        front = [each for each, found in zip(self.members, violations, strict=True) if found == least]
+        return sorted(front, key=self.point, reverse=True)
+
+    def would_keep(self, item: Scored) -> bool:
+        """Whether adding it would make it a member."""
+        rivals = (self.point(each) for each in self.members if item.flagged or not each.flagged)
+        return self.has_objectives(item) and not is_covered(self.point(item), rivals)
+
+    def hypervolume(self, reference: Mapping[str, float]) -> float:
+        """The volume between `reference` and the feasible front."""
+        feasible = [self.point(each) for each in self.members if not self.violation(each)]
+        return hypervolume(feasible, to_point(reference, self.objectives))
 
 
 def to_point(metrics: Mapping[str, float], objectives: Mapping[str, Direction]) -> tuple[float, ...]:
@@ -24,6 +107,11 @@ def shortfalls(
         name: (metrics[name] - floor) * (1 if objectives[name] == "min" else -1)
         for name, floor in floors.items()
     }
+
+
+def is_covered(point: Point, front: Iterable[Point]) -> bool:
+    """Whether a point of `front` equals or beats it on every objective."""
+    return any(all(map(operator.ge, member, point)) for member in front)
 
 
 def non_dominated(points: Sequence[Point]) -> list[int]:

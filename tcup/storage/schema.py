@@ -1,5 +1,6 @@
-"""The JSON files of a record."""
+"""The JSON files of a sweep's folder."""
 
+import math
 import time
 import uuid
 from collections.abc import Mapping
@@ -12,6 +13,9 @@ from tcup.protocol.trainable import Direction
 FORMAT = 1
 BLEND = "blend"
 """The name of a blend's last stage, which stands in the place of the trainable's."""
+
+AUDIT_FLAGS = "audit_flags"
+"""A metric that a stage may report. Above zero, the audit would refuse that step's checkpoint."""
 
 StageStatus = Literal["pending", "running", "complete", "pruned", "failed"]
 FINISHED: tuple[StageStatus, ...] = ("complete", "pruned", "failed")
@@ -31,6 +35,8 @@ class DataInfo(Entry):
     demo: bool = False
     source: str | None = None
     """Where the corpus was when it was read."""
+    share: float = 1.0
+    """How much of its train split was used."""
 
 
 class StageInfo(Entry):
@@ -38,6 +44,8 @@ class StageInfo(Entry):
     select: str
     version: int
     workers: int = 1
+    direction: Direction = "max"
+    """Which way `select` is better, unless it is one of the sweep's objectives."""
 
 
 class WarmStart(Entry):
@@ -47,6 +55,8 @@ class WarmStart(Entry):
     """Under which it stands in for each of those stages. They come from its content."""
     settings: dict[str, dict[str, Any]]
     """Of those stages, as it was trained."""
+    data: list[DataInfo] = []
+    """What those stages were trained on."""
 
 
 class Revision(Entry):
@@ -77,9 +87,33 @@ class SweepConfig(Entry):
     data: DataInfo
     origin: WarmStart | None = None
     revisions: list[Revision] = []
+    inputs: str | None = None
+    """What its checkpoints are given when they are scored, such as `gold` labels."""
+    code: list[str] = []
+    """The hashes of the trainable's code that it has run with. Each later one had --allow-changed-code."""
+
+    @property
+    def earlier_data(self) -> list[DataInfo]:
+        """What the checkpoint that it starts from was trained on."""
+        return self.origin.data if self.origin else []
+
+    @property
+    def data_share(self) -> float:
+        """The largest share of a train split that any of its stages has seen."""
+        return max(each.share for each in (self.data, *self.earlier_data))
+
+    def stage(self, name: str) -> StageInfo:
+        return next((each for each in self.stages if each.name == name), self.stages[-1])
 
     def select(self, stage: str) -> str:
-        return ({BLEND: self.stages[-1]} | {info.name: info for info in self.stages})[stage].select
+        return self.stage(stage).select
+
+    def merit(self, stage: str, metrics: Mapping[str, float]) -> float:
+        """The stage's `select` metric, with the sign that makes higher better."""
+        info = self.stage(stage)
+        if info.select not in metrics:
+            return -math.inf
+        return metrics[info.select] * (1 if self.objectives.get(info.select, info.direction) == "max" else -1)
 
 
 class Trial(Entry):
@@ -99,10 +133,12 @@ class Trial(Entry):
     seed: int
     variant: str | None = None
     created: float = Field(default_factory=time.time)
+    chosen_by: str | None = None
+    """`default`, `start`, `random`, or the name of the sampler that proposed it."""
 
     def stage_seed(self, position: int) -> int:
-        """A trial that lists no seeds was stored when a stage's seed came from its key."""
-        return self.stage_seeds[position] if self.stage_seeds else int(self.stages[position], 16) % 2**31
+        assert self.stage_seeds is not None, "`migrate_trial` fills them in"
+        return self.stage_seeds[position]
 
 
 class Environment(Entry):
@@ -115,6 +151,8 @@ class Environment(Entry):
     precision: str | None = None
     source: str | None = None
     """A hash of the code of a plug-in."""
+    changed_code: bool = False
+    """Whether that is other code than the sweep began with."""
 
 
 class Report(Entry):
@@ -123,6 +161,10 @@ class Report(Entry):
     time: float
     seconds: float
     """How long the stage had run."""
+
+    @property
+    def flagged(self) -> bool:
+        return self.metrics.get(AUDIT_FLAGS, 0) > 0
 
 
 class StageRun(Entry):
@@ -144,6 +186,8 @@ class StageRun(Entry):
     """The steps that have a checkpoint."""
     dropped: list[int] = []
     """Those of `kept` whose weights are gone, to `keep: front` or to damage. Their metrics still count."""
+    best_step: int | None = None
+    """The checkpoint that the next stage starts from: the best by `select`, without flags if there is one."""
     resume_step: int | None = None
     attempt: str | None = None
     """Names the one run of the stage that may write here."""
@@ -177,13 +221,12 @@ class StageRun(Entry):
     def kept_reports(self) -> list[Report]:
         return [report for report in self.reports if report.step in self.kept]
 
-    def best(self, select: str) -> Report | None:
-        """The checkpoint that the next stage starts from."""
-        return max(self.kept_reports(), key=lambda report: report.metrics.get(select, 0), default=None)
+    def best(self) -> Report | None:
+        return next((report for report in self.kept_reports() if report.step == self.best_step), None)
 
-    def serves(self, as_parent: bool, select: str) -> bool:
+    def serves(self, as_parent: bool) -> bool:
         """Whether it has the weights that another sweep would need of it."""
-        best = self.best(select)
+        best = self.best()
         return not self.dropped or (as_parent and best is not None and best.step in self.stored)
 
     def changed(self, **changes: Any) -> "StageRun":
@@ -213,5 +256,12 @@ class Provenance(Manifest):
     """Of this stage and those before it."""
     data_settings: dict[str, Any]
     data: DataInfo
+    earlier_data: list[DataInfo] = []
+    """What the checkpoint that its sweep started from was trained on."""
     validation: Mapping[str, float]
     made_by: list[Environment] = []
+
+    @property
+    def data_share(self) -> float:
+        """The largest share of a train split that any of its stages has seen."""
+        return max(each.share for each in (self.data, *self.earlier_data))

@@ -1,11 +1,12 @@
-"""What a record held at one moment, and what follows from it."""
+"""What a sweep's folder held at one moment, and what follows from it."""
 
 from collections import ChainMap
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from tcup.storage import pareto
+from tcup.storage.pareto import ParetoArchive
 from tcup.storage.schema import Report, StageRun, StageStatus, SweepConfig, Trial
 
 
@@ -19,6 +20,11 @@ def stage_name(key: str) -> str:
 
 def checkpoint_name(key: str, step: int) -> str:
     return f"stages/{key}/checkpoints/{step}"
+
+
+def flag_name(key: str, step: int, time: float) -> str:
+    """The time tells a step that was trained again from the first try."""
+    return f"{key}-{step}-{round(1000 * time)}"
 
 
 @dataclass(frozen=True)
@@ -48,6 +54,8 @@ class Checkpoint:
     step: int
     metrics: Mapping[str, float]
     time: float
+    flagged: bool = field(default=False, kw_only=True)
+    """By its stage's `audit_flags`, or by a full audit since."""
 
     @property
     def path(self) -> str:
@@ -65,6 +73,8 @@ class SweepState:
     """Apart from the trials, so that nothing that plans or learns from trials sees them."""
     damage: Sequence[Damage] = ()
     """A damaged stage shows as pending. A damaged trial is left out, unless it has a spare copy."""
+    flags: Set[str] = frozenset()
+    """The `flag_name` of each checkpoint that a full audit has flagged."""
 
     @property
     def entries(self) -> Mapping[int, Trial]:
@@ -86,14 +96,35 @@ class SweepState:
         run = self.current(trial)
         return f"{run.name}: {run.error}" if run.state == "failed" else None
 
+    def changed_code(self, trial: Trial) -> bool:
+        """Whether other code than the sweep began with has trained any of its stages."""
+        return any(each.changed_code for run in self.chain(trial) for each in run.made_by)
+
+    def checkpoint(self, trial: Trial, run: StageRun, report: Report) -> Checkpoint:
+        flagged = report.flagged or bool(
+            self.flags and flag_name(run.key, report.step, report.time) in self.flags
+        )
+        return Checkpoint(
+            trial.id, run.key, run.name, report.step, report.metrics, report.time, flagged=flagged
+        )
+
+    def checkpoints_of(self, trial: Trial, run: StageRun) -> list[Checkpoint]:
+        """The stage's kept checkpoints. One that failed has none."""
+        reports = [] if run.state == "failed" else run.kept_reports()
+        return [self.checkpoint(trial, run, report) for report in reports]
+
+    def archive(self, checkpoints: Iterable[Checkpoint] = ()) -> ParetoArchive[Checkpoint]:
+        """An archive with the sweep's objectives and floors."""
+        return ParetoArchive(self.config.objectives, self.config.floors, checkpoints)
+
     def chosen(self, trial: Trial) -> Checkpoint | None:
-        """The checkpoint that stands for a trial: its last stage's best, within the floors if any is."""
-        run = self.stages[trial.stages[-1]]
-        if run.state == "failed" or not run.kept:
-            return None
-        select = self.config.select(run.name)
-        best = max(run.kept_reports(), key=lambda r: (self.meets_floors(r.metrics), r.metrics[select]))
-        return _checkpoint(trial, run, best)
+        """The checkpoint that stands for a trial: its last stage's best, among those that violate least."""
+        violation = self.archive().violation
+        return max(
+            self.checkpoints_of(trial, self.stages[trial.stages[-1]]),
+            key=lambda each: (-violation(each), self.config.merit(each.name, each.metrics)),
+            default=None,
+        )
 
     def params(self, checkpoint: Checkpoint) -> dict[str, Any]:
         """Those of its trial's parameters that had a part in making it."""
@@ -114,20 +145,18 @@ class SweepState:
             for key in trial.stages:
                 first_user.setdefault(key, trial)
         return [
-            _checkpoint(trial, self.stages[key], report)
+            each
             for key, trial in first_user.items()
-            if self.stages[key].state != "failed"
-            for report in self.stages[key].kept_reports()
-            if self.config.objectives.keys() <= report.metrics.keys()
+            for each in self.checkpoints_of(trial, self.stages[key])
+            if self.config.objectives.keys() <= each.metrics.keys()
         ]
 
     def has_weights(self, checkpoint: Checkpoint) -> bool:
         return checkpoint.step not in self.stages[checkpoint.stage].dropped
 
     def front(self) -> list[Checkpoint]:
-        """The non-dominated checkpoints, best first objective first. Each has its weights."""
-        checkpoints = [each for each in self.checkpoints() if self.has_weights(each)]
-        return [checkpoints[index] for index in pareto.non_dominated(self._points(checkpoints))]
+        """Over the checkpoints that have their weights, best first objective first."""
+        return self.archive(filter(self.has_weights, self.checkpoints())).front()
 
     def reference(self) -> dict[str, float]:
         """The hypervolume's origin: the spec's `reference`, or else the floor.
@@ -143,15 +172,7 @@ class SweepState:
         return reference
 
     def hypervolume(self) -> float:
-        reference = pareto.to_point(self.reference(), self.config.objectives)
-        return pareto.hypervolume(self._points(self.checkpoints()), reference)
-
-    def _points(self, checkpoints: list[Checkpoint]) -> list[pareto.Point]:
-        return [pareto.to_point(checkpoint.metrics, self.config.objectives) for checkpoint in checkpoints]
-
-
-def _checkpoint(trial: Trial, run: StageRun, report: Report) -> Checkpoint:
-    return Checkpoint(trial.id, run.key, run.name, report.step, report.metrics, report.time)
+        return self.archive(self.front()).hypervolume(self.reference())
 
 
 class Listener(Protocol):

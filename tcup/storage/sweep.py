@@ -12,17 +12,26 @@ from typing import TypeVar
 from pydantic import BaseModel
 
 from tcup.errors import InputError
-from tcup.files import cache_folder, file_lock
+from tcup.files import PARTIAL, cache_folder, file_lock
 from tcup.storage.checksums import MISSING, Damaged, dump_entry, parse_entry
 from tcup.storage.checksums import parse_versioned as parse_versioned
 from tcup.storage.lease import DRIVER, Heartbeat, driver_is_alive
 from tcup.storage.locations import Location, open_store
 from tcup.storage.manifest import verify, with_checksums
+from tcup.storage.migrations import migrate_config, migrate_stage, migrate_trial
 from tcup.storage.pareto import Point
 from tcup.storage.schema import Entry, StageRun, SweepConfig, Trial
 from tcup.storage.spares import SPARE_HEADER, inventory, spare_trials
-from tcup.storage.state import Damage, SweepState, checkpoint_name, stage_name, trial_name
-from tcup.storage.stores import PARTIAL, Store, copy_of
+from tcup.storage.state import (
+    Checkpoint,
+    Damage,
+    SweepState,
+    checkpoint_name,
+    flag_name,
+    stage_name,
+    trial_name,
+)
+from tcup.storage.stores import Store, copy_of
 
 CONFIG = "sweep.json"
 REPAIR = "To repair it, give the command that made the sweep again, and `tcup blend` for a blend."
@@ -68,7 +77,11 @@ class SweepStorage:
                 content = store.read(name)
             except OSError as error:
                 raise InputError(f"{store.location}: cannot be read: {error}") from None
-            return None if content is None else parse_versioned(SweepConfig, content, store.uri(name))
+            return (
+                None
+                if content is None
+                else migrate_config(parse_versioned(SweepConfig, content, store.uri(name)))
+            )
 
         try:
             found = config(CONFIG)
@@ -81,19 +94,16 @@ class SweepStorage:
             return cls(store, spare, [Damage(CONFIG, MISSING)])
         return cls(store, found) if found else None
 
-    def state(self) -> SweepState:
-        """It warns of damaged entries. `examined` looks at the checkpoints too."""
-        found = self.read()
-        self.warn_of(found.damage)
-        return found
-
     def read(self) -> SweepState:
-        """A snapshot, without the warning."""
+        """What the folder holds now."""
         expected, damage = inventory(self.store), list(self._damage)
         beat = _parse(Heartbeat, self.store.read(DRIVER), DRIVER)
         if isinstance(beat, Damage) and (beat.fault != MISSING or DRIVER in expected):
             damage.append(beat)
-        entries = sorted(self._entries(expected, damage), key=lambda trial: (trial.id < 0, abs(trial.id)))
+        entries = sorted(
+            map(migrate_trial, self._entries(expected, damage)),
+            key=lambda trial: (trial.id < 0, abs(trial.id)),
+        )
         planned = {
             key: name for trial in entries for name, key in zip(trial.settings, trial.stages, strict=True)
         }
@@ -106,11 +116,12 @@ class SweepStorage:
                 if run.fault != MISSING or run.name in expected or (not alive and self._has_checkpoints(key)):
                     damage.append(Damage(run.name, run.fault, key))
                 run = StageRun(key=key, name=name)
+            run = migrate_stage(run, self.config)
             stages[key] = run.changed(state="pending") if run.state == "running" and not alive else run
         trials, blends = (
             {each.id: each for each in entries if (each.id < 0) is kind} for kind in (False, True)
         )
-        return SweepState(self.config, trials, stages, blends, damage)
+        return SweepState(self.config, trials, stages, blends, damage, frozenset(self.store.names("flagged")))
 
     def _entries(self, expected: Collection[str], damage: list[Damage]) -> list[Trial]:
         trials, blends = (
@@ -143,11 +154,11 @@ class SweepStorage:
     def read_stages(self, keys: list[str]) -> list[StageRun | None]:
         """A damaged file counts as missing, so that what it stood for is done again."""
         found = self._read(StageRun, list(map(stage_name, keys)))
-        return [run if isinstance(run, StageRun) else None for run in found]
+        return [migrate_stage(run, self.config) if isinstance(run, StageRun) else None for run in found]
 
     def read_stage(self, key: str) -> StageRun | None:
         run = _parse(StageRun, self.store.read(stage_name(key)), key)
-        return run if isinstance(run, StageRun) else None
+        return migrate_stage(run, self.config) if isinstance(run, StageRun) else None
 
     def write_config(self) -> None:
         self._write(CONFIG, self.config)
@@ -206,6 +217,14 @@ class SweepStorage:
         copied = run.changed(reused=True)
         self.write_stage(copied)
         return copied
+
+    def set_flagged(self, checkpoint: Checkpoint, flagged: bool) -> None:
+        """Keep the verdict of a full audit on validation data, so that every reader's front follows it."""
+        name = f"flagged/{flag_name(checkpoint.stage, checkpoint.step, checkpoint.time)}"
+        if flagged:
+            self.store.write(name, b"")
+        else:
+            self.store.delete(name)
 
     def set_stop_mark(self, wanted: bool) -> None:
         """While it is set, every stage stops at its next report."""

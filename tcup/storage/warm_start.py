@@ -69,4 +69,8 @@ def _origin(opened: OpenCheckpoint, config: SweepConfig, where: str) -> WarmStar
     ):
         content.update(file.read_bytes())
     keys = [hashlib.sha256(content.digest() + name.encode()).hexdigest()[:16] for name in names]
-    return WarmStart(keys=keys, settings={name: made.settings[name] for name in names})
+    return WarmStart(
+        keys=keys,
+        settings={name: made.settings[name] for name in names},
+        data=[*made.earlier_data, made.data],
+    )

@@ -1,5 +1,6 @@
 """Keeps MLflow in step with the record, on a thread of its own, so that training never waits for it."""
 
+import logging
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -10,11 +11,13 @@ from tcup.storage.state import SweepState
 from tcup.storage.sweep import SweepStorage
 from tcup.tracking.client import check_uri, quiet_mlflow
 from tcup.tracking.content import sweep_status
-from tcup.tracking.findings import Analyse, Findings, nothing, write_findings
+from tcup.tracking.findings import Analyse, Findings, findings, write_findings
 from tcup.tracking.location import destination, is_mirror, write_links
 
 if TYPE_CHECKING:
     from tcup.tracking.writer import Writer
+
+logger = logging.getLogger(__name__)
 
 _BATCH_SECONDS = 2
 _PATIENCE_SECONDS = 75
@@ -33,8 +36,8 @@ class Mirror:
         storage: SweepStorage,
         uri: str | None,
         experiment: str | None,
-        say: Callable[[str], None],
-        analyse: Analyse = nothing,
+        say: Callable[[str], None] = logger.info,
+        analyse: Analyse = findings,
     ) -> None:
         """`analyse` is called when a sweep ends that was not interrupted."""
         self._analyse, self._findings = analyse, Findings()

@@ -38,7 +38,7 @@ def rebuild(storage: SweepStorage, target: Destination, analyse: Analyse = nothi
         runs = Runs(target, storage.config, None)
         if driver_is_alive(storage.store):
             return runs
-        state = storage.state()
+        state = storage.read()
         for _ in Writer(runs).finish(state):
             pass
         write_findings(runs, state, analyse(storage, state))
@@ -76,7 +76,7 @@ def sync(
 
 
 def _export_study(storage: SweepStorage, target: str) -> str:
-    from tcup.search.study import export_study
+    from tcup.tracking.optuna_export import export_study
 
     study = Destination.at(target if "://" in target else sqlite_uri(Path(target)))
     if study.database == own_database(storage).database:
@@ -84,5 +84,5 @@ def _export_study(storage: SweepStorage, target: str) -> str:
     if study.database:
         check_output(study.database, "--optuna")
     with study.explaining("cannot export the study to"):
-        export_study(storage.state(), study.uri)
+        export_study(storage.read(), study.uri)
     return str(study)

@@ -30,7 +30,7 @@ def trained(tmp_path):
     def run(spec, name="sweep", data=None):
         setup = Setup.check(load_spec({"trainable": "quiz:QUIZ", **spec}), data, tmp_path / name, ())
         with drive(setup.store, setup.config) as (storage, _):
-            planner = Planner(storage, setup.work(storage.state()))
+            planner = Planner(storage, setup.work(storage.read()))
             planner.data = setup.data.folder
             run_in_process(planner)
             planner.close()

@@ -292,7 +292,7 @@ def test_a_command_survives_a_sweep_that_prunes_its_choice(
     front, quiz, tmp_path, monkeypatch, command, driver
 ):
     storage = SweepStorage.open(front([(90, 16), (95, 10)], resamples=False))
-    [run] = [run for run in storage.state().stages.values() if run.name == "rl"]
+    [run] = [run for run in storage.read().stages.values() if run.name == "rl"]
     plain = quiz.QUIZ.evaluate
 
     def pruning(*arguments):

@@ -102,7 +102,7 @@ def test_sweeps_with_little_to_show(trained, tmp_path, spec, figures):
 
 def test_curves_are_means_by_replay_fraction(trained, tmp_path):
     folder = trained(SEARCH)
-    state = SweepStorage.open(folder).state()
+    state = SweepStorage.open(folder).read()
 
     def means(by, panel):
         [figure] = curve_figures(state, by)

@@ -46,7 +46,7 @@ def test_a_packed_sweep_on_nodes_that_share_no_folder_outlives_them_and_its_driv
         assert not ended(job), jobs.get_job_logs(job)
 
     def steps(stage):
-        stages = SweepStorage.find(open_store(out)).state().stages.values()
+        stages = SweepStorage.find(open_store(out)).read().stages.values()
         return sorted(len(run.reports) for run in stages if run.name == stage)
 
     out = f"{s3}/sweeps/relay"
@@ -74,7 +74,7 @@ def test_a_packed_sweep_on_nodes_that_share_no_folder_outlives_them_and_its_driv
     wait_until(lambda: ended(job))
     assert jobs.get_job_status(job) == "SUCCEEDED", jobs.get_job_logs(job)
 
-    state = SweepStorage.open(out).state()
+    state = SweepStorage.open(out).read()
     assert [state.status(trial) for trial in state.trials.values()] == ["complete"] * 4
     sl, *rl = state.stages.values()
     # Two ranks add 2 and 4 in each step. Node n counts as 10**n.

@@ -26,7 +26,7 @@ def test_training_goes_on_without_the_server_and_every_metric_arrives_once(
         return client.search_runs([experiment.experiment_id]) if experiment else []
 
     def reports():
-        return sum(len(run.reports) for run in SweepStorage.find(open_store(out)).state().stages.values())
+        return sum(len(run.reports) for run in SweepStorage.find(open_store(out)).read().stages.values())
 
     settings = ["resources.sl={workers: 1, gpus: 0}", "concurrency=1", "tracking.experiment=outage"]
     settings += [f"rl.steps={steps}", "rl.pause=0.25"]

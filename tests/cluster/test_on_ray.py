@@ -14,9 +14,9 @@ import pytest
 from mlflow import MlflowClient
 
 import tcup
-from tcup.search.study import export_study
 from tcup.storage.locations import open_store
 from tcup.storage.sweep import SweepStorage
+from tcup.tracking.optuna_export import export_study
 
 pytestmark = pytest.mark.ray
 
@@ -56,7 +56,7 @@ def test_faults_stay_local_and_the_record_optuna_and_mlflow_agree(tcup_cli, toy,
     assert count == len(outcomes) + 1
     storage = f"sqlite:///{tmp_path}/study.db"
     study = optuna.load_study(
-        study_name=export_study(SweepStorage.open(tmp_path).state(), storage), storage=storage
+        study_name=export_study(SweepStorage.open(tmp_path).read(), storage), storage=storage
     )
     for trial, told, (fault, cause) in zip(status["trials"], study.trials, outcomes.items(), strict=True):
         seen = (
@@ -74,7 +74,7 @@ def test_faults_stay_local_and_the_record_optuna_and_mlflow_agree(tcup_cli, toy,
 
 def steps_done(folder):
     storage = SweepStorage.find(open_store(folder))
-    return sum(len(run.reports) for run in storage.state().stages.values()) if storage else 0
+    return sum(len(run.reports) for run in storage.read().stages.values()) if storage else 0
 
 
 def test_signals_end_a_sweep_with_their_codes_and_it_resumes_after_a_move(tcup_cli, toy, tmp_path):

@@ -116,7 +116,7 @@ def test_a_sweep_rides_out_a_minute_without_s3(s3, link, toy, sweep_here, wait_u
 
     def has_begun():
         storage = SweepStorage.find(open_store(out))
-        return storage and any(run.reports for run in storage.state().stages.values())
+        return storage and any(run.reports for run in storage.read().stages.values())
 
     out = f"{s3}/sweep"
     # Without retries, any request that gives up fails its trial.
@@ -138,6 +138,6 @@ def test_a_sweep_rides_out_a_minute_without_s3(s3, link, toy, sweep_here, wait_u
             sweep.kill()
     assert sweep.returncode == 0, output
     assert output.count("does not answer; trying again") == 1, output
-    state = SweepStorage.open(out).state()
+    state = SweepStorage.open(out).read()
     assert [state.status(trial) for trial in state.trials.values()] == ["complete"] * 2
     assert curves(state) == curves(sweep_here(*settings, "sl.pause=0"))

@@ -25,7 +25,7 @@ from tcup.storage.stores import FolderStore
 def test_a_stage_fails_alone_and_the_sampler_agrees(planning, fault, cause):
     with planning("trials=4", f"start=[{{rl.fault: {fault}, rl.kl_weight: 0}}]") as planner:
         run_in_process(planner)
-    state = planner.storage.state()
+    state = planner.storage.read()
     assert [state.status(trial) for trial in state.trials.values()] == ["complete", "failed"] + [
         "complete"
     ] * 2

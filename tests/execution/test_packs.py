@@ -81,7 +81,7 @@ def test_out_of_memory_halves_the_pack_and_later_ones_and_loses_no_step(planning
         planner.finished(job.key, broke.value)
         first_steps = {key: planner.storage.read_stage(key).reports[0] for key in job.members}
         run_in_process(planner)
-    state = planner.storage.state()
+    state = planner.storage.read()
     assert [len(pack) for pack in packs(state)] == [2] * 6
     assert all(state.stages[key].reports[0] == report for key, report in first_steps.items())
     assert curves(state) == curves(sweep_here(*settings, out="alone"))
@@ -108,7 +108,7 @@ def test_trials_stop_together_and_resume_in_other_packs(planning, sweep_here, tm
         next((tmp_path / "sweep/stages" / job.key / "state").iterdir()).rename(tmp_path / "lost")
         with pytest.warns(match="state/1/0 is missing, so its stage starts over"):
             run_in_process(planner)
-    resumed = planner.storage.state()
+    resumed = planner.storage.read()
     assert packs(resumed) == [[0], [1, 2], [3, 4], [5, 6, 7]]
     assert curves(sweep_here(*ONE_PARENT, "trials=5", out="alone")).items() <= curves(resumed).items()
 
@@ -221,4 +221,4 @@ def test_a_local_sweep_needs_neither_ray_nor_mlflow_nor_torch(toy, tmp_path):
     status = tcup.status(tmp_path)
     assert {trial["state"] for trial in status["trials"]} == {"complete"}
     assert sorted(Counter(stage["pack"] for stage in status["stages"]).values()) == [1, 4, 4]
-    assert packs(SweepStorage.open(tmp_path).state()) == [[0, 1, 2, 3], [4, 5, 6, 7]]
+    assert packs(SweepStorage.open(tmp_path).read()) == [[0, 1, 2, 3], [4, 5, 6, 7]]

@@ -34,9 +34,7 @@ def test_only_the_front_and_the_parents_keep_weights_and_no_metric_is_lost(
     slim = sweep_here(*SEARCH, "keep=front", out="slim" if from_the_start else "whole")
     assert outcome(slim) == outcome(whole)
     parents = {
-        f"stages/{run.key}/checkpoints/{run.best('bleu').step}"
-        for run in whole.stages.values()
-        if run.name == "sl"
+        f"stages/{run.key}/checkpoints/{run.best().step}" for run in whole.stages.values() if run.name == "sl"
     }
     needed = parents | {checkpoint.path for checkpoint in whole.front()}
     assert on_disk(tmp_path / ("slim" if from_the_start else "whole")) == needed
@@ -100,4 +98,4 @@ def test_an_ablation_keeps_what_it_scores(toy, tmp_path):
     overrides = [variants, "keep=front", "resources.pack=2", *LOCAL]
     result = tcup.ablate(toy, out=tmp_path, seeds=1, overrides=overrides)
     assert all(os.path.isdir(run["checkpoint"]) for each in result["variants"] for run in each["runs"])
-    assert not any(run.dropped for run in SweepStorage.open(tmp_path).state().stages.values())
+    assert not any(run.dropped for run in SweepStorage.open(tmp_path).read().stages.values())

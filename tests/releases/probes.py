@@ -25,7 +25,12 @@ TCUP = {
     | {"kl_weight": {"log_uniform": [1e-4, 1e-1]}, "replay_fraction": 0.3, "variety_weight": 0.1},
 }
 ABLATION = TCUP | {"seeds": 2, "variants": {"supervised": {"until": "sl"}, "both": {"rl.epochs": 1}}}
-PACKED = TCUP | {"trials": 4, "keep": "front", "tracking": False, "resources": {"launcher": "local", "pack": 4}}
+PACKED = TCUP | {
+    "trials": 4,
+    "keep": "front",
+    "tracking": False,
+    "resources": {"launcher": "local", "pack": 4},
+}
 SYSTEM = {
     "trainable": "end-to-end",
     "data": {"demo_dialogues": 100},

@@ -149,7 +149,7 @@ def test_a_lost_trial_and_a_lost_stage_are_named_and_made_up_for(sweep_here, tmp
     else:
         shutil.rmtree(folder / "spare")
         (stage / "stage.json").unlink()
-    assert list(map(str, SweepStorage.open(folder).state().damage)) == [
+    assert list(map(str, SweepStorage.open(folder).read().damage)) == [
         "trials/00000.json is missing",
         f"stages/{stage.name}/stage.json is missing",
     ]
@@ -190,7 +190,7 @@ def test_a_parent_that_is_damaged_during_a_sweep_is_trained_again_once(planning,
         planner.finished(parent.key)
         harm(tmp_path / "sweep/stages" / parent.key / "checkpoints/2/weights.json", "a digit changed")
         run_in_process(planner)
-    assert curves(planner.storage.state()) == curves(sweep_here(*SMALL, out="alone"))
+    assert curves(planner.storage.read()) == curves(sweep_here(*SMALL, out="alone"))
 
 
 def test_a_checkpoint_that_nothing_needs_is_trained_again_only_once_someone_asks_for_it(sweep_here, tmp_path):

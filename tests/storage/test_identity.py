@@ -6,10 +6,10 @@ import pytest
 from pydantic import create_model
 
 import tcup
-from tcup.execution.environment import source_digest
 from tcup.spec.options import Options
 from tcup.spec.plugins import find_trainable
 from tcup.storage import opening
+from tcup.storage.environment import source_digest
 from tcup.storage.sweep import SweepStorage
 
 QUICK = ("sl.epochs=1", "rl.epochs=1", "trials=1")

@@ -37,7 +37,7 @@ class Sweep:
             Trial(id=number, params=searched, settings=settings, stages=["aa", key], seed=7, variant=variant)
         )
         self.stage(key, "rl", state, scores, **more)
-        return self.storage.state()
+        return self.storage.read()
 
 
 @pytest.fixture

@@ -77,7 +77,7 @@ def test_a_sweep_sets_an_unusable_mirror_aside_and_says_what_stays_in_it(harm, s
     harm(folder / "mlflow.db")
     old, said = (folder / "mlflow.db").read_bytes(), []
 
-    Mirror(sweep.storage, None, None, said.append).close(sweep.storage.state())
+    Mirror(sweep.storage, None, None, said.append).close(sweep.storage.read())
     [aside] = folder.glob("mlflow.db.*")
     assert aside.read_bytes() == old
     assert "Registered models" in said[0] and aside.name in said[0]

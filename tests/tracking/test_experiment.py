@@ -20,7 +20,7 @@ def test_the_environment_names_a_new_sweeps_experiment_and_the_sweep_stays_there
     client.rename_experiment(parent.info.experiment_id, "renamed")
     assert experiment_of(sweep) == "renamed"
 
-    Mirror(sweep.storage, None, "of the spec", print).close(sweep.storage.state())
+    Mirror(sweep.storage, None, "of the spec", print).close(sweep.storage.read())
     assert experiment_of(sweep) == "of the spec"
 
 

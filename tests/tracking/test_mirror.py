@@ -25,7 +25,7 @@ def quick(monkeypatch):
 
 def mirror_once(storage, uri=None):
     said = []
-    Mirror(storage, uri, None, said.append).close(storage.state())
+    Mirror(storage, uri, None, said.append).close(storage.read())
     return said
 
 
@@ -90,7 +90,7 @@ def test_it_follows_a_live_sweep_and_moves_the_pareto_tag(sweep, mirrored):
         eventually(lambda: tags() == [("FINISHED", "true"), ("RUNNING", "false")])
         mirror.update(sweep.trial(1, "running", [(25, 7), (60, 9.5)]), {1})
         eventually(lambda: tags() == [("FINISHED", "false"), ("RUNNING", "true")])
-    mirror.close(sweep.storage.state())
+    mirror.close(sweep.storage.read())
     assert tags() == [("FINISHED", "false"), ("KILLED", "true")]
 
 

@@ -158,7 +158,7 @@ def _groups(trials: Sequence[Trial], by: str) -> dict[str, list[Trial]]:
 
 def _curve(state: SweepState, trial: Trial, metric: str) -> dict[int, float]:
     *earlier, run = state.chain(trial)
-    start = earlier[-1].best(state.config.select(earlier[-1].name)) if earlier else None
+    start = earlier[-1].best() if earlier else None
     reports = ({0: start} if start else {}) | {report.step: report for report in run.reports}
     return {step: report.metrics[metric] for step, report in reports.items() if metric in report.metrics}
 

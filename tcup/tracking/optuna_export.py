@@ -1,36 +1,22 @@
 """A record's trials as Optuna sees them."""
 
-import json
 import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
+from tcup.search.distributions import distribution, label
 from tcup.spec import space
-from tcup.spec.space import Choice, Range
+from tcup.spec.space import Range
 from tcup.storage import pareto
 from tcup.storage.schema import FINISHED, SweepConfig, Trial
 from tcup.storage.state import SweepState
 
 _DIRECTIONS = {"max": StudyDirection.MAXIMIZE, "min": StudyDirection.MINIMIZE}
 _STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
-
-
-def label(option: Any) -> Any:
-    """Optuna's choices are scalars."""
-    return json.dumps(option) if isinstance(option, list | dict) else option
-
-
-def distribution(options: Range) -> BaseDistribution:
-    if isinstance(options, Choice):
-        return CategoricalDistribution([label(option) for option in options.options])
-    if options.whole:
-        return IntDistribution(int(options.low), int(options.high), log=options.log)
-    return FloatDistribution(options.low, options.high, log=options.log)
 
 
 def searched_ranges(config: SweepConfig) -> dict[str, Range]:

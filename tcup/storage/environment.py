@@ -18,7 +18,15 @@ def environment(device: str, precision: str | None, source: str | None) -> Envir
         import torch
 
         device = torch.cuda.get_device_name(device)
-    return Environment(**_releases(), device=device, precision=precision, source=source)
+    return Environment.model_validate(
+        _releases() | {"device": device, "precision": precision, "source": source}
+    )
+
+
+def version_text() -> str:
+    """For `tcup --version`. It adds the commit, which an editable install's version does not follow."""
+    found = _releases()
+    return f"tcup {found['tcup']}" + (f" (commit {found['commit']})" if "commit" in found else "")
 
 
 @cache

@@ -1,6 +1,6 @@
 import optuna
 
-from tcup.search.study import export_study
+from tcup.tracking.optuna_export import export_study
 
 
 def test_optuna_is_told_the_best_checkpoint_and_not_the_last(sweep_here, tmp_path):
