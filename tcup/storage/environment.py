@@ -24,7 +24,7 @@ def environment(device: str, precision: str | None, source: str | None) -> Envir
 
 
 def version_text() -> str:
-    """For `tcup --version`. It adds the commit, which an editable install's version does not follow."""
+    """For `tcup --version`. It has the commit, since the version of an editable install lags."""
     found = _releases()
     return f"tcup {found['tcup']}" + (f" (commit {found['commit']})" if "commit" in found else "")
 
