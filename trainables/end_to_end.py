@@ -5,6 +5,7 @@ Torch is imported only where a model is needed, so that a spec is checked withou
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from tcup.data.demo import demo_archive
 from tcup.data.multiwoz import load_corpus
@@ -81,20 +82,23 @@ class EndToEnd(Trainable):
         folder = training_share(corpus, settings).folder
         return Data(folder, corpus.fingerprint, corpus.name, corpus.demo, settings.train_fraction)
 
+    def evaluate_with(self, inputs: str, *where: Any) -> Evaluation:
+        return self.evaluate(*where, inputs=inputs)
+
     def evaluate(
-        self, checkpoint: Path, data: Path, split: Split, references: Path | None = None
+        self,
+        checkpoint: Path,
+        data: Path,
+        split: Split,
+        references: Path | None = None,
+        *,
+        inputs: str | None = None,
     ) -> Evaluation:
-        from tcup.dialogue.system import has_policy
-
-        inputs = "own" if has_policy(checkpoint) else "gold-responses"
-        return self.evaluate_with(inputs, checkpoint, data, split, references)
-
-    def evaluate_with(
-        self, inputs: str, checkpoint: Path, data: Path, split: Split, references: Path | None = None
-    ) -> Evaluation:
+        """By default a whole system gets its `own` inputs, and a tracker alone gets `gold-responses`."""
         from tcup.dialogue.evaluation import CorpusEvaluation
         from tcup.dialogue.system import System, has_policy
 
+        inputs = inputs or ("own" if has_policy(checkpoint) else "gold-responses")
         if inputs == "gold-responses" and not has_policy(checkpoint):
             return _tracker_evaluation(checkpoint, data, split)
         system = System.load(checkpoint, data)
