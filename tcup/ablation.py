@@ -17,7 +17,7 @@ from tcup.storage.identity import stored_trials
 from tcup.storage.locations import Location
 from tcup.storage.state import Listener
 from tcup.storage.sweep import SweepStorage
-from tcup.sweeps import SpecSource, loaded_spec, run_sweep, silent
+from tcup.sweeps import SpecSource, loaded_spec, run_sweep
 from tcup.tracking.findings import Findings
 from tcup.tracking.sync import attach
 
@@ -38,8 +38,9 @@ def ablate(
     reuse: Sequence[Location] = (),
     retry_failed: bool = False,
     revise: bool = False,
+    allow_changed_code: bool = False,
     listeners: Sequence[Listener] = (),
-    say: Callable[[str], None] = silent,
+    say: Callable[[str], None] = lambda message: None,
 ) -> dict[str, Any]:
     """Run each variant once for each seed, and score the checkpoint that each run chose on `split`.
 
@@ -66,7 +67,7 @@ def ablate(
         retry_failed=retry_failed,
         revise=revise,
         listeners=listeners,
-        say=say,
+        allow_changed_code=allow_changed_code,
     )
     storage = SweepStorage.open(status["folder"])
     state = storage.read()

@@ -13,12 +13,10 @@ from tcup.analysis.evaluate import Evaluations
 from tcup.analysis.results import blend_entries, checkpoint_entry, heading
 from tcup.errors import InputError, TcupError
 from tcup.storage.checksums import Damaged
-from tcup.storage.damage import discard_damaged_blends
 from tcup.storage.lease import hold_lease
 from tcup.storage.locations import Location
 from tcup.storage.pareto import Point, to_point
 from tcup.storage.schema import BLEND, StageRun, SweepConfig
-from tcup.storage.spares import write_spares
 from tcup.storage.state import Checkpoint, SweepState
 from tcup.storage.sweep import SweepStorage
 from tcup.tracking.findings import findings
@@ -72,7 +70,7 @@ def _spanning_tree(points: np.ndarray) -> list[tuple[float, int, int]]:
 def blend_front(evaluations: Evaluations, pairs: int, between: int) -> int:
     """Gives how many blends it had to score. The caller holds the record's lease."""
     storage = evaluations.storage
-    state, config = discard_damaged_blends(storage), storage.config
+    state, config = storage.read(), storage.config
     if not (front := state.front()):
         raise InputError("the sweep has no checkpoint yet that reports every objective")
     blends, tried, scored = Blends(state, evaluations), _read_tried(storage), 0
@@ -116,8 +114,6 @@ def blend_front(evaluations: Evaluations, pairs: int, between: int) -> int:
             blends.enter(recipe, run)
         if scored:
             storage.store.write_json(_TRIED, tried)
-        if leading:
-            write_spares(storage.store, storage.read())
     return scored
 
 

@@ -170,6 +170,7 @@ def pick(
     references: Location | None = None,
     trainable: str | None = None,
     address: str | None = None,
+    allow_changed_code: bool = False,
     listeners: Sequence[Listener] = (),
     say: Callable[[str], None] = lambda message: None,
 ) -> dict[str, Any]:
@@ -198,7 +199,13 @@ def pick(
         spec = confirmation_spec(chosen.sweep.state, chosen, confirm, trainable)
         out, source = storage.store.uri(f"confirmations/{chosen.stage}"), data or storage.config.data.source
         run_sweep(
-            spec, data=source, out=out, address=address, retry_failed=True, listeners=listeners, say=say
+            spec,
+            data=source,
+            out=out,
+            address=address,
+            retry_failed=True,
+            allow_changed_code=allow_changed_code,
+            listeners=listeners,
         )
         on_test = dataclasses.replace(evaluations, references=file)
         result["confirmation"] = confirmation_scores(out, spec, chosen, on_test)

@@ -39,6 +39,8 @@ def describe_sweep(storage: SweepStorage) -> dict[str, Any]:
                 "params": trial.params,
                 "variant": trial.variant,
                 "seed": trial.seed,
+                "chosen_by": trial.chosen_by,
+                "changed_code": state.changed_code(trial),
                 "stages": trial.stages,
                 "metrics": chosen.metrics if (chosen := state.chosen(trial)) else None,
                 "error": state.error(trial),

@@ -4,6 +4,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable
+from typing import Annotated
 
 import typer
 
@@ -29,9 +30,26 @@ def build_app() -> typer.Typer:
         ),
         *(checkpoints.evaluate, corpus.score, report.latents, checkpoints.chat, tracking.ui, tracking.sync),
     )
+    app.callback()(_options)
     app.add_typer(_group("Get a corpus, or describe one.", corpus.download, corpus.info), name="data")
     app.add_typer(_group("Prepare a Ray cluster.", tracking.check), name="cluster")
     return app
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from tcup.storage.environment import version_text
+
+        print(version_text())
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def _group(purpose: str, *commands: Callable[..., None]) -> typer.Typer:

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from tcup.cli.options import (
+    AllowChangedCode,
     DataPath,
     Json,
     Overrides,
@@ -14,7 +15,6 @@ from tcup.cli.options import (
     Spec,
     SplitName,
     SplitOption,
-    note,
     print_json,
     printable,
     stdout_reserved,
@@ -37,6 +37,7 @@ def ablate(
     address: Annotated[str | None, typer.Option(help="A Ray cluster to run on: auto or HOST:PORT.")] = None,
     reuse: Reuse = None,
     revise: Revise = False,
+    allow_changed_code: AllowChangedCode = False,
     retry_failed: Annotated[bool, typer.Option("--retry-failed", help="Run failed stages again.")] = False,
     as_json: Json = False,
 ) -> None:
@@ -61,7 +62,7 @@ def ablate(
             retry_failed=retry_failed,
             revise=revise,
             listeners=[progress_listener()],
-            say=note,
+            allow_changed_code=allow_changed_code,
         )
     if as_json:
         return print_json(result)

@@ -119,7 +119,6 @@ def compare(
             data=data,
             references=references,
             trainable=trainable,
-            say=note,
         )
     if as_json:
         return print_json(result)

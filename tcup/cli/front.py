@@ -9,13 +9,13 @@ import typer
 
 import tcup
 from tcup.cli.options import (
+    AllowChangedCode,
     DataPath,
     Json,
     References,
     SweepFolder,
     TrainableOption,
     console,
-    note,
     print_json,
     printable,
     stdout_reserved,
@@ -62,7 +62,6 @@ def pareto(
             evaluate=evaluate,
             data=data,
             trainable=trainable,
-            say=note,
         )
     if as_json:
         return print_json(result)
@@ -134,6 +133,7 @@ def pick(
     references: References = None,
     trainable: TrainableOption = None,
     address: Annotated[str | None, typer.Option(help="A Ray cluster for --confirm.")] = None,
+    allow_changed_code: AllowChangedCode = False,
     as_json: Json = False,
 ) -> None:
     """Export one checkpoint of the front, and score it on the test split."""
@@ -156,7 +156,7 @@ def pick(
             trainable=trainable,
             address=address,
             listeners=[progress_listener()],
-            say=note,
+            allow_changed_code=allow_changed_code,
         )
     if as_json:
         print_json(result)
@@ -234,7 +234,7 @@ def blend(
     from tcup.cli.tables import print_table
 
     with stdout_reserved():
-        result = tcup.blend(folder, pairs=pairs, between=between, data=data, trainable=trainable, say=note)
+        result = tcup.blend(folder, pairs=pairs, between=between, data=data, trainable=trainable)
     if as_json:
         return print_json(result)
     if result["blends"]:

@@ -39,6 +39,9 @@ TrainableOption = Annotated[
     typer.Option("--trainable", metavar="MODULE:NAME", help="The trainable, if it is not an installed one."),
 ]
 Revise = Annotated[bool, typer.Option("--revise", help="Go on in the same folder with a changed spec.")]
+AllowChangedCode = Annotated[
+    bool, typer.Option("--allow-changed-code", help="Go on although the trainable's code has changed.")
+]
 
 
 def print_json(document: Any) -> None:

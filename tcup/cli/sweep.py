@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from tcup.cli.options import (
+    AllowChangedCode,
     DataPath,
     Json,
     Overrides,
@@ -14,7 +15,6 @@ from tcup.cli.options import (
     Spec,
     SweepFolder,
     console,
-    note,
     print_json,
     printable,
     stdout_reserved,
@@ -32,6 +32,7 @@ def sweep(
     address: Annotated[str | None, typer.Option(help="A Ray cluster to run on: auto or HOST:PORT.")] = None,
     reuse: Reuse = None,
     revise: Revise = False,
+    allow_changed_code: AllowChangedCode = False,
     retry_failed: Annotated[bool, typer.Option("--retry-failed", help="Run failed stages again.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would run, and its cost.")] = False,
     as_json: Json = False,
@@ -47,7 +48,6 @@ def sweep(
         "overrides": overrides or (),
         "reuse": reuse or (),
         "revise": revise,
-        "say": note,
     }
     with stdout_reserved():
         if dry_run:
@@ -55,7 +55,12 @@ def sweep(
         else:
             listeners = [progress_listener()]
             result = run_sweep(
-                spec, address=address, retry_failed=retry_failed, listeners=listeners, **shared
+                spec,
+                address=address,
+                retry_failed=retry_failed,
+                allow_changed_code=allow_changed_code,
+                listeners=listeners,
+                **shared,
             )
     if as_json:
         print_json(result)
@@ -85,10 +90,13 @@ def status(
         where = f"{at['name']} {at['step'] or 0}/{at['last_step'] or '?'}" if at else ""
         scores = [(trial["metrics"] or {}).get(name) for name in result["objectives"]]
         about = f"{trial['variant']}, seed {trial['seed']}" if trial["variant"] else pairs(trial["params"])
-        rows.append([trial["id"], state_text(trial["state"], where), *scores, about])
+        chosen_by = (trial["chosen_by"] or "-") + (", changed code" if trial["changed_code"] else "")
+        rows.append([trial["id"], state_text(trial["state"], where), chosen_by, *scores, about])
     what = "Trials" if len(rows) == len(result["trials"]) else f"The last {_ROWS} trials; --json has all"
     title = scores_title(what, result["reports_on"], result["demo"])
-    console().print(table(title, ["trial", "state", *result["objectives"], "parameters"], rows), "")
+    console().print(
+        table(title, ["trial", "state", "chosen by", *result["objectives"], "parameters"], rows), ""
+    )
     return _show_summary(result, trace)
 
 
@@ -106,6 +114,7 @@ def train(
     ] = None,
     reuse: Reuse = None,
     revise: Revise = False,
+    allow_changed_code: AllowChangedCode = False,
     as_json: Json = False,
 ) -> None:
     """Train one configuration, the space's defaults, without Ray."""
@@ -122,6 +131,7 @@ def train(
             until=until,
             start_from=start_from,
             revise=revise,
+            allow_changed_code=allow_changed_code,
             reuse=reuse or (),
             listeners=[PlainLines()],
         )
