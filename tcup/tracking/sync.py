@@ -1,12 +1,13 @@
 """Writes a sweep to MLflow in one go, with the files that belong on its parent run."""
 
+import logging
 import os
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tcup.errors import InputError
+from tcup.errors import InputError, TcupError
 from tcup.storage.lease import driver_is_alive
 from tcup.storage.outputs import check_output
 from tcup.storage.sweep import SweepStorage
@@ -25,6 +26,8 @@ from tcup.tracking.turns import turn
 
 if TYPE_CHECKING:
     from tcup.tracking.runs import Runs
+
+logger = logging.getLogger(__name__)
 
 _ATTACHMENTS = "attachments"
 
@@ -57,6 +60,20 @@ def attach(
     for name, content in files.items():
         storage.store.write(f"{_ATTACHMENTS}/{name}", content)
     rebuild(storage, destination(storage, uri), analyse)
+
+
+def update_mirror(storage: SweepStorage, files: Mapping[str, bytes] = {}, uri: str | None = None) -> None:
+    """For a command that has changed a sweep's folder: bring its mirror up to date, if it has one.
+
+    `files` go on the sweep's own run. `uri` is the spec's `tracking.uri`, which may hold credentials.
+    A failure is only a warning, since the folder has everything.
+    """
+    if tracking_uri(storage) is None:
+        return
+    try:
+        attach(storage, files, uri, findings)
+    except TcupError as error:
+        logger.warning("MLflow is behind; `tcup sync` brings it up to date. %s", error)
 
 
 def sync(
