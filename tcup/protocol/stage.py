@@ -93,10 +93,13 @@ class Stage(Generic[S]):
     name: str
     """The spec's section for its settings, and the prefix of its curves."""
     settings: type[S]
-    run: Callable[[S, Path | None, Context], None]
-    """Takes the settings, the checkpoint chosen by the stage before, and the context."""
-    select: str
-    """The metric whose best value chooses the stage's checkpoint."""
+    run: Callable[[S, Path | None, Context], None] | None = None
+    """Trains one trial, from its settings, the checkpoint chosen by the stage before, and its context.
+
+    A stage that has `run_many` may leave it out.
+    """
+    select: str = ""
+    """The metric whose best value chooses the stage's checkpoint. It is required."""
     version: int = 1
     """Raise it when the same settings would give another result."""
     steps: Callable[[S], int] | None = None
@@ -113,13 +116,27 @@ class Stage(Generic[S]):
     go on. With one worker, different contexts may report from different threads at once.
     """
     pack_key: Callable[[S], Hashable | None] | None = None
-    """Trials whose keys are equal may share a pack. One whose key is None runs alone, through `run`."""
+    """Trials whose keys are equal may share a pack. One whose key is None runs alone."""
     pack_bytes: Callable[[S, Path | None, Path], int] | None = None
     """The device memory that each trial adds to a pack, from its settings, parent and prepared data."""
     gpu_share: float = 1.0
     """How much of a card it takes under `resources.gpus: auto`. With 0.25, four stages share one."""
     direction: Direction | None = None
     """Which way `select` is better. Unset, it is that of the objective with this name, or else `max`."""
+
+    def __post_init__(self) -> None:
+        if self.run is None and self.run_many is None:
+            raise TypeError(f"the stage {self.name!r} needs `run` or `run_many`")
+        if not self.select:
+            raise TypeError(f"the stage {self.name!r} needs `select`, the metric that chooses its checkpoint")
+
+    def run_pack(self, settings: Sequence[S], parent: Path | None, contexts: Sequence[Context]) -> None:
+        """Train one trial or several. A lone trial goes through `run`, if the stage has one."""
+        if self.run_many and (self.run is None or len(settings) > 1):
+            self.run_many(settings, parent, contexts)
+        elif self.run:
+            for each, context in zip(settings, contexts, strict=True):
+                self.run(each, parent, context)
 
     def load_settings(
         self, stored: Mapping[str, Any], secrets: Mapping[str, Any] = {}, import_paths: Sequence[str] = ()

@@ -190,6 +190,20 @@ def continuous(tree: Tree) -> list[str]:
     return [name for name, options, _ in ranges(tree) if options.values() is None]
 
 
+def grid_size(tree: Any) -> int:
+    """How many points `grid` gives, without listing them. It is 0 if a range is continuous."""
+    if not isinstance(tree, Mapping):
+        return 1
+    if "one_of" in tree:
+        return sum(map(grid_size, tree["one_of"].values()))
+    found = parse_range(tree, "")
+    if found is None:
+        return math.prod(map(grid_size, tree.values()))
+    if isinstance(found, Choice):
+        return len(found.options)
+    return int(found.high) - int(found.low) + 1 if found.whole else 0
+
+
 def grid(tree: Tree) -> Iterator[Params]:
     """Every point of a space that has no continuous range."""
     found = list(ranges(tree))
