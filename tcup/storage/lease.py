@@ -23,7 +23,7 @@ from tcup.files import file_lock
 from tcup.patching import patched
 from tcup.storage import outages
 from tcup.storage.checksums import Damaged, dump_entry, parse_entry
-from tcup.storage.stores import Store
+from tcup.storage.stores import StorageError, Store
 
 DRIVER = "driver.json"
 LOCK = ".lock"
@@ -100,7 +100,7 @@ class Lease:
         if time.time() - self._published > SILENT_SECONDS / 2:
             self.beat()
         if self._successor:
-            raise OSError(f"another driver has taken over this sweep ({self._successor})")
+            raise StorageError(f"another driver has taken over this sweep ({self._successor})")
 
     def beat(self, active: bool = True) -> None:
         # A full disk is reported by the writes that matter.

@@ -15,7 +15,7 @@ from pyarrow import ArrowException, fs
 from tcup.errors import InputError
 from tcup.protocol.stage import Writer
 from tcup.storage import outages
-from tcup.storage.stores import Store
+from tcup.storage.stores import StorageError, Store
 
 _REQUESTS_AT_ONCE = 16
 # pyarrow raises every fault as a plain OSError. Its own retries end after 6 seconds.
@@ -49,7 +49,12 @@ class S3Store(Store):
     def _ask(self, request: Callable[..., T], *arguments: Any, **options: Any) -> T:
         """Every request comes through here, and must be safe to repeat."""
         call = partial(request, *arguments, **options)
-        return outages.retry(self.location, call, lambda error: bool(_OUTAGE.search(str(error))))
+        try:
+            return outages.retry(self.location, call, lambda error: bool(_OUTAGE.search(str(error))))
+        except FileNotFoundError:
+            raise
+        except OSError as error:
+            raise StorageError(str(error)) from error
 
     def _path(self, name: str) -> str:
         return str(self._root / name)

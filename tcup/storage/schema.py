@@ -115,6 +115,25 @@ class SweepConfig(Entry):
             return -math.inf
         return metrics[info.select] * (1 if self.objectives.get(info.select, info.direction) == "max" else -1)
 
+    def provenance(
+        self, run: "StageRun", report: "Report", seed: int, settings: Mapping[str, dict[str, Any]]
+    ) -> "Provenance":
+        """For the checkpoint of `report`. `seed` is the trial's, and `settings` are of its stages so far."""
+        return Provenance(
+            sweep=self.id,
+            trainable=self.spec["trainable"],
+            stage=run.name,
+            key=run.key,
+            step=report.step,
+            seed=seed,
+            settings=dict(settings),
+            data_settings=self.spec["data"],
+            data=self.data,
+            earlier_data=self.earlier_data,
+            validation=report.metrics,
+            made_by=run.made_by,
+        )
+
 
 class Trial(Entry):
     """trials/ID.json, written once. A trial's state is that of its stages.
@@ -247,6 +266,8 @@ class Provenance(Manifest):
     """provenance.json in a checkpoint: all that is needed to score it again."""
 
     format: int = FORMAT
+    sweep: str | None = None
+    """The id of the sweep that made it."""
     trainable: str
     stage: str
     key: str

@@ -4,7 +4,8 @@ import os
 import re
 import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +20,22 @@ _CLUTTER = re.compile(
 )
 
 
+class StorageError(OSError):
+    """A store failed to read or write. What a caller's own writer raises passes through as it is."""
+
+
+@contextmanager
+def storage_errors() -> Iterator[None]:
+    """Raises the block's OSError as a StorageError, with the same number and message."""
+    try:
+        yield
+    except OSError as error:
+        details = (error.errno, error.strerror, error.filename) if error.errno else error.args
+        raise StorageError(*details) from error
+
+
 class Store(ABC):
-    """Files by relative name. Every failure is an OSError."""
+    """Files by relative name. Every failure is a StorageError."""
 
     location: str
     """An absolute path or a URI, from which `open_store` gives the same store."""
@@ -114,6 +129,7 @@ class FolderStore(Store):
         self.folder = folder.expanduser().resolve()
         self.location = str(self.folder)
 
+    @storage_errors()
     def read(self, name: str) -> bytes | None:
         try:
             with open(os.path.join(self.location, name), "rb") as file:
@@ -121,23 +137,30 @@ class FolderStore(Store):
         except (FileNotFoundError, NotADirectoryError):
             return None
 
+    @storage_errors()
     def write(self, name: str, content: bytes) -> None:
         with atomic_write(self.folder / name) as draft:
             draft.write_bytes(content)
 
+    @storage_errors()
     def names(self, folder: str = "") -> list[str]:
         try:
             return sorted(os.listdir(self.folder / folder))
         except (FileNotFoundError, NotADirectoryError):
             return []
 
+    @storage_errors()
     def delete(self, name: str) -> None:
         remove(self.folder / name)
 
     def put_folder(self, name: str, writer: Writer) -> None:
-        with atomic_write(self.folder / name) as draft:
-            draft.mkdir()
+        with ExitStack() as writing:
+            with storage_errors():
+                draft = writing.enter_context(atomic_write(self.folder / name))
+                draft.mkdir()
             writer(draft)
+            with storage_errors():
+                writing.close()
 
     def fetch(self, name: str, into: Path) -> Path:
         path = self.folder / name
