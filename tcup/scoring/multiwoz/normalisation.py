@@ -36,7 +36,7 @@ _PLACEHOLDER = re.compile(
     r"(?:\[(?P<standard>[\w\s]+)\]|\[+[\w .:-]+\]+|<[\w .-]+>|\{+[\w .-]+\}+|(?<![\[<{\w])[a-z]+_\w+)"
     r"(?P<plural>-?e?s)?"
 )
-_DEBRIS = re.compile(r"<(?!unk>)[^<>\s]+>|[\[{]+[^][{}\s]*[]}]*|\w+_\w+|&#?\w+;||[^\s!-~£]+")
+_DEBRIS = re.compile(r"<(?!unk>)[^<>\s]+>|[\[{]+[^][{}\s]*[]}]*|\w+_\w+|&#?\w+;|@@|[^\s!-~£]+")
 _TYPEWRITTEN = str.maketrans(
     dict.fromkeys("\u2018\u2019\u201a\u02bc\u2032\u00b4", "'")
     | dict.fromkeys("\u201c\u201d\u201e\u00ab\u00bb", '"')
