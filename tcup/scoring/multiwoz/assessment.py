@@ -10,7 +10,7 @@ from typing import Any
 from tcup.data.multiwoz import prepare_corpus
 from tcup.data.multiwoz.state import BeliefState
 from tcup.scoring.multiwoz.audit import audit_measures, gaming_flags, reference_rows
-from tcup.scoring.multiwoz.misreadings import domain_warnings, state_warnings, text_warnings
+from tcup.scoring.multiwoz.checks import domain_warnings, state_warnings, text_warnings
 from tcup.scoring.multiwoz.predictions import align, read_dialogues
 from tcup.scoring.multiwoz.scorer import Scorer
 from tcup.scoring.multiwoz.success import DialogueResult

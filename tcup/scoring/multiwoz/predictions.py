@@ -15,7 +15,7 @@ from tcup.data.store import cached, digest
 from tcup.documents import parse_json, read_json, read_text
 from tcup.errors import InputError
 from tcup.scoring.bleu import bleu_tokens
-from tcup.scoring.multiwoz.misreadings import text_warnings
+from tcup.scoring.multiwoz.checks import text_warnings
 from tcup.scoring.multiwoz.normalisation import normalise_response, typewritten
 
 # By their letters alone. `none` is not here: to the standard evaluator it is a value that no venue has.
