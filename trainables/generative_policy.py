@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tcup.data.acts.corpus import NAMES, hold_out
+from tcup.data.acts.corpus import hold_out
 from tcup.data.acts.prepared import HOW_TO_GET, load_corpus, prepare_corpus, summary_of, training_share
 from tcup.errors import InputError
 from tcup.gdp.settings import DataSettings, ReinforceSettings, SupervisedSettings
@@ -36,23 +36,25 @@ def supervise(settings: SupervisedSettings, parent: Path | None, context: Contex
     import torch
 
     from tcup.gdp.agent import Agent
-    from tcup.gdp.training import Supervised
+    from tcup.gdp.training import SupervisedTrainer
     from tcup.nets.training import machinery, train
 
     corpus = load_corpus(context.data)
     torch.manual_seed(context.seed)
     agent = Agent.untrained(corpus, hold_out(corpus)[0], settings.architecture())
-    train(Supervised(agent, corpus, settings, *machinery(settings, context)), [context])
+    train(SupervisedTrainer(agent, corpus, settings, *machinery(settings, context)), [context])
 
 
 def reinforce(settings: ReinforceSettings, parent: Path | None, context: Context) -> None:
-    from tcup.gdp.agent import load_agent
-    from tcup.gdp.training import Reinforcement
+    from tcup.gdp.agent import check_corpus, load_agent
+    from tcup.gdp.training import ReinforceTrainer
     from tcup.nets.training import machinery, train
 
     assert parent is not None
     corpus = load_corpus(context.data)
-    train(Reinforcement(load_agent(parent), corpus, settings, *machinery(settings, context)), [context])
+    agent = load_agent(parent)
+    check_corpus(agent, corpus)
+    train(ReinforceTrainer(agent, corpus, settings, *machinery(settings, context)), [context])
 
 
 def _transcripts(results: "Results") -> list[Transcript]:
@@ -100,14 +102,11 @@ class GenerativeDialoguePolicy(Trainable):
         corpus = load_corpus(data)
         dialogues = corpus.split(split)
 
-        from tcup.gdp.agent import load_agent
+        from tcup.gdp.agent import check_corpus, load_agent
         from tcup.gdp.conversation import Results
 
         agent = load_agent(checkpoint)
-        if agent.kind != corpus.kind:
-            raise InputError(
-                f"--data: this is {NAMES[corpus.kind]}, but the checkpoint is for {NAMES[agent.kind]}"
-            )
+        check_corpus(agent, corpus)
         results = Results.of(agent, dialogues)
         statistics = results.statistics()
         metrics = results.metrics_of(statistics.sum(0))

@@ -1,4 +1,4 @@
-"""The whole system and its checkpoint: tracker, knowledge base, policy and templates."""
+"""A GDP agent and its checkpoint: the tracker, the restaurants, the policy and the templates."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,6 +11,7 @@ from pydantic import TypeAdapter
 from torch import Tensor, nn
 
 from tcup.data.acts.corpus import (
+    NAMES,
     ActCorpus,
     Action,
     Dialogue,
@@ -30,22 +31,9 @@ from tcup.nets.checkpoint import DESCRIPTION, load_description, load_weights, sa
 from tcup.nets.runtime import repeatable
 from tcup.scoring.acts import Answer
 
-
-def _grams(text: str) -> set[tuple[str, ...]]:
-    tokens = words(text)
-    return {tuple(tokens[i : i + n]) for n in range(1, 5) for i in range(len(tokens) - n + 1)}
-
-
-def _most_typical(responses: Counter[str]) -> str:
-    """The response whose 1- to 4-grams have the best F1 against those of all of them, pooled."""
-    grams = {response: _grams(response) for response in sorted(responses)}
-    pool: Counter[tuple[str, ...]] = Counter()
-    for response, count in responses.items():
-        pool.update(dict.fromkeys(grams[response], count))
-    mean_size = pool.total() / responses.total()
-    return max(
-        grams, key=lambda text: sum(pool[gram] for gram in grams[text]) / (len(grams[text]) + mean_size + 1)
-    )
+POLICIES: dict[str, type[Policy]] = {"gdp": GenerativePolicy, "e2ecm": ActSetPolicy, "cdm": SingleActPolicy}
+_BATCH = 128
+_KIND = "gdp"
 
 
 class Templates:
@@ -74,16 +62,32 @@ class Templates:
         return self._fallbacks[action]
 
 
+def _grams(text: str) -> set[tuple[str, ...]]:
+    tokens = words(text)
+    return {tuple(tokens[i : i + n]) for n in range(1, 5) for i in range(len(tokens) - n + 1)}
+
+
+def _most_typical(responses: Counter[str]) -> str:
+    """The response whose 1- to 4-grams have the best F1 against those of all of them, pooled."""
+    grams = {response: _grams(response) for response in sorted(responses)}
+    pool: Counter[tuple[str, ...]] = Counter()
+    for response, count in responses.items():
+        pool.update(dict.fromkeys(grams[response], count))
+    mean_size = pool.total() / responses.total()
+    return max(
+        grams, key=lambda text: sum(pool[gram] for gram in grams[text]) / (len(grams[text]) + mean_size + 1)
+    )
+
+
 def _likeness(first: Action, second: Action) -> float:
+    """The Jaccard similarity of two actions' items and acts."""
     one, other = ({*action, *(item.act for item in action)} for action in (first, second))
     return len(one & other) / max(len(one | other), 1)
 
 
-POLICIES: dict[str, type[Policy]] = {"gdp": GenerativePolicy, "e2ecm": ActSetPolicy, "cdm": SingleActPolicy}
-_BATCH = 128
-
-
 class Agent(nn.Module):
+    """Tracks a turn's state, chooses an action, and words it with a template."""
+
     def __init__(
         self,
         kind: Kind,
@@ -110,9 +114,9 @@ class Agent(nn.Module):
         lexicon = Lexicon.learn(dialogues, sizes.user_text, sizes.min_count)
         venues = Venues(corpus.venues) if corpus.kind == "dstc2" else None
         turns = zip(contexts_of(dialogues, sizes.user_text), turns_of(dialogues), strict=True)
-        cues = (
-            Cues.learn(facts(c, turn.state, venues) for c, turn in turns) if sizes.cues == "all" else Cues()
-        )
+        cues = Cues()
+        if sizes.cues == "all":
+            cues = Cues.learn(facts(context, turn.state, venues) for context, turn in turns)
         return cls(corpus.kind, sizes, lexicon, cues, templates, venues)
 
     @property
@@ -169,11 +173,17 @@ def _batches(contexts: Sequence[Context]) -> list[Sequence[Context]]:
     return [contexts[start : start + _BATCH] for start in range(0, len(contexts), _BATCH)]
 
 
-_KIND = "gdp"
+def check_corpus(agent: Agent, corpus: ActCorpus) -> None:
+    if agent.kind != corpus.kind:
+        raise InputError(
+            f"--data: this is {NAMES[corpus.kind]}, but the checkpoint is for {NAMES[agent.kind]}"
+        )
 
 
 @dataclass(frozen=True)
 class _Description:
+    """What a checkpoint holds beside the weights."""
+
     corpus: Kind
     architecture: Architecture
     words: list[str]

@@ -1,4 +1,4 @@
-"""An agent's answers: to a corpus's turns, and in live dialogues where it reads its own earlier ones."""
+"""Runs an agent: on a corpus's turns, to score it, and in a live dialogue."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -31,9 +31,17 @@ from tcup.protocol.stage import Settings
 from tcup.scoring import acts
 from tcup.scoring.acts import Answer
 
+# The policy cannot learn these two: the state has no wish for another venue, and no goodbye is answered.
+_ANOTHER = re.compile(r"\b(else|other|another|different|alternatives?|next one)\b")
+_GOODBYE = re.compile(r"\b(bye|goodbye)\b")
+_OFFER = Item("offer", "name", "[name]")
+_CANNOT_FILL = "Sorry, could you put that another way?"
+
 
 @dataclass(frozen=True)
 class Results:
+    """An agent's answer to each turn of some dialogues."""
+
     agent: Agent
     dialogues: Sequence[Dialogue]
     answers: Sequence[Sequence[Answer]]
@@ -48,7 +56,7 @@ class Results:
         return zip(self.dialogues, self.answers, strict=True)
 
     def statistics(self) -> np.ndarray:
-        """A row for each dialogue."""
+        """A row of counts for each dialogue. `metrics_of` takes their sum."""
         rows = acts.statistics(turns_of(self.dialogues), list(chain.from_iterable(self.answers)))
         ends = np.cumsum([len(answers) for answers in self.answers])
         return np.stack([part.sum(0) for part in np.split(rows, ends[:-1])])
@@ -76,15 +84,11 @@ class Results:
         return {dialogue.id: [answer.as_json() for answer in answers] for dialogue, answers in self}
 
 
-# The state does not hold these two wishes, and no system turn of the corpus answers a goodbye.
-_ANOTHER = re.compile(r"\b(else|other|another|different|alternatives?|next one)\b")
-_GOODBYE = re.compile(r"\b(bye|goodbye)\b")
-_OFFER = Item("offer", "name", "[name]")
-_CANNOT_FILL = "Sorry, could you put that another way?"
-
-
 class Conversation:
-    """With a DSTC2 policy it is about real restaurants. With Frames, responses keep their placeholders."""
+    """A live dialogue, in which the agent reads its own earlier states and responses.
+
+    A DSTC2 agent names real restaurants. A Frames agent's responses keep their placeholders.
+    """
 
     def __init__(self, agent: Agent) -> None:
         self.agent = agent
@@ -132,6 +136,7 @@ class Conversation:
         return self.last
 
     def _fill(self, answer: Answer, another: bool) -> None:
+        """Make `last` this answer with real values. The user may have asked for `another` restaurant."""
         state = answer.state
         values = {slot: value for slot, value in state.constraints if value != DONT_CARE}
         action = self._truthful(answer.action, values)
@@ -145,21 +150,25 @@ class Conversation:
         self.last = Answer(state, action, fill(template, values))
 
     def _truthful(self, action: Action, wishes: dict[str, str]) -> Action:
-        """The corpus's system often misheard, and so denied what exists or offered what does not fit.
-        A policy learns that, so here the database has the last word."""
+        """The action, unless the database contradicts it.
+
+        The corpus's system often misheard, and so denied what exists or offered what does not fit. A policy
+        learns those mistakes.
+        """
         acts, matches = {item.act for item in action}, len(self.matches)
         if not matches and acts & {"offer", "canthelp"}:
             return ordered(Item.of("canthelp", *wish) for wish in wishes.items()) or (Item("canthelp"),)
-        if "canthelp" in acts and matches > ("canthelp.exception" in acts):
+        already_offered = 1 if "canthelp.exception" in acts else 0  # "There is no other."
+        if "canthelp" in acts and matches > already_offered:
             return ordered([_OFFER, *(Item.of("inform", *wish) for wish in wishes.items())])
         return action
 
     def _choose(self, another: bool) -> Venue:
         """The restaurant under discussion while it fits, unless the user asks for the next."""
         matches = self.matches
-        if self._venue is not None and self._venue in matches:
-            return matches[(matches.index(self._venue) + another) % len(matches)]
-        return matches[0]
+        if self._venue is None or self._venue not in matches:
+            return matches[0]
+        return matches[(matches.index(self._venue) + 1) % len(matches)] if another else self._venue
 
 
 class _EarlierTurn(Settings):
@@ -172,7 +181,7 @@ class _Given(_EarlierTurn):
 
 
 class TurnPolicy:
-    """Answers single turns, and keeps nothing between them."""
+    """What `tcup.load` gives. It answers single turns, and keeps nothing between them."""
 
     def __init__(self, agent: Agent) -> None:
         self.agent = agent
@@ -186,6 +195,9 @@ class TurnPolicy:
         with naming_the_key("context"):
             given = _Given(user=user, **{key: value for key, value in context.items() if value is not None})
         conversation = Conversation(self.agent)
-        for turn in (_EarlierTurn(user=t) if isinstance(t, str) else t for t in (*given.history, given)):
-            conversation.say(turn.user, turn.results)
-        return conversation.last.response
+        for turn in given.history:
+            if isinstance(turn, str):
+                conversation.say(turn)
+            else:
+                conversation.say(turn.user, turn.results)
+        return conversation.say(given.user, given.results).response

@@ -25,9 +25,20 @@ from tcup.data.acts.corpus import (
 )
 from tcup.nets.vocabulary import END, PAD, SPECIALS, UNKNOWN
 
+LONGEST_UTTERANCE = 100
+"""In words. The encoder reads the start of a longer user's turn, and the end of a longer response."""
+SPARE_IDS = 16
+"""How many of a context's unknown words get an id of their own, and so can be copied."""
+
+_MOST_RESULTS = 18
+COUNTS = (*(f"results {count}" for count in range(_MOST_RESULTS + 1)), "no search")
+"""The 20 values of the result count, which the paper calls k."""
+_MIN_TURNS = 20
+"""A fact becomes a cue if it holds in this many training turns."""
+
 
 def state_span(state: DialogueState) -> list[str]:
-    """`food= asian oriental area= east phone? addr?`. No word of a user's has either form."""
+    """`food= asian oriental area= east phone? addr?`. No word of a user's ends in `=` or `?`."""
     tokens = [token for slot, value in state.constraints for token in (f"{slot}=", *value.split())]
     return tokens + [f"{slot}?" for slot in state.requests]
 
@@ -69,10 +80,6 @@ def parse_action(tokens: Sequence[str]) -> Action:
         elif items and items[-1].slot:
             items[-1] = items[-1]._replace(value=token)
     return ordered(items)
-
-
-STAND_INS = 16
-LONGEST_UTTERANCE = 100
 
 
 class Exchange(NamedTuple):
@@ -123,8 +130,11 @@ def trimmed(rows: Tensor) -> Tensor:
 
 
 class Lexicon:
-    """Ids for words. A context's unknown words take stand-in ids in order of appearance, so that the tracker
-    can copy a value that it has never seen. The first `writable` ids are those that it can also generate."""
+    """Numbers the words.
+
+    The tracker can generate the first `writable` of them, and copy any. A context's unknown words take spare
+    ids in order of appearance, so that it can copy a value that it has never seen.
+    """
 
     def __init__(self, known: Sequence[str], writable: int) -> None:
         self.known, self.writable = list(known), writable
@@ -145,38 +155,33 @@ class Lexicon:
         return cls(writable + others, len(writable))
 
     def __len__(self) -> int:
-        return len(self.known) + STAND_INS
+        return len(self.known) + SPARE_IDS
 
-    def strangers(self, context: Context) -> list[str]:
-        return list(dict.fromkeys(token for token in context.tokens() if token not in self._ids))[:STAND_INS]
+    def unknown_words(self, context: Context) -> list[str]:
+        unknown = dict.fromkeys(token for token in context.tokens() if token not in self._ids)
+        return list(unknown)[:SPARE_IDS]
 
-    def _encode(self, tokens: Sequence[str], strangers: Sequence[str]) -> list[int]:
-        stand_ins = {word: len(self.known) + index for index, word in enumerate(strangers)}
-        return [self._ids.get(token, stand_ins.get(token, UNKNOWN)) for token in tokens]
+    def _encode(self, tokens: Sequence[str], unknown_words: Sequence[str]) -> list[int]:
+        spare = {word: len(self.known) + index for index, word in enumerate(unknown_words)}
+        return [self._ids.get(token, spare.get(token, UNKNOWN)) for token in tokens]
 
     def encode_context(self, context: Context) -> list[int]:
-        return self._encode(context.tokens(), self.strangers(context))
+        return self._encode(context.tokens(), self.unknown_words(context))
 
     def encode_state(self, state: DialogueState, context: Context) -> list[int]:
         """The span and its end. A word that can be neither generated nor copied is unknown."""
         present = set(self.encode_context(context))
-        ids = self._encode(state_span(state), self.strangers(context))
+        ids = self._encode(state_span(state), self.unknown_words(context))
         return [*(index if index < self.writable or index in present else UNKNOWN for index in ids), END]
 
     def decode_state(self, ids: Sequence[int], context: Context) -> DialogueState:
-        strangers, size = self.strangers(context), len(self.known)
+        unknown_words, size = self.unknown_words(context), len(self.known)
         kept = (index for index in ids if index >= len(SPECIALS))
-        return parse_state([self.known[index] if index < size else strangers[index - size] for index in kept])
-
-
-_MOST_RESULTS = 18
-COUNTS = (*(f"results {count}" for count in range(_MOST_RESULTS + 1)), "no search")
-"""The 20 places of k."""
-_MIN_TURNS = 20
+        return parse_state([self.known[i] if i < size else unknown_words[i - size] for i in kept])
 
 
 def facts(context: Context, state: DialogueState, venues: Venues | None) -> Iterator[str]:
-    """What holds in a turn whose state is `state`. Without `venues`, the search is the wizard's own."""
+    """The facts that hold in a turn whose state is `state`. Without `venues`, the corpus gives the count."""
     results = context.results
     if venues is not None:
         matches = venues.matching(state)
@@ -215,6 +220,7 @@ def _history(latest_first: Sequence[Exchange], state: DialogueState, results: in
 
 
 def _names(text: str, value: str) -> bool:
+    """Whether the text holds the value as whole words."""
     return f" {value} " in _spaced(text)
 
 
@@ -240,8 +246,8 @@ class Cues:
     def vectors(self, turns: Iterable[Iterable[str]]) -> Tensor:
         """[turns, names], ones and zeros."""
         places = [[self._places[fact] for fact in turn if fact in self._places] for turn in turns]
-        rows = torch.zeros(len(places), len(self.names))
-        rows[
-            [row for row, own in enumerate(places) for _ in own], [place for own in places for place in own]
-        ] = 1
-        return rows
+        rows = [row for row, own in enumerate(places) for _ in own]
+        columns = [place for own in places for place in own]
+        vectors = torch.zeros(len(places), len(self.names))
+        vectors[rows, columns] = 1
+        return vectors

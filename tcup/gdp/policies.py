@@ -5,18 +5,22 @@ Unlike the paper's, it has a tanh layer before the softmax, and the cues also en
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.distributions import Bernoulli, Categorical
 
 from tcup.data.acts.corpus import Action, Item, ordered
-from tcup.gdp.inputs import action_span, is_act, padded, parse_action, trimmed
+from tcup.gdp.inputs import action_span, is_act, padded, parse_action
 from tcup.gdp.settings import Architecture, ReinforceSettings
-from tcup.gdp.tracker import Reading, recur, shifted
+from tcup.gdp.tracker import Reading, lengths_of, recur, shifted
 from tcup.nets.vocabulary import END, PAD, SPECIALS, START, UNKNOWN, Vocabulary
 
 EXACT, ACTS_ONLY, WRONG = 2.0, 1.0, -5.0
+TOKENS_PER_CHECK = {"cpu": 1, "cuda": 4}
+"""How often the decoder drops the rows that have ended. Each check makes the host wait for a GPU."""
 
 
 def reward(exact: Tensor, same_acts: Tensor) -> Tensor:
@@ -40,7 +44,7 @@ class Policy(nn.Module, ABC):
 
     @abstractmethod
     def targets(self, actions: Sequence[Action]) -> Tensor:
-        """A row for each view, in the form that the two losses take."""
+        """A row for each action, in the form that `loss` and `reinforce` take. `view` comes first."""
 
     @abstractmethod
     def loss(self, reading: Reading, targets: Tensor) -> Tensor:
@@ -57,9 +61,39 @@ class Policy(nn.Module, ABC):
         """The greedy action of each turn."""
 
 
+def _moved(array: np.ndarray, device: torch.device) -> Tensor:
+    return torch.from_numpy(array).to(device, non_blocking=True)
+
+
+class _Owners(NamedTuple):
+    """The turn that each of the decoder's rows belongs to."""
+
+    turn: Tensor
+    rank: Tensor
+    """The row's place among those of its turn."""
+    most: int
+    """The most rows that one turn has."""
+
+    @classmethod
+    def of(cls, turn: np.ndarray, device: torch.device) -> "_Owners":
+        """`turn` is sorted. The layout is worked out on the host, so nothing waits for a GPU."""
+        rank = np.arange(len(turn)) - np.searchsorted(turn, turn)
+        return cls(_moved(turn, device), _moved(rank, device), int(rank.max()) + 1)
+
+
+def _places(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The row and the position of every token of rows with these lengths, one row after another."""
+    rows, steps = np.nonzero(np.arange(lengths.max()) < lengths[:, None])
+    return np.ascontiguousarray(rows), np.ascontiguousarray(steps)
+
+
 class GenerativePolicy(Policy):
+    """GDP: a GRU writes the action token by token, attending to the context and to the state."""
+
     never: Tensor
+    """[tokens] a large negative bias for the tokens that no action holds."""
     acts: Tensor
+    """[tokens] whether the token names an act."""
 
     def __init__(self, actions: Sequence[Action], sizes: Architecture, cues: int) -> None:
         super().__init__(actions, sizes, cues)
@@ -89,14 +123,13 @@ class GenerativePolicy(Policy):
         return nn.functional.pad(rows, (0, self.longest - rows.shape[1]))
 
     def loss(self, reading: Reading, targets: Tensor) -> Tensor:
-        return -self._follow(reading, trimmed(targets))[0].sum() / len(targets)
+        return -self._follow(reading, targets)[0].sum() / len(targets)
 
     def reinforce(
         self, reading: Reading, targets: Tensor, settings: ReinforceSettings
     ) -> tuple[Tensor, Tensor]:
         sample = self._from_the_start(reading, draw=True)
         final = self.rewards(sample, targets)
-        sample = trimmed(sample)
         log_probs, hidden = self._follow(reading, sample)
         values = self._values(reading, hidden, sample, final, targets, settings)
         credit = values[:, 1:] - values[:, :-1] / settings.discount if settings.baseline else values[:, 1:]
@@ -108,35 +141,40 @@ class GenerativePolicy(Policy):
 
     def rewards(self, spans: Tensor, targets: Tensor) -> Tensor:
         """[rows] rewards of [rows, longest] spans."""
-        named = [
+        said, wanted = (
             rows.new_zeros(len(rows), len(self.tokens)).scatter_(1, rows, 1) for rows in (spans, targets)
-        ]
-        return reward((spans == targets).all(1), (named[0] == named[1])[:, self.acts].all(1))
+        )
+        return reward((spans == targets).all(1), ((said == wanted) | ~self.acts).all(1))
 
     def _first_state(self, reading: Reading) -> Tensor:
         return self.start(self.dropout(torch.cat([reading.summary, reading.cues], -1))).tanh()
 
-    def _logits(self, reading: Reading, turn: Tensor, states: Tensor) -> Tensor:
-        """[rows, width] -> [rows, tokens]. `turn` says, in rising order, whose each row is.
+    def _logits(self, reading: Reading, owners: _Owners, states: Tensor) -> Tensor:
+        """[rows, width] -> [rows, tokens].
 
         A turn's rows attend as the queries of one product, so its memories are never copied.
         """
-        rank = torch.arange(len(turn), device=turn.device) - torch.searchsorted(turn, turn)
+        turn, rank, most = owners
         own = self.query(states)
-        queries = own.new_zeros(len(reading.cues), int(rank.max()) + 1, self.query.out_features)
+        queries = own.new_zeros(len(reading.cues), most, self.query.out_features)
         to_context, to_belief = queries.index_put_((turn, rank), own).chunk(2, -1)
         context, belief = reading.context.attend(to_context), reading.belief.attend(to_belief)
         joined = torch.cat([states, reading.cues[turn], context[turn, rank], belief[turn, rank]], -1)
         return self.output(self.dropout(self.mix(joined).tanh())) + self.never
 
-    def _follow(self, reading: Reading, span: Tensor) -> tuple[Tensor, Tensor]:
-        """Each token's log-probability (zero at padding), and the state before the step that chose it."""
-        first, present = self._first_state(reading), span != PAD
-        states = recur(self.decoder, self.embedding, shifted(span), present, first)
-        logits = self._logits(reading, present.nonzero()[:, 0].contiguous(), states[present])
-        chosen = -nn.functional.cross_entropy(logits, span[present], reduction="none")
+    def _follow(self, reading: Reading, spans: Tensor) -> tuple[Tensor, Tensor]:
+        """Each token's log-probability (zero at padding), and the state before the step that chose it.
+
+        Both have as many steps as the longest span.
+        """
+        first, lengths = self._first_state(reading), lengths_of(spans)
+        states = recur(self.decoder, self.embedding, shifted(spans), lengths, first)
+        owners = _Owners.of(_places(lengths)[0], spans.device)
+        tokens = owners.turn, owners.rank
+        logits = self._logits(reading, owners, states[tokens])
+        chosen = -nn.functional.cross_entropy(logits, spans[tokens], reduction="none")
         before = torch.cat([first[:, None], states[:, :-1]], 1)
-        return chosen.new_zeros(span.shape).masked_scatter(present, chosen), before
+        return chosen.new_zeros(states.shape[:2]).index_put(tokens, chosen), before
 
     @torch.no_grad()
     def _values(
@@ -149,39 +187,57 @@ class GenerativePolicy(Policy):
         settings: ReinforceSettings,
     ) -> Tensor:
         """[batch, steps + 1]: the mean discounted reward of roll-outs from the first 0, 1, ... tokens."""
-        turn, kept = (sample != PAD).nonzero().T.repeat_interleave(settings.rollouts, 1)
-        spans = nn.functional.pad(sample, (0, self.longest - sample.shape[1]))[turn]
-        spans *= torch.arange(self.longest, device=spans.device) < kept[:, None]
-        self._complete(reading, turn, hidden[turn, kept], spans, draw=True)
+        rollouts, device = settings.rollouts, sample.device
+        host_turn, host_kept = (each.repeat(rollouts) for each in _places(lengths_of(sample)))
+        turn, kept = _moved(host_turn, device), _moved(host_kept, device)
+        spans = sample[turn] * (torch.arange(self.longest, device=device) < kept[:, None])
+        self._complete(reading, host_turn, hidden[turn, kept], spans, draw=True)
         returns = self.rewards(spans, targets[turn]) * settings.discount ** ((spans != PAD).sum(1) - kept)
-        values = final[:, None].repeat(1, sample.shape[1] + 1)
-        values[:, :-1][sample != PAD] = returns.view(-1, settings.rollouts).mean(1)
+        values = final[:, None].repeat(1, hidden.shape[1] + 1)
+        values[turn[::rollouts], kept[::rollouts]] = returns.view(-1, rollouts).mean(1)
         return values
 
     @torch.no_grad()
     def _from_the_start(self, reading: Reading, draw: bool) -> Tensor:
-        turn = torch.arange(len(reading.cues), device=reading.cues.device)
-        spans = turn.new_zeros(len(turn), self.longest)
-        self._complete(reading, turn, self._first_state(reading), spans, draw)
+        """[batch, longest] spans, sampled if `draw` and greedy otherwise."""
+        turns = len(reading.cues)
+        spans = reading.cues.new_zeros(turns, self.longest, dtype=torch.long)
+        self._complete(reading, np.arange(turns), self._first_state(reading), spans, draw)
         return spans
 
-    def _complete(self, reading: Reading, turn: Tensor, hidden: Tensor, spans: Tensor, draw: bool) -> None:
-        """Write the rest of each of the [rows, longest] spans. A row costs nothing once it has ended."""
-        rows = torch.arange(len(spans), device=spans.device)
+    def _complete(
+        self, reading: Reading, turn: np.ndarray, hidden: Tensor, spans: Tensor, draw: bool
+    ) -> None:
+        """Write the rest of each of the [rows, longest] spans, dropping rows from the batch as they end."""
+        device = spans.device
+        rows = torch.arange(len(spans), device=device)
         place = (spans != PAD).sum(1)
         token = shifted(spans)[rows, place]
-        while len(rows):
-            hidden = self.decoder(self.embedding(token)[:, None], hidden[None])[1][0]
-            logits = self._logits(reading, turn, hidden)
-            # The Gumbel trick, which unlike `multinomial` lets a diverged run end with its loss.
-            token = (logits - torch.empty_like(logits).exponential_().log() if draw else logits).argmax(-1)
-            spans[rows, place] = token
-            going = (token != END) & (place + 1 < self.longest)
-            rows, turn, hidden, token, place = (x[going] for x in (rows, turn, hidden, token, place + 1))
+        while len(turn):
+            owners, going = _Owners.of(turn, device), torch.ones_like(rows, dtype=torch.bool)
+            for _ in range(TOKENS_PER_CHECK[device.type]):
+                hidden = self.decoder(self.embedding(token)[:, None], hidden[None])[1][0]
+                token = _next_token(self._logits(reading, owners, hidden), draw)
+                spans[rows, place] = torch.where(going, token, spans[rows, place])
+                going &= (token != END) & (place < self.longest - 1)
+                place += going
+            remaining = np.flatnonzero(going.cpu().numpy())
+            turn, kept = turn[remaining], _moved(remaining, device)
+            rows, hidden, token, place = rows[kept], hidden[kept], token[kept], place[kept]
+
+
+def _next_token(logits: Tensor, draw: bool) -> Tensor:
+    """END or a later token, even if the logits are NaN, so that a diverged run goes on to report its loss."""
+    if draw:  # The Gumbel trick, as `multinomial` would refuse NaN.
+        logits = logits - torch.empty_like(logits).exponential_().log()
+    return logits[:, END:].argmax(-1) + END
 
 
 class _Classifiers(Policy):
-    """Independent classifiers on one hidden layer. A choice is a row: each class index, then each flag."""
+    """The baselines: independent classifiers on one hidden layer.
+
+    A *choice* is a row of numbers: the class that each classifier picks, then each yes-or-no flag.
+    """
 
     act_columns: int
     """How many columns of a choice name its acts."""
@@ -201,7 +257,7 @@ class _Classifiers(Policy):
 
     def _distributions(self, reading: Reading) -> tuple[list[Categorical], Bernoulli]:
         *classes, flags = self.layers(torch.cat([reading.summary, reading.cues], -1)).split(self.heads, -1)
-        # Unchecked, so that a diverged run ends with its loss and not with an error from here.
+        # Unchecked, so that a diverged run goes on to report its loss.
         return (
             [Categorical(logits=logits, validate_args=False) for logits in classes],
             Bernoulli(logits=flags, validate_args=False),
@@ -235,6 +291,7 @@ class _Classifiers(Policy):
         return [self._action(choice) for choice in choices.tolist()]
 
     def _raised(self, flags: Bernoulli) -> Tensor:
+        """Which flags a greedy choice sets."""
         return flags.logits > 0
 
 

@@ -12,7 +12,7 @@ from tcup.protocol.stage import Settings
 
 class DataSettings(ShareSettings):
     corpus: Kind | None = None
-    """The corpus that the space is meant for. Left out, either is taken."""
+    """The corpus that `--data` must be. If it is left out, either is accepted."""
 
 
 class Architecture(Settings):
@@ -21,7 +21,7 @@ class Architecture(Settings):
     user_text: Literal["transcript", "recognised"] = "transcript"
     """What the user said, or the speech recogniser's best guess (DSTC2 only)."""
     cues: Literal["count", "all"] = "all"
-    """The paper's k alone, or also facts about the state, the matches and the earlier turns."""
+    """The result count alone, or also facts about the state, the matches and the earlier turns."""
     embedding: int = Field(64, ge=1)
     """The paper has 300."""
     hidden: int = Field(96, ge=1)

@@ -7,6 +7,7 @@ Lei et al. (2018) that the paper builds on does.
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -16,6 +17,14 @@ from tcup.nets.packed_sequence import Packing
 from tcup.nets.recurrent import run_gru
 from tcup.nets.vocabulary import END, PAD, START
 
+LONGEST_SPAN = 80
+"""In tokens. The decoder stops there if it has not ended the state."""
+
+
+def lengths_of(ids: Tensor) -> np.ndarray:
+    """The length of each padded row. The host waits for a GPU here."""
+    return (ids != PAD).sum(1).cpu().numpy()
+
 
 def shifted(targets: Tensor) -> Tensor:
     """A decoder's inputs for [batch, steps] targets."""
@@ -23,16 +32,22 @@ def shifted(targets: Tensor) -> Tensor:
 
 
 def recur(
-    gru: nn.GRU, embed: Callable[[Tensor], Tensor], ids: Tensor, present: Tensor, first: Tensor | None = None
+    gru: nn.GRU,
+    embed: Callable[[Tensor], Tensor],
+    ids: Tensor,
+    lengths: np.ndarray,
+    first: Tensor | None = None,
 ) -> Tensor:
-    """The [batch, steps, width] states of a GRU that reads the ids which are present."""
-    packing = Packing.of(present.sum(1).cpu().numpy(), ids.device)
+    """The [batch, steps, width] states of a GRU that reads each row's first `lengths` ids."""
+    packing = Packing.of(lengths, ids.device)
     return packing.unpack(
         run_gru(gru, packing, embed(packing.pack(ids)), None if first is None else first[None])
     )
 
 
 class Memory(NamedTuple):
+    """A sequence's states, for a decoder to attend to."""
+
     states: Tensor
     """[batch, steps, hidden]"""
     bias: Tensor
@@ -51,10 +66,9 @@ class Memory(NamedTuple):
         return self.scores(queries).softmax(-1) @ self.states
 
 
-LONGEST_SPAN = 80
-
-
 class Encoding(NamedTuple):
+    """The encoded contexts of some turns."""
+
     ids: Tensor
     """[batch, words]"""
     memory: Memory
@@ -70,10 +84,12 @@ class Reading(NamedTuple):
     summary: Tensor
     """[batch, 2 * hidden]: the last states of the encoder and of the tracker."""
     cues: Tensor
-    """[batch, cues]: k, and the other facts."""
+    """[batch, cues]: the result count (the paper's k), and the other facts."""
 
 
 class Tracker(nn.Module):
+    """Encodes a context, and writes the new state as a span of tokens."""
+
     def __init__(self, lexicon: Lexicon, sizes: Architecture) -> None:
         super().__init__()
         self.embedding = nn.Embedding(len(lexicon), sizes.embedding)
@@ -90,12 +106,12 @@ class Tracker(nn.Module):
 
     def encode(self, ids: Tensor) -> Encoding:
         present = ids != PAD
-        forward, backward = recur(self.encoder, self._embed, ids, present).chunk(2, -1)
+        forward, backward = recur(self.encoder, self._embed, ids, lengths_of(ids)).chunk(2, -1)
         return Encoding(ids, Memory.of(forward + backward, present), _last(forward, present) + backward[:, 0])
 
     def follow(self, encoding: Encoding, span: Tensor) -> Tensor:
         """The decoder's [batch, steps, hidden] states along a known span."""
-        return recur(self.decoder, self._embed, shifted(span), span != PAD, encoding.summary)
+        return recur(self.decoder, self._embed, shifted(span), lengths_of(span), encoding.summary)
 
     def _choices(self, encoding: Encoding, states: Tensor) -> tuple[Tensor, Tensor]:
         """The [batch, steps, choices] logits of generating each word or copying each, and their ids."""
@@ -129,7 +145,7 @@ class Tracker(nn.Module):
 
 
 def _last(states: Tensor, present: Tensor) -> Tensor:
-    return states[torch.arange(len(states)), present.sum(1) - 1]
+    return states[torch.arange(len(states), device=states.device), present.sum(1) - 1]
 
 
 def reading_of(encoding: Encoding, states: Tensor, span: Tensor, cues: Tensor) -> Reading:

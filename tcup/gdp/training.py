@@ -24,8 +24,10 @@ from tcup.nets.training import Trainer, Validation
 from tcup.nets.vocabulary import PAD
 from tcup.protocol.trainable import Breakdown
 
-# Batches are cut from runs of this many, sorted by length: little padding, yet other batches in each epoch.
+_WARM_UP = 0.1
+"""The share of the supervised stage in which the learning rate rises."""
 _BATCHES_SORTED_TOGETHER = 8
+"""The turns of this many batches are sorted by length, so batches have little padding and still vary."""
 
 
 class Examples(NamedTuple):
@@ -55,10 +57,7 @@ class Examples(NamedTuple):
 
     def select(self, rows: np.ndarray, device: torch.device) -> "Examples":
         parts = trimmed(self.contexts[rows]), trimmed(self.spans[rows]), self.cues[rows], self.targets[rows]
-        return Examples(*(part.to(device) for part in parts))
-
-
-_WARM_UP = 0.1
+        return Examples(*(part.to(device, non_blocking=True) for part in parts))
 
 
 class AgentTrainer(Trainer):
@@ -101,14 +100,14 @@ class AgentTrainer(Trainer):
     def run_epoch(self, seed: int, epoch: int) -> list[dict[str, float]]:
         with self.timed(self.name):
             [terms] = super().run_epoch(seed, epoch)
-        seconds = self.model.seconds
-        return [
-            terms | {"cpu_seconds": seconds[self.name], "policy_cpu_seconds": seconds[f"{self.name}_policy"]}
-        ]
+        terms["cpu_seconds"] = self.model.seconds[self.name]
+        terms["policy_cpu_seconds"] = self.model.seconds[f"{self.name}_policy"]
+        return [terms]
 
     def validate(self) -> list[Validation]:
         results = Results.of(self.model, self.held_out)
-        return [Validation(results.metrics(), Breakdown(results.statistics(), results.metrics_of))]
+        statistics = results.statistics()
+        return [Validation(results.metrics_of(statistics.sum(0)), Breakdown(statistics, results.metrics_of))]
 
     def save(self, folder: Path, trial: int = 0) -> None:
         save_agent(self.model, folder)
@@ -124,7 +123,9 @@ class AgentTrainer(Trainer):
         self.model.seconds[name] += time.process_time() - started
 
 
-class Supervised(AgentTrainer):
+class SupervisedTrainer(AgentTrainer):
+    """Trains the tracker and the policy together. The policy reads the gold state."""
+
     settings: SupervisedSettings
     name = "sl"
     logged = ("loss", "state_loss", "action_loss")
@@ -144,19 +145,21 @@ class Supervised(AgentTrainer):
         reading = reading_of(encoding, states, batch.spans, batch.cues)
         with self.timed("sl_policy"):
             action_loss = self.model.policy.loss(reading, batch.targets)
-        reading.summary.register_hook(self._count_the_policys_backward_pass)
+        reading.summary.register_hook(self._time_policy_backward)
         return {"loss": state_loss + action_loss, "state_loss": state_loss, "action_loss": action_loss}
 
     def backward(self, loss: Tensor) -> None:
         self._backward_started = time.process_time()
         loss.backward()
 
-    def _count_the_policys_backward_pass(self, gradient: Tensor) -> None:
-        """Autograd works from the newest operation back, so the policy is done when it reaches its inputs."""
+    def _time_policy_backward(self, gradient: Tensor) -> None:
+        """Called when the gradient reaches the policy's input, by which time the policy's part is done."""
         self.model.seconds["sl_policy"] += time.process_time() - self._backward_started
 
 
-class Reinforcement(AgentTrainer):
+class ReinforceTrainer(AgentTrainer):
+    """Trains the policy alone, with the tracker frozen."""
+
     settings: ReinforceSettings
     name = "rl"
     logged = ("loss", "reward")

@@ -5,7 +5,7 @@ import torch
 
 from tcup.data.acts.corpus import Item
 from tcup.gdp.agent import POLICIES
-from tcup.gdp.policies import GenerativePolicy
+from tcup.gdp.policies import TOKENS_PER_CHECK, GenerativePolicy
 from tcup.gdp.settings import Architecture, ReinforceSettings
 from tcup.gdp.tracker import Memory, Reading
 from tcup.nets.vocabulary import END, PAD
@@ -72,8 +72,16 @@ def test_the_rewards_are_the_papers():
     assert policy.rewards(spans, spans[:1].expand(4, -1)).tolist() == [2, 1, -5, -5]
 
 
+def test_weights_that_have_diverged_give_a_loss_of_nan_and_no_error():
+    policy = GenerativePolicy(ACTIONS, SIZES, CUES)
+    torch.nn.init.constant_(policy.output.weight, torch.nan)
+    assert policy.reinforce(reading(4), policy.targets(ACTIONS), ReinforceSettings())[0].isnan()
+
+
+@pytest.mark.parametrize("device", TOKENS_PER_CHECK)
 @torch.no_grad()
-def test_batched_roll_outs_match_the_sum_over_every_ending():
+def test_batched_roll_outs_match_the_sum_over_every_ending(device, monkeypatch):
+    monkeypatch.setitem(TOKENS_PER_CHECK, "cpu", TOKENS_PER_CHECK[device])
     actions = [(Item("request", "food"),), (Item("reqmore"),)]
     seen, discount = reading(2), 0.8
     policy = GenerativePolicy(actions, SIZES, CUES)

@@ -1,3 +1,5 @@
+import math
+import warnings
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -5,15 +7,17 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from act_corpora import write_dstc2
+from act_corpora import write_dstc2, write_frames
 from safetensors.torch import load_file
 
 from tcup.data.acts.corpus import hold_out
 from tcup.data.acts.prepared import prepare_corpus
+from tcup.errors import InputError
 from tcup.gdp.agent import Agent, load_agent
+from tcup.gdp.conversation import Results
 from tcup.gdp.settings import ReinforceSettings, SupervisedSettings
 from tcup.gdp.tracker import reading_of
-from tcup.gdp.training import Reinforcement, Supervised
+from tcup.gdp.training import ReinforceTrainer, SupervisedTrainer
 from tcup.nets.runtime import Runtime, Workers
 from tcup.protocol.stage import Resume
 from tcup_trainables.generative_policy import reinforce, supervise
@@ -79,7 +83,7 @@ def supervised(corpus, machinery, **changes):
     settings = SupervisedSettings(hidden=8, dropout=0, **changes)
     torch.manual_seed(0)
     agent = Agent.untrained(corpus, hold_out(corpus)[0], settings.architecture())
-    return Supervised(agent, corpus, settings, *machinery)
+    return SupervisedTrainer(agent, corpus, settings, *machinery)
 
 
 @pytest.mark.parametrize("policy", ["gdp", "e2ecm"])
@@ -110,13 +114,13 @@ def test_both_stages_train_in_bf16(policy, restaurant_corpus):
     losses = [training.step(batch)["loss"].item() for training in (exact, half)]
     assert losses[0] != losses[1] == pytest.approx(losses[0], rel=0.02)
     assert half.model.seconds["sl_policy"] > 0
-    terms = Reinforcement(half.model, restaurant_corpus, ReinforceSettings(), *on_cpu("bf16")).step(batch)
+    terms = ReinforceTrainer(half.model, restaurant_corpus, ReinforceSettings(), *on_cpu("bf16")).step(batch)
     assert terms["loss"].isfinite()
 
 
 def test_training_needs_no_split_but_train(restaurant_corpus, trained_gdp):
     only_train = replace(restaurant_corpus, splits={"train": restaurant_corpus.splits["train"]})
-    training = Reinforcement(
+    training = ReinforceTrainer(
         load_agent(Path(trained_gdp["checkpoint"])), only_train, ReinforceSettings(), *on_cpu()
     )
     [reported] = training.run_epoch(0, 1)
@@ -126,16 +130,40 @@ def test_training_needs_no_split_but_train(restaurant_corpus, trained_gdp):
     assert 0 < reported["policy_cpu_seconds"] < reported["cpu_seconds"]
 
 
+def test_rl_refuses_a_checkpoint_of_the_other_corpus(trained_gdp, tmp_path):
+    frames = prepare_corpus(write_frames(tmp_path / "frames.json", dialogues=20))
+    with pytest.raises(InputError, match="this is Frames, but the checkpoint is for DSTC2"):
+        run(reinforce, ReinforceSettings(), Path(trained_gdp["checkpoint"]), frames, tmp_path)
+
+
+def waits_in(step):
+    """How often `step` makes the host wait for the GPU."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            step()
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    return sum("called a synchronizing" in str(each.message) for each in caught)
+
+
 @pytest.mark.cuda
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 @pytest.mark.parametrize("policy", ["gdp", "e2ecm", "cdm"])
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
-def test_both_stages_run_on_a_gpu(policy, precision, restaurant_corpus, small_sizes):
-    settings = SupervisedSettings(**small_sizes, policy=policy)
-    agent = Agent.untrained(restaurant_corpus, hold_out(restaurant_corpus)[0], settings.architecture())
-    on_gpu = Runtime.start("cuda", precision=precision), Workers()
-    supervised = Supervised(agent, restaurant_corpus, settings, *on_gpu)
-    for epoch in range(1, settings.epochs + 1):
-        supervised.run_epoch(0, epoch)
-    Reinforcement(agent, restaurant_corpus, ReinforceSettings(), *on_gpu).run_epoch(0, 1)
-    assert supervised.validate()[0].metrics["act_accuracy"] > 90
+def test_both_stages_run_on_a_gpu_as_on_a_cpu_and_seldom_wait(policy, precision, restaurant_corpus, tmp_path):
+    on_gpu, batch = (Runtime.start("cuda", precision=precision), Workers()), np.arange(16)
+    cpu, gpu = (supervised(restaurant_corpus, each, policy=policy) for each in (on_cpu(), on_gpu))
+    for _ in range(3):
+        assert gpu.step(batch)["loss"].item() == pytest.approx(cpu.step(batch)["loss"].item(), rel=0.02)
+    assert waits_in(lambda: gpu.step(batch)) <= 3
+
+    rl = ReinforceTrainer(gpu.model, restaurant_corpus, ReinforceSettings(), *on_gpu)
+    assert -5 <= rl.step(batch)["reward"].item() <= 2
+    checks = math.ceil(gpu.model.policy.longest / 4) if policy == "gdp" else 0
+    assert waits_in(lambda: rl.step(batch)) <= 4 + 2 * checks
+
+    rl.save(tmp_path)
+    saved = Results.of(load_agent(tmp_path), rl.held_out).metrics()
+    assert rl.validate()[0].metrics == pytest.approx(saved, abs=5)  # A GPU rounds differently.
