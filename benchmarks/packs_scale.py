@@ -8,10 +8,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from tcup.execution.driver import Setup, driving
 from tcup.execution.job import Worker
-from tcup.execution.planner import Planner
 from tcup.execution.runner import run_job
+from tcup.scheduler.plan import Setup, driving
+from tcup.scheduler.scheduler import Planner
 from tcup.spec.loading import load_spec
 
 TOY = Path(__file__).parents[1] / "tests" / "plugins" / "toy.yaml"

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 import tcup
-from tcup.search.sampling import Search
+from tcup.search.searcher import Search
 from tcup.search.stored import place
 from tcup.spec import space
 from tcup.spec.space import Choice

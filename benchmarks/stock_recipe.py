@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from tcup.cluster.session import ray_session
-from tcup.execution.driver import Setup
 from tcup.protocol.stage import Metrics, Writer
+from tcup.scheduler.plan import Setup
 from tcup.search.samplers import suggest
 from tcup.spec import space
 from tcup.spec.spec import Spec

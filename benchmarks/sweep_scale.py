@@ -22,7 +22,7 @@ from typing import Any
 from stock_recipe import run_stock
 
 import tcup
-from tcup.search.sampling import Search
+from tcup.search.searcher import Search
 from tcup.spec.loading import load_spec
 from tcup.storage.state import SweepState
 from tcup.storage.sweep import SweepStorage

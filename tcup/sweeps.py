@@ -9,11 +9,11 @@ from typing import Any
 
 from tcup.analysis.results import describe_sweep, heading, stage_cost
 from tcup.cluster.driver import RayLaunch, checked_for_ray
+from tcup.dry_run import forecast
 from tcup.errors import InputError
 from tcup.execution.capacity import has_gpu
-from tcup.execution.driver import Setup, drive_here, drive_sweep, launch_here, store_faults
-from tcup.execution.dry_run import forecast
-from tcup.execution.in_process import local_worker
+from tcup.scheduler.local import local_worker
+from tcup.scheduler.plan import Setup, drive_here, drive_sweep, launch_here, store_faults
 from tcup.spec.loading import load_spec
 from tcup.spec.spec import Overrides, Spec, override_pairs
 from tcup.storage.checkpoint import open_checkpoint

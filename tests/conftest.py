@@ -10,9 +10,9 @@ from hypothesis import HealthCheck, settings
 from typer.testing import CliRunner
 
 from tcup.cli import build_app
-from tcup.execution.driver import Setup
-from tcup.execution.in_process import run_in_process
-from tcup.execution.planner import Planner
+from tcup.scheduler.local import run_in_process
+from tcup.scheduler.plan import Setup
+from tcup.scheduler.scheduler import Planner
 from tcup.spec.loading import load_spec
 from tcup.storage.opening import drive
 

@@ -10,22 +10,22 @@ from tcup.cluster.ray_internals import seconds_until_killed
 from tcup.cluster.session import cluster_address, is_connected, ray_session
 from tcup.credentials import without_credentials
 from tcup.execution.capacity import check_machine, has_gpu
-from tcup.execution.driver import Setup
 from tcup.execution.job import Job, StageFailure
-from tcup.execution.planner import Planner
 from tcup.execution.watch import Watch
 from tcup.execution.workplace import StartFailure, Workplace
+from tcup.scheduler.plan import Setup
+from tcup.scheduler.scheduler import Planner
 from tcup.spec.spec import Spec
 
 if TYPE_CHECKING:
-    from tcup.cluster.admission import Cluster
+    from tcup.cluster.nodes import Cluster
 
 
 def checked_for_ray(spec: Spec, address: str | None) -> Spec:
     """Refuse a request that is known not to fit, before anything is written."""
     if is_connected():
         if address in (None, "local"):
-            from tcup.cluster.admission import check_present_nodes
+            from tcup.cluster.nodes import check_present_nodes
 
             check_present_nodes(spec)
     elif cluster_address(address) is None:
@@ -60,7 +60,7 @@ class RayLaunch:
         return planner.halt(cause)
 
     def _run(self, cluster: "Cluster", planner: Planner, watch: Watch) -> None:
-        from tcup.cluster.tuning import run_on_tune
+        from tcup.cluster.tune import run_on_tune
 
         spec, data, storage = self._setup.spec, self._setup.data.folder, planner.storage
         while self._launched:  # By now the workers of a Ray that died are gone too.

@@ -21,7 +21,7 @@ from tcup.execution.capacity import Requests, this_machine
 from tcup.patching import environment, patched
 
 if TYPE_CHECKING:
-    from tcup.cluster.admission import Cluster
+    from tcup.cluster.nodes import Cluster
 
 # Ray adds about 67 characters for its sockets, whose paths may have 103.
 _LONGEST_TEMP_FOLDER = 22
@@ -67,7 +67,7 @@ def ray_session(
     """Ray, with all that it prints appended to `log`. One that the caller started is used as it is."""
     import ray
 
-    from tcup.cluster.admission import Cluster
+    from tcup.cluster.nodes import Cluster
 
     borrowed = is_connected()
     address = None if borrowed else cluster_address(address)

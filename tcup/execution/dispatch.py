@@ -5,9 +5,9 @@ from pathlib import Path
 
 from tcup.errors import InputError
 from tcup.execution.job import Job
-from tcup.execution.lanes import Shape
-from tcup.execution.ledger import Ledger
 from tcup.execution.work import Work
+from tcup.scheduler.packing import Shape
+from tcup.scheduler.state import Ledger
 from tcup.spec.options import Resources
 from tcup.storage.schema import StageRun, Trial
 from tcup.storage.state import SweepState, checkpoint_name

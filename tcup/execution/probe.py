@@ -16,11 +16,11 @@ from pathlib import Path
 
 from tcup.errors import TcupError
 from tcup.execution.capacity import this_machine
-from tcup.execution.driver import Setup
-from tcup.execution.in_process import local_worker
 from tcup.execution.job import Job, StageFailure, Worker
 from tcup.execution.runner import run_job
 from tcup.execution.workplace import StartFailure, Workplace
+from tcup.scheduler.local import local_worker
+from tcup.scheduler.plan import Setup
 from tcup.storage.checksums import Damaged
 from tcup.storage.identity import StageIndex
 from tcup.storage.schema import StageRun

@@ -5,10 +5,10 @@ from collections import deque
 from collections.abc import Mapping
 from pathlib import Path
 
-from tcup.execution.driver import DEFAULT_TRIALS, Setup
 from tcup.execution.job import Job
-from tcup.execution.planner import Planner
 from tcup.protocol.stage import Writer
+from tcup.scheduler.plan import DEFAULT_TRIALS, Setup
+from tcup.scheduler.scheduler import Planner
 from tcup.search.proposals import IsNew, Proposer
 from tcup.spec.spec import Configuration
 from tcup.storage.identity import StageIndex

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from tcup.execution.interrupts import Interrupt
-from tcup.execution.planner import Planner
+from tcup.execution.signals import Interrupt
+from tcup.scheduler.scheduler import Planner
 from tcup.storage.lease import Lease, StopCause
 
 GRACE_SECONDS = 10

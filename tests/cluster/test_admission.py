@@ -7,7 +7,7 @@ import pytest
 import ray
 import yaml
 
-from tcup.cluster.admission import Cluster
+from tcup.cluster.nodes import Cluster
 from tcup.cluster.ray_internals import HEAD_RESOURCE
 from tcup.errors import InputError
 from tcup.spec.options import Resources
@@ -30,7 +30,7 @@ def cluster_of(tmp_path, monkeypatch):
         ]
         nodes[0]["Resources"][HEAD_RESOURCE] = 1
         context = SimpleNamespace(get_node_id=lambda: 0, gcs_address=f"{host}:{port}")
-        monkeypatch.setattr("tcup.cluster.admission.live_nodes", lambda timeout=None: nodes)
+        monkeypatch.setattr("tcup.cluster.nodes.live_nodes", lambda timeout=None: nodes)
         monkeypatch.setattr(ray, "get_runtime_context", lambda: context)
         cluster = Cluster({"sl": Resources(**asked)}, tmp_path, print, embedded=False)
         return stack.enter_context(closing(cluster))

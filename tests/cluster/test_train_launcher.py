@@ -5,7 +5,7 @@ import ray
 
 from tcup.cluster import session as session_module
 from tcup.cluster.session import ray_session
-from tcup.cluster.train_launcher import _root_cause, run_on_train
+from tcup.cluster.train import _root_cause, run_on_train
 from tcup.execution.capacity import Node
 from tcup.execution.job import Job, StageFailure
 from tcup.execution.workplace import StartFailure, Workplace

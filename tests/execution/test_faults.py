@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 import tcup
-from tcup.execution.in_process import run_in_process
 from tcup.execution.job import StageFailure, Worker
 from tcup.execution.runner import run_job
+from tcup.scheduler.local import run_in_process
 from tcup.storage.stores import FolderStore
 
 

@@ -11,9 +11,9 @@ import pytest
 
 import tcup
 from tcup.execution import device_memory
-from tcup.execution.in_process import run_in_process
 from tcup.execution.job import StageFailure, Worker
 from tcup.execution.runner import run_job
+from tcup.scheduler.local import run_in_process
 from tcup.spec.loading import load_spec
 from tcup.spec.options import Resources
 from tcup.storage.sweep import SweepStorage
@@ -206,7 +206,7 @@ def test_a_pack_with_free_places_waits_a_moment_while_more_trials_may_come(plann
         run_next(planner)
         assert len(planner.next_job(slots=2).members) == 3  # half of a round of five
         assert planner.next_job(slots=2) is None
-        monkeypatch.setattr("tcup.execution.planner.FILL_SECONDS", 0)
+        monkeypatch.setattr("tcup.scheduler.scheduler.FILL_SECONDS", 0)
         assert len(planner.next_job(slots=2).members) == 2
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import tcup
-from tcup.search.sampling import Search
+from tcup.search.searcher import Search
 from tcup.spec.loading import load_spec
 from tcup.storage.opening import describe
 from tcup.storage.schema import Report, StageRun, Trial

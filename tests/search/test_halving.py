@@ -1,4 +1,4 @@
-from tcup.search.sampling import Search
+from tcup.search.searcher import Search
 from tcup.spec.loading import load_spec
 
 

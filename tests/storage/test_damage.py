@@ -12,9 +12,9 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import tcup
-from tcup.execution.in_process import run_in_process
 from tcup.execution.job import Worker
 from tcup.execution.runner import run_job
+from tcup.scheduler.local import run_in_process
 from tcup.storage import manifest
 from tcup.storage.checksums import Damaged
 from tcup.storage.sweep import SweepStorage

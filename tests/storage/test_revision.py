@@ -1,7 +1,7 @@
 import pytest
 
 import tcup
-from tcup.execution.driver import Setup
+from tcup.scheduler.plan import Setup
 from tcup.spec.loading import load_spec
 
 QUICK = ("sl.epochs=1", "rl.epochs=2", "sl.latent={kind: gaussian}")

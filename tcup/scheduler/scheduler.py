@@ -10,10 +10,10 @@ from pathlib import Path
 from tcup.credentials import without_credentials
 from tcup.execution.dispatch import job_for, shape_of
 from tcup.execution.job import Job, StageFailure
-from tcup.execution.lanes import Lane, Lanes, Shape
-from tcup.execution.ledger import Ledger
-from tcup.execution.setbacks import Setbacks
 from tcup.execution.work import Work
+from tcup.scheduler.packing import Lane, Lanes, Shape
+from tcup.scheduler.retries import Setbacks
+from tcup.scheduler.state import Ledger
 from tcup.search.stopping import Stagnation
 from tcup.spec.spec import Configuration
 from tcup.storage.identity import StageIndex

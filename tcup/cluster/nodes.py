@@ -13,7 +13,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from tcup.cluster.deaths import Lifeline, RayDied
 from tcup.cluster.launcher_config import autoscaler_limits
 from tcup.cluster.ray_internals import HEAD_RESOURCE, live_nodes
-from tcup.cluster.train_launcher import worker_bundle
+from tcup.cluster.train import worker_bundle
 from tcup.errors import InputError, TcupError
 from tcup.execution import capacity
 from tcup.execution.capacity import Node, Nodes, Requests

@@ -12,15 +12,15 @@ from typing import Any
 from ray import tune
 from ray.tune.search import Searcher
 
-from tcup.cluster.admission import Cluster
 from tcup.cluster.deaths import last_error, lost_worker
-from tcup.cluster.train_launcher import driver_request, run_on_train
-from tcup.execution.interrupts import Interrupted, catch_interrupts
+from tcup.cluster.nodes import Cluster
+from tcup.cluster.train import driver_request, run_on_train
 from tcup.execution.job import Job, StageFailure, Worker
-from tcup.execution.planner import Planner
 from tcup.execution.runner import run_job
+from tcup.execution.signals import Interrupted, catch_interrupts
 from tcup.execution.workplace import StartFailure, Workplace
 from tcup.patching import environment, patched
+from tcup.scheduler.scheduler import Planner
 
 Failure = StageFailure | StartFailure
 

@@ -8,8 +8,8 @@ from contextlib import suppress
 from tcup.errors import InputError
 from tcup.execution.capacity import this_machine
 from tcup.execution.job import StageFailure, Worker
-from tcup.execution.planner import Planner
 from tcup.execution.runner import run_job
+from tcup.scheduler.scheduler import Planner
 from tcup.spec.options import Resources
 
 _POLL_SECONDS = 0.5

@@ -8,10 +8,10 @@ from typing import Any
 
 from tcup.errors import InputError
 from tcup.execution import capacity
-from tcup.execution.driver import Setup
 from tcup.execution.job import Job
 from tcup.execution.probe import Cost, probe
 from tcup.execution.rehearsal import rehearse
+from tcup.scheduler.plan import Setup
 from tcup.spec.spec import Spec
 from tcup.storage.schema import Trial
 from tcup.storage.state import SweepState

@@ -9,13 +9,13 @@ from pathlib import Path
 
 from tcup.credentials import without_credentials
 from tcup.errors import InputError, TcupError
-from tcup.execution.in_process import run_in_process
-from tcup.execution.interrupts import Interrupt, catch_interrupts
-from tcup.execution.planner import Planner
 from tcup.execution.runner import store_fault
+from tcup.execution.signals import Interrupt, catch_interrupts
 from tcup.execution.watch import Watch
 from tcup.execution.work import Work
 from tcup.protocol.trainable import Data
+from tcup.scheduler.local import run_in_process
+from tcup.scheduler.scheduler import Planner
 from tcup.search.proposals import FixedTrials, Proposer
 from tcup.spec.spec import Configuration, Spec
 from tcup.storage.environment import source_digest
@@ -76,7 +76,7 @@ class Setup:
         spec = self.spec
         proposer: Proposer
         if spec.searches:
-            from tcup.search.sampling import Search
+            from tcup.search.searcher import Search
 
             open_ended = spec.time_budget or spec.stop_after or spec.sampler == "grid"
             proposer = Search(spec, state, [other.read() for other in self.reuse])
