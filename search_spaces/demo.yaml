@@ -1,7 +1,7 @@
 # A small sweep on a generated corpus: about a minute on two cores, with no download.
 trainable: tcup
 objectives: {success: max, bleu: max}
-trials: 8
+trials: 16
 data: {demo_dialogues: 1000}
 sl:
   latent:

@@ -2,7 +2,7 @@
 # variants, which are the rows of the paper's table 2.
 trainable: gdp
 objectives: {apra: max, bleu: max}
-trials: 12
+trials: 16
 data: {corpus: dstc2}
 sl:
   policy: gdp

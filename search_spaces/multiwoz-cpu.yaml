@@ -1,7 +1,7 @@
 # MultiWOZ, small enough for two cores. The defaults are the best recipe found for the combined score.
 trainable: tcup
 objectives: {success: max, bleu: max}
-trials: 8
+trials: 24
 resources: {gpus: auto}
 sl:
   latent:

@@ -1,7 +1,7 @@
 # A whole MultiWOZ system that reads no gold input: a state tracker, then a policy trained on what it tracks.
 trainable: end-to-end
 objectives: {success: max, bleu: max}
-trials: 8
+trials: 24
 tracker:
   epochs: 6
   validate_every: 6

@@ -1,7 +1,7 @@
 # Varied language with few key placeholders. A larger latent and a lower supervised KL leave RL more responses to choose from.
 trainable: tcup
 objectives: {combined: max, trigrams: max, key_placeholders: min}
-trials: 8
+trials: 24
 resources: {gpus: auto}
 sl:
   latent: {kind: gaussian, size: 128}

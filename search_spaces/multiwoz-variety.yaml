@@ -1,7 +1,7 @@
 # Success against BLEU against variety. The supervised stage is that of multiwoz-cpu, and every trial shares it.
 trainable: tcup
 objectives: {success: max, bleu: max, trigrams: max}
-trials: 8
+trials: 24
 resources: {gpus: auto}
 sl:
   latent: {kind: gaussian, size: 64}

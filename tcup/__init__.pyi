@@ -29,7 +29,7 @@ from .protocol.trainable import Latents as Latents
 from .protocol.trainable import Trainable as Trainable
 from .protocol.trainable import Transcript as Transcript
 from .scoring.multiwoz.assessment import score as score
-from .sweeps import plan_sweep as plan_sweep
+from .dry_run import plan_sweep as plan_sweep
 from .sweeps import run_sweep as run_sweep
 from .sweeps import status as status
 from .sweeps import train as train

@@ -10,11 +10,10 @@ from hypothesis import HealthCheck, settings
 from typer.testing import CliRunner
 
 from tcup.cli import build_app
-from tcup.scheduler.local import run_in_process
-from tcup.scheduler.plan import Setup
-from tcup.scheduler.scheduler import Planner
+from tcup.scheduler.local import LocalBackend
+from tcup.scheduler.plan import Plan
 from tcup.spec.loading import load_spec
-from tcup.storage.opening import drive
+from tcup.sweeps import run_loop
 
 # Ray and MLflow read these when they are imported, and would otherwise call out.
 os.environ.update(
@@ -141,30 +140,21 @@ def browser_page():
 
 
 @pytest.fixture
-def planning(toy, tmp_path):
-    """Opens a planner on the toy, as a sweep does before it starts Ray."""
+def run_here(toy, tmp_path):
+    """Runs the loop on the toy, in this process and without MLflow, and gives its scheduler.
 
-    @contextmanager
-    def open_planner(
-        *overrides, spec=toy, out="sweep", data=None, reuse=(), retry_failed=False, revise=False, listeners=()
-    ):
-        setup = Setup.check(load_spec(spec, overrides), data, tmp_path / out, reuse, revise)
-        with drive(setup.store, setup.config, revise) as (storage, _):
-            planner = Planner(storage, setup.work(storage.read(), retry_failed), listeners)
-            planner.data = setup.data.folder
-            yield planner
-            planner.close()
+    `script` takes the scheduler, and stands in for the backend.
+    """
 
-    return open_planner
+    def run(*overrides, spec=toy, out="sweep", data=None, listeners=(), script=None, **options):
+        backend = LocalBackend(load_spec(spec, overrides).changed({"tracking.enabled": False}))
+        backend.run = script or backend.run
+        return run_loop(Plan.check(backend.spec, data, tmp_path / out, **options), backend, listeners)
+
+    return run
 
 
 @pytest.fixture
-def sweep_here(planning):
-    """Runs a whole sweep without Ray, and gives what its folder then holds."""
-
-    def run(*overrides, **options):
-        with planning(*overrides, **options) as planner:
-            run_in_process(planner)
-        return planner.storage.read()
-
-    return run
+def sweep_here(run_here):
+    """The same, but gives what the sweep's folder then holds."""
+    return lambda *overrides, **options: run_here(*overrides, **options).storage.read()

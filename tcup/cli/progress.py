@@ -10,7 +10,7 @@ from rich.live import Live
 
 from tcup.cli.options import console, note, printable
 from tcup.cli.tables import pairs, scores_title, span, state_text, table
-from tcup.execution.pace import Pace
+from tcup.execution.context import Eta
 from tcup.storage.schema import FINISHED, StageRun
 from tcup.storage.state import Listener, SweepState
 
@@ -87,7 +87,7 @@ class LiveTable:
 
     def __init__(self) -> None:
         self._state: SweepState | None = None
-        self._pace = Pace(0)
+        self._eta = Eta()
         self._console = console(stderr=True)
         self._live = Live(
             console=self._console,
@@ -126,9 +126,8 @@ class LiveTable:
             rows.append([trial.id, status, *(metrics.get(name) for name in config.objectives), about])
         counts = Counter(map(state.status, trials))
         summary = ", ".join(f"{count} {status}" for status, count in counts.items()) or "starting"
-        self._pace.end = max(len(trials), config.spec.get("trials") or 0)
         done = sum(counts[status] for status in FINISHED)
-        if done and (left := self._pace.seconds_left(done)):
+        if done and (left := self._eta.seconds_left(done, max(len(trials), config.spec.get("trials") or 0))):
             summary += f"; about {span(left)} left"
         # Parameters wrap, so older trials make room for them.
         columns = ["trial", "state", *config.objectives, "parameters"]

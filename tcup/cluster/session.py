@@ -7,24 +7,17 @@ import signal
 import socket
 import sys
 import tempfile
-import threading
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from tcup.cluster import ray_internals
-from tcup.cluster.deaths import RayDied
 from tcup.errors import InputError, TcupError
-from tcup.execution.capacity import Requests, this_machine
+from tcup.execution.capacity import Node
 from tcup.patching import environment, patched
 
-if TYPE_CHECKING:
-    from tcup.cluster.nodes import Cluster
-
-# Ray adds about 67 characters for its sockets, whose paths may have 103.
-_LONGEST_TEMP_FOLDER = 22
+# Ray adds about 71 characters for its sockets, whose paths may have 103.
+_LONGEST_TEMP_FOLDER = 18
 
 
 def is_connected() -> bool:
@@ -61,94 +54,85 @@ def cluster_address(address: str | None) -> str | None:
 
 
 @contextmanager
-def ray_session(
-    address: str | None, requests: Requests, log: Path, say: Callable[[str], None]
-) -> Iterator["Cluster"]:
-    """Ray, with all that it prints appended to `log`. One that the caller started is used as it is."""
-    import ray
+def ray_session(target: Node | str | None, log: Path) -> Iterator[Path]:
+    """Ray, with its messages appended to `log`. Gives a temporary folder.
 
-    from tcup.cluster.nodes import Cluster
-
-    borrowed = is_connected()
-    address = None if borrowed else cluster_address(address)
+    `target` is the size of a private Ray, the address of a cluster, or None for the Ray that the caller started.
+    """
     with ExitStack() as stack:
+        # Under `uv run`, Ray would have uv build an environment in a copy of the working folder. That is right
+        # only for a cluster, and from a project's root. Ray reads this when it is imported.
+        if not (isinstance(target, str) and os.path.exists("pyproject.toml")):
+            stack.enter_context(environment({"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}))
+        import ray
+
         roomy = len(tempfile.gettempdir()) <= _LONGEST_TEMP_FOLDER or os.name == "nt"
-        folder = tempfile.TemporaryDirectory(
-            prefix="tcup-", dir=None if roomy else "/tmp", ignore_cleanup_errors=True
-        )
+        folder = tempfile.TemporaryDirectory(prefix="tcup-", dir=None if roomy else "/tmp", ignore_cleanup_errors=True)
         scratch = Path(stack.enter_context(folder))
-        stack.enter_context(_ray_output_to(log))
-        embedded = address is None and not borrowed
-        if embedded:
-            stack.enter_context(environment(_local_variables()))
-            stack.enter_context(ray_internals.fresh_auth_token())
-        if borrowed:
+        stack.enter_context(_ray_messages_to(log))
+        if target is None:
             stack.enter_context(_left_as_found())
         else:
             stack.callback(ray.shutdown)
             try:
-                with _signal_handlers_kept():
-                    if address:
-                        # From a project's root, uv gives every node the project's environment.
-                        with (
-                            nullcontext()
-                            if os.path.exists("pyproject.toml")
-                            else ray_internals.without_uv_hook()
-                        ):
-                            ray.init(address=address)
-                    else:
-                        stack.enter_context(ray_internals.local_ray(this_machine(requests), scratch))
+                if isinstance(target, Node):
+                    stack.enter_context(environment(_private_variables(scratch)))
+                    _start_private_ray(target)
+                else:
+                    ray.init(address=target, configure_logging=False, log_to_driver=False)
             except Exception as error:  # Ray raises a plain Exception when a node does not come up
-                _keep_last_words(scratch)
-                if address and isinstance(error, ConnectionError):
-                    raise InputError(f"--address {address}: {error}") from None
-                doing = f"join the Ray cluster at {address}" if address else "start Ray"
+                if isinstance(target, str) and isinstance(error, ConnectionError):
+                    raise InputError(f"--address {target}: {error}") from None
+                doing = "start Ray" if isinstance(target, Node) else f"join the Ray cluster at {target}"
                 raise TcupError(f"cannot {doing}: {error} (see {log})") from None
-        try:
-            with closing(Cluster(requests, scratch, say, embedded)) as cluster:
-                yield cluster
-        except RayDied:
-            _keep_last_words(scratch)
-            raise
+        yield scratch
+
+
+def _start_private_ray(machine: Node) -> None:
+    import ray
+
+    # Otherwise Ray writes a token to the home folder. It reads the token once, so this one must stay.
+    if not ("RAY_AUTH_TOKEN_PATH" in os.environ or os.path.exists(os.path.expanduser("~/.ray/auth_token"))):
+        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    # `timeout`, Slurm and systemd signal every process, and without Ray's servers the driver cannot leave Ray.
+    # They inherit this mask. It also keeps the handler that `ray.init` installs from ending the driver.
+    with ray_internals.calling_nobody(), _blocked(signal.SIGTERM):
+        ray.init(
+            address="local",
+            num_cpus=int(machine.cpus),
+            num_gpus=int(machine.gpus),
+            include_dashboard=False,
+            object_store_memory=100 << 20,  # data and checkpoints travel through the sweep's folder
+            configure_logging=False,
+            log_to_driver=False,
+        )
 
 
 @contextmanager
-def _left_as_found() -> Iterator[None]:
-    """The caller's Ray outlives the sweep, and so would the workers of one that is interrupted."""
-    import ray
-    from ray.util.placement_group import PlacementGroup
-
-    before = ray_internals.reservations_of_this_job()
+def _blocked(number: int) -> Iterator[None]:
+    handler, mask = signal.getsignal(number), signal.pthread_sigmask(signal.SIG_BLOCK, {number})
     try:
         yield
-    except RayDied:
-        ray.shutdown()  # Ray would end a process that stays connected, notebook and all.
-        raise
     finally:
-        for name in ray_internals.reservations_of_this_job() - before if ray.is_initialized() else ():
-            ray.util.remove_placement_group(PlacementGroup(ray.PlacementGroupID.from_hex(name)))
+        if handler is not None and handler != signal.getsignal(number):
+            signal.signal(number, handler)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def _keep_last_words(scratch: Path) -> None:
-    """A private Ray's own logs go with its folder."""
-    for name in ("raylet.*", "gcs_server.*", "*agent.err"):
-        for file in scratch.glob(f"session_latest/logs/{name}"):
-            lines = [
-                line for line in file.read_text("utf-8", "replace").splitlines() if "[state-dump]" not in line
-            ]
-            logging.getLogger("ray").error("The end of %s:\n%s", file.name, "\n".join(lines[-20:]))
-
-
-def _local_variables() -> dict[str, str]:
-    """What Ray's processes inherit, so that they stay on loopback and out of the home folder."""
+def _private_variables(scratch: Path) -> dict[str, str]:
+    """What Ray's processes inherit, so that they stay on loopback and in `scratch`."""
     loopback = "lo0" if sys.platform == "darwin" else "lo"
-    return {
+    defaults = {f"RAY_{name}": str(value) for name, value in ray_internals.PATIENCE.items()} | {
+        # At Ray's own niceness of 15, training all but stops beside any other busy process.
+        "RAY_worker_niceness": "0",
+        "PYTHONBREAKPOINT": "",  # so that it is restored: Ray overwrites it
+    }
+    return {name: os.environ.get(name, value) for name, value in defaults.items()} | {
+        "RAY_TMPDIR": str(scratch),
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_AUTH_TOKEN": secrets.token_hex(32),  # or Ray writes one to ~/.ray
-        # At Ray's own niceness of 15, training all but stops beside any other busy process.
-        "RAY_worker_niceness": os.environ.get("RAY_worker_niceness", "0"),  # noqa: SIM112
-        "PYTHONBREAKPOINT": os.environ.get("PYTHONBREAKPOINT", ""),  # to be restored: Ray overwrites it
+        "RAY_enable_metrics_collection": "0",
+        "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1",  # A worker without a GPU then sees none.
         "GLOO_SOCKET_IFNAME": loopback,
         "NCCL_SOCKET_IFNAME": loopback,
         # Workers find a user's trainable wherever the driver does.
@@ -157,37 +141,38 @@ def _local_variables() -> dict[str, str]:
 
 
 @contextmanager
-def _signal_handlers_kept() -> Iterator[None]:
-    """`ray.init` takes over SIGTERM, to exit at once."""
-    handler = signal.getsignal(signal.SIGTERM)
+def _left_as_found() -> Iterator[None]:
+    """The caller's Ray outlives the sweep, and so would the reservations of a sweep that is interrupted."""
+    import ray
+    from ray.util.placement_group import PlacementGroup
+
+    def reservations() -> set[str]:
+        # Ray's table does not say whose they are, but a group's id ends with its job's.
+        job, groups = ray.get_runtime_context().get_job_id(), ray.util.placement_group_table()
+        return {name for name, group in groups.items() if name.endswith(job) and group["state"] != "REMOVED"}
+
+    before = reservations()
     try:
         yield
     finally:
-        if handler is not None and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, handler)
+        for name in reservations() - before if ray.is_initialized() else ():
+            ray.util.remove_placement_group(PlacementGroup(ray.PlacementGroupID.from_hex(name)))
 
 
 @contextmanager
-def _ray_output_to(log: Path) -> Iterator[None]:
-    """Divert Ray's loggers, its warnings and what workers print, and leave stdout and stderr alone."""
+def _ray_messages_to(log: Path) -> Iterator[None]:
     import ray.tune  # noqa: F401  It sets up its loggers when first imported.
 
     log.parent.mkdir(parents=True, exist_ok=True)
     handler = _LogFile(log, encoding="utf-8", errors="backslashreplace")
     handler.setFormatter(logging.Formatter("%(asctime)s %(name)s: %(message)s"))
-
-    def write(source: str, text: str) -> None:
-        handler.handle(logging.makeLogRecord({"name": source, "msg": text}))
-
     with ExitStack() as stack:
         stack.callback(handler.close)
         for logger in map(logging.getLogger, ("ray", "ray.tune", "ray.train", "ray.data")):
             stack.enter_context(patched(logger, handlers=[handler], propagate=False))
-        stack.enter_context(ray_internals.worker_output_to(write))
-        stack.enter_context(patched(warnings, showwarning=lambda text, *_, **__: write("warning", str(text))))
         yield
 
 
 class _LogFile(logging.FileHandler):
-    def handleError(self, storage: logging.LogRecord) -> None:
+    def handleError(self, record: logging.LogRecord) -> None:
         """On a full disk, lose the line and spare the terminal a traceback for each."""

@@ -1,10 +1,9 @@
-"""Runs a planner's jobs on Ray Tune. A stage, or a pack of them, is one Tune trial."""
+"""Runs a scheduler's jobs on Ray Tune. A stage, or a pack of them, is one Tune trial."""
 
 import logging
-import socket
-import sys
+import math
+import os
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,167 +11,142 @@ from typing import Any
 from ray import tune
 from ray.tune.search import Searcher
 
-from tcup.cluster.deaths import last_error, lost_worker
 from tcup.cluster.nodes import Cluster
-from tcup.cluster.train import driver_request, run_on_train
-from tcup.execution.job import Job, StageFailure, Worker
-from tcup.execution.runner import run_job
-from tcup.execution.signals import Interrupted, catch_interrupts
-from tcup.execution.workplace import StartFailure, Workplace
+from tcup.cluster.ray_internals import starting_actors_kept
+from tcup.cluster.stage_trial import StageTrial
+from tcup.cluster.train import TrainRuns, worker_bundle
+from tcup.execution import capacity
+from tcup.execution.job import StageFailure, WorkerEnv
 from tcup.patching import environment, patched
-from tcup.scheduler.scheduler import Planner
+from tcup.scheduler.scheduler import Scheduler
 
-Failure = StageFailure | StartFailure
+logger = logging.getLogger(__name__)
+
+GRACE_SECONDS = 10
+"""How long an interrupted sweep waits for its stages to reach their next checkpoint."""
+_CLOSING_SECONDS = 5
+"""For leaving Ray, closing the MLflow runs and giving up the folder."""
+_LOST = "its process crashed or was killed, or its node was lost; logs/ray.log has more"
 
 _TUNE_SETTINGS = {
-    # The record replaces Tune's logs and snapshots, whose cost grows with every trial.
+    # The sweep's folder replaces Tune's logs and snapshots, whose cost grows with every trial.
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": str(10**9),
     "RAY_AIR_NEW_OUTPUT": "0",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
-    # The planner limits the concurrency, which may grow as nodes join.
+    # The scheduler limits the concurrency, which may grow as nodes join.
     "TUNE_MAX_PENDING_TRIALS_PG": str(10**6),
     # Only Tune's progress table needs the cluster's size, and asking a dying GCS for it ends the process.
     "TUNE_STATE_REFRESH_PERIOD": str(10**9),
 }
 
 
-class StageTrial(tune.Trainable):
-    """The stage runs in this actor, which the next stage then reuses, or on Ray Train's workers."""
-
-    @classmethod
-    def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory | None:
-        return driver_request(config["job"].resources) if "job" in config else None
-
-    def step(self) -> dict[str, Any]:
-        job: Job = self.config["job"]
-        workplace: Workplace = self.config["workplace"]
-        try:
-            if job.resources.on_train:
-                run_on_train(job, workplace)
-            else:
-                workplace.enter()
-                # Ray's own handler of SIGTERM raises SystemExit, which would pass for the stage's failure.
-                with catch_interrupts(at_once=True):
-                    run_job(job, Worker(threads=max(1, int(job.resources.cpus_each))))
-        except Interrupted as stop:
-            sys.exit(stop.exit_code)
-        except StageFailure as failure:
-            return {"done": True, "failure": failure.args}
-        except Exception as error:  # `run_job` raises no other, so the stage was not reached
-            logging.getLogger(__name__).exception("The worker cannot start.")
-            cause = error if isinstance(error, StartFailure) else f"{type(error).__name__}: {error}"
-            return {"done": True, "start_failure": f"{cause} (on {socket.gethostname()})"}
-        return {"done": True}
-
-    def reset_config(self, new_config: dict[str, Any]) -> bool:
-        return True
+class _Abandon(BaseException):
+    """Leaves Tune's loop at once. After an Exception, Tune would wait for every actor to answer."""
 
 
-class _NotPickled:
-    """Tune pickles its searcher and callbacks for `Tuner.restore`, which the record replaces."""
+class SchedulerSearcher(Searcher):
+    """The seam between tcup and Tune, which asks it for a trial on every turn of its loop."""
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {}
-
-
-class _PlannedSearcher(_NotPickled, Searcher):
-    def __init__(self, suggest: Callable[[], Any]) -> None:
+    def __init__(self, scheduler: Scheduler, cluster: Cluster, train_runs: TrainRuns) -> None:
         super().__init__()
-        self._suggest = suggest
+        self._scheduler, self._cluster, self._train_runs = scheduler, cluster, train_runs
+        self._jobs: dict[str, str] = {}
+        """The key of each Tune trial's job."""
+        self._ended: list[tuple[str, StageFailure | None]] = []
+        self._poll_seconds = 0.25 if scheduler.storage.store.folder else 2.0
+        self._polled = -math.inf
+        self._grace: float | None = None
+
+    def suggest(self, trial_id: str) -> Any:
+        scheduler, spec = self._scheduler, self._scheduler.plan.spec
+        self._catch_up()
+        room = capacity.room(scheduler.requests, self._cluster.largest())
+        job = scheduler.next_job(spec.concurrency or max(room.values()), room)
+        self._cluster.check()
+        if job is None:
+            return Searcher.FINISHED if scheduler.idle else None
+        self._jobs[trial_id] = job.key
+        if not job.resources.on_train:
+            return {"job": job, "train_run": None, "bundle": worker_bundle(job.resources)}
+        # A trial that only supervises takes no CPU, or such trials could take them all and starve their workers.
+        # It stays on the driver's node, so that losing another loses only workers.
+        bundle = {self._cluster.driver_resource: 0.001}
+        return {"job": job, "train_run": self._train_runs.acquire(job), "bundle": bundle}
+
+    def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
+        """Only notes it, since Tune would blame the trial for any exception raised here."""
+        if key := self._jobs.pop(trial_id, None):
+            details = ("lost", _LOST) if error else (result or {}).get("failure")
+            self._ended.append((key, StageFailure(*details) if details else None))
+
+    def _catch_up(self) -> None:
+        scheduler = self._scheduler
+        self._cluster.check()
+        while self._ended:
+            key, failure = self._ended.pop(0)
+            self._train_runs.release(key, broken=failure is not None)
+            scheduler.job_finished(key, failure)
+        if time.monotonic() - self._polled > self._poll_seconds:
+            self._polled = time.monotonic()
+            scheduler.signals.install_handlers()  # Tune takes SIGUSR1, to end as if it had finished.
+            scheduler.poll()
+            scheduler.requests = dict(self._cluster.requests(scheduler.plan.spec))
+            self._cluster.mention_waiting(scheduler.requests)
+            self._train_runs.close_idle()
+        if scheduler.stopping():
+            self._wind_down()
+
+    def _wind_down(self) -> None:
+        """The running stages get time to reach a checkpoint. Jobs that still wait for a worker do not."""
+        scheduler = self._scheduler
+        if self._grace is None and scheduler.stopped_by != "time_budget":
+            grace = max(0, min(GRACE_SECONDS, _seconds_until_killed() - _CLOSING_SECONDS))
+            self._grace = time.monotonic() + grace
+            if scheduler.stopped_by == "interrupt" and grace:
+                logger.info("Stopping at the next checkpoint, or in %g s. Ctrl-C again stops now.", grace)
+        if not scheduler.idle and (time.monotonic() > (self._grace or math.inf) or not scheduler.any_running()):
+            raise _Abandon
 
     def set_search_properties(self, *arguments: Any, **options: Any) -> bool:
         return True
 
-    def suggest(self, trial_id: str) -> Any:
-        return self._suggest()
-
-    def on_trial_complete(self, *arguments: Any, **options: Any) -> None:
-        pass
+    def __getstate__(self) -> dict[str, Any]:
+        """Tune pickles its searcher for `Tuner.restore`, which the sweep's folder replaces."""
+        return {}
 
     def save(self, checkpoint_path: str) -> None:
         Path(checkpoint_path).touch()
 
 
-class _Abandon(BaseException):
-    """Leaves Tune's loop at once. After an Exception, Tune would wait for every actor to answer."""
+def _seconds_until_killed() -> float:
+    """How long `ray job stop` waits after its SIGTERM, if this process is a Ray job."""
+    if "RAY_JOB_CONFIG_JSON_ENV_VAR" not in os.environ:
+        return math.inf
+    wait = os.environ.get("RAY_JOB_STOP_WAIT_TIME_S", "")
+    return int(wait) if wait.isdecimal() else 3
 
 
-class _Events(_NotPickled, tune.Callback):
-    """Passes on a trial's end after the step. During it, Tune would blame the trial for any error."""
-
-    def __init__(self, on_step: Callable[[list[tuple[str, Failure | None]]], None]) -> None:
-        self._on_step = on_step
-        self._started: set[str] = set()
-        self._ended: list[tuple[str, Failure | None]] = []
-
-    def on_trial_start(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        self._started.add(trial.trial_id)
-
-    def on_trial_complete(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        result = trial.last_result
-        failure: Failure | None = StageFailure(*result["failure"]) if "failure" in result else None
-        if "start_failure" in result:
-            failure = StartFailure(result["start_failure"])
-        self._ended.append((trial.config["job"].key, failure))
-
-    def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        report = Path(trial.error_file).read_text(errors="replace")
-        failure = lost_worker(report) if trial.trial_id in self._started else StartFailure(last_error(report))
-        self._ended.append((trial.config["job"].key, failure))
-
-    def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
-        ended, self._ended = self._ended, []
-        self._on_step(ended)
-
-
-def run_on_tune(
-    planner: Planner,
-    cluster: Cluster,
-    workplace: Workplace,
-    next_job: Callable[[], Job | None],
-    finished: Callable[[str, Failure | None], None],
-    abandon: Callable[[], bool],
-) -> None:
-    """`abandon` is asked several times a second whether to leave at once."""
-    poll_seconds = 0.25 if planner.storage.store.folder else 2.0
-    polled = 0.0
-
-    def suggest() -> Any:
-        job = next_job()
-        cluster.check()
-        return {"job": job, "workplace": workplace} if job else Searcher.FINISHED if planner.idle else None
-
-    def on_step(ended: list[tuple[str, Failure | None]]) -> None:
-        nonlocal polled
-        if abandon():
-            raise _Abandon
-        for key, failure in ended:
-            finished(key, failure)
-        if time.monotonic() - polled > poll_seconds:
-            polled = time.monotonic()
-            planner.poll()
-            cluster.say_if_waiting()
-        cluster.check()
-
+def run_on_tune(scheduler: Scheduler, cluster: Cluster, env: WorkerEnv, scratch: Path) -> None:
+    train_runs = TrainRuns(env, cluster.driver_resource)
     # Tune looks for its own logs at the end, and would complain of each trial.
     muted = patched(logging.getLogger("ray.tune.analysis.experiment_analysis"), disabled=True)
-    with environment(_TUNE_SETTINGS), muted, suppress(_Abandon):
+    with environment(_TUNE_SETTINGS), starting_actors_kept(), muted, suppress(_Abandon):
         tune.Tuner(
-            StageTrial,
+            tune.with_parameters(StageTrial, env=env),  # Tune would write a trial's config to disk, secrets and all.
             tune_config=tune.TuneConfig(
-                search_alg=_PlannedSearcher(suggest),
+                search_alg=SchedulerSearcher(scheduler, cluster, train_runs),
                 num_samples=-1,
                 reuse_actors=True,
                 trial_dirname_creator=lambda trial: trial.trial_id,
             ),
             run_config=tune.RunConfig(
                 name="tune",
-                storage_path=str(cluster.scratch),
+                storage_path=str(scratch),
                 verbose=0,
-                callbacks=[_Events(on_step)],
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             ),
         ).fit()
+    train_runs.close()

@@ -1,1 +1,1 @@
-"""Planning and running stages. Nothing here needs Ray."""
+"""Runs one stage, or a pack of them, on a worker. Nothing here needs Ray."""

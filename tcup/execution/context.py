@@ -1,298 +1,339 @@
-"""The `Context` that a stage runs with: it writes the stage's part of the record."""
+"""The `Context` that a stage runs with. It writes the stage's reports and checkpoints to the sweep's folder."""
 
 import math
+import threading
 import time
 import uuid
-import warnings
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from tcup.credentials import without_credentials
-from tcup.execution.batch import Batch
+from tcup.execution.capacity import require_device
 from tcup.execution.job import Job, StageFailure, Worker, timed_out
-from tcup.execution.pace import Pace
 from tcup.execution.retention import thinned, without_dominated
 from tcup.protocol.stage import Metrics, Resume, Writer
-from tcup.search.halving import passes, rung_points
-from tcup.storage.checksums import Damaged
+from tcup.search.stopping import passes, rung_points
 from tcup.storage.manifest import with_checksums, write_manifest
-from tcup.storage.schema import Environment, Provenance, Report, StageRun, StageStatus
+from tcup.storage.pareto import Point
+from tcup.storage.schema import AUDIT_FLAGS, Environment, Report, StageRun, StageStatus
 from tcup.storage.state import checkpoint_name
 from tcup.storage.sweep import SweepStorage, state_name
+
+T = TypeVar("T")
 
 _PROGRESS_SECONDS = 2
 
 
-def fetch_inputs(job: Job, storage: SweepStorage, scratch: Path) -> tuple[Path | None, Path]:
-    """The checkpoint to start from and the corpus. Damage to them is no fault of the job's members."""
-    try:
-        parent = storage.fetch(job.parent, scratch / "parent") if job.parent else None
-    except Damaged as error:
-        raise StageFailure("parent", str(error)) from None
-    try:
-        return parent, job.data or storage.fetch_data()
-    except Damaged as error:
-        raise StageFailure("corpus", str(error)) from None
+class Eta:
+    """Estimates the time left from the pace so far. The clock starts at the first call, after any set-up."""
+
+    def __init__(self) -> None:
+        self._first: tuple[float, float] | None = None
+
+    def seconds_left(self, position: float, end: float | None) -> float | None:
+        now = time.monotonic()
+        self._first = started, start = self._first or (now, position)
+        if end is None or position <= start:
+            return None
+        return max(0, end - position) * (now - started) / (position - start)
 
 
-@dataclass(frozen=True)
-class Start:
-    """Where one member of a job stands."""
+class PackState:
+    """What the trials that a worker runs together share: a clock, and news from the driver. It is thread-safe."""
 
-    run: StageRun
-    resume: Resume | None
+    def __init__(self, job: Job, storage: SweepStorage, worker: Worker, data: Path, size: int) -> None:
+        self.id = uuid.uuid4().hex[:12]
+        self.job, self.storage, self.worker, self.data = job, storage, worker, data
+        self._lock = threading.RLock()
+        self._members = size
+        self._read_at = self._clocks()
+        self._share = (0.0, 0.0)
+        self._news: dict[tuple[str, int], Any] = {}
 
-    @classmethod
-    def fetch(cls, job: Job, key: str, storage: SweepStorage, worker: Worker, scratch: Path) -> "Start":
-        run = storage.read_stage(key) or StageRun(key=key, name=job.stage)
-        resume, step = None, run.resume_step
-        if step is not None:
-            try:
-                checkpoint = storage.fetch(checkpoint_name(key, step), scratch / "checkpoint")
-                state = storage.fetch(state_name(key, step, worker.rank), scratch / "state")
-                resume = Resume(step, checkpoint, state)
-            except Damaged as error:
-                warnings.warn(f"{error}, so its stage starts over", stacklevel=1)
-        return cls(run, resume if all(worker.all_gather(resume is not None)) else None)
+    def share(self) -> tuple[float, float]:
+        """Seconds and CPU seconds so far, with each moment split evenly among the members that were there."""
+        with self._lock:
+            now, members = self._clocks(), max(self._members, 1)
+            wall, cpu = ((new - old) / members for new, old in zip(now, self._read_at, strict=True))
+            self._read_at, self._share = now, (self._share[0] + wall, self._share[1] + cpu)
+            return self._share
+
+    def leave(self) -> None:
+        with self._lock:
+            self.share()
+            self._members -= 1
+
+    def _clocks(self) -> tuple[float, float]:
+        # The ranks do equal work, so rank 0's CPU time stands for each.
+        return time.monotonic(), time.process_time() * self.worker.world_size
+
+    def must_stop(self, step: int) -> bool:
+        """All get the same answer at one step, so that they can resume together."""
+        return self._once("stop", step, lambda: self.worker.interrupted() or self.storage.has_stop_mark())
+
+    def front(self, step: int) -> list[Point]:
+        return self._once("front", step, lambda: list(self.storage.read_front()))
+
+    def join_rung(self, rung: int, step: int, key: str, point: Point) -> list[Point]:
+        """The points of those that reached the rung earlier, the pack's own members included."""
+        with self._lock:
+            reached = self._once(f"rung {rung}", step, lambda: dict(self.storage.read_rungs()[rung]))
+            reached[key] = point
+            return [peer for other, peer in reached.items() if other != key]
+
+    def _once(self, what: str, step: int, read: Callable[[], T]) -> T:
+        with self._lock:
+            if (what, step) not in self._news:
+                self._news = {old: news for old, news in self._news.items() if old[1] >= step}
+                self._news[what, step] = read()
+            news: T = self._news[what, step]
+            return news
 
 
 class StageContext:
-    """A step's folders are written first and stage.json last, so a crash costs that step at most.
+    """One trial's context. A fault of that trial alone, such as a NaN, is recorded, and `report` returns False.
 
-    Alone, a fault raises. In a pack it is recorded, and `report` answers False.
+    A step's folders are written first and stage.json last, so a crash costs that step at most.
     """
 
-    def __init__(
-        self, job: Job, start: Start, storage: SweepStorage, worker: Worker, batch: Batch, data: Path
-    ) -> None:
-        self.rank = worker.rank
-        self.world_size = worker.world_size
-        self.device = worker.device
-        self.threads = worker.threads
-        self.data = data
-        self.seed = job.stage_seed
-        self.resume = start.resume
+    def __init__(self, pack: PackState, run: StageRun, resume: Resume | None) -> None:
+        self.rank = pack.worker.rank
+        self.world_size = pack.worker.world_size
+        self.threads = pack.worker.threads
+        self.data = pack.data
+        self.seed = pack.job.stage_seed
+        self.resume = resume
+        self.run = run
         self.taken_away = False
-        self._job = job
-        self._storage = storage
-        self._worker = worker
-        self._batch = batch
-        self._select = storage.config.select(job.stage)
-        self._run = start.run
-        self._spent_before = start.run.seconds, start.run.cpu_seconds
+        """Whether the driver has given the stage to another worker."""
+        self._pack, self._job, self._storage = pack, pack.job, pack.storage
+        self._config = pack.storage.config
+        self._all_gather = pack.worker.all_gather
+        self._spent_before = run.seconds, run.cpu_seconds
         self._step: int | None = None
         self._has_state = False
-        self._ending: StageStatus = "complete"
-        self._left = False
-        self._pace: Pace | None = None
+        self._ended = False
+        self._eta = Eta()
+
+    @property
+    def device(self) -> str:
+        return require_device(self._pack.worker.device)
 
     def seconds(self) -> float:
         """How long the stage has run, with its earlier attempts. In a pack, that is its share."""
-        return self._spent_before[0] + self._batch.share()[0]
+        return self._spent_before[0] + self._pack.share()[0]
 
     def begin(self, last_step: int | None, environment: Environment) -> None:
-        self._forget_from(self.resume.step + 1 if self.resume else -math.inf)
-        self._pace = None if last_step is None else Pace(last_step)
-        earlier = [each for each in self._run.made_by if each != environment] if self.resume else []
+        run = self._before(self.resume.step + 1 if self.resume else -math.inf)
+        earlier = [each for each in run.made_by if each != environment] if self.resume else []
         self._save(
-            made_by=[*earlier, environment],
-            state="running",
-            attempt=uuid.uuid4().hex,
-            pack=self._batch.id,
-            error=None,
-            trace=None,
-            last_step=last_step,
-            position=None,
-            seconds_left=None,
-            started=self._run.started or time.time(),
+            run.changed(
+                made_by=[*earlier, environment],
+                state="running",
+                attempt=uuid.uuid4().hex,
+                pack=self._pack.id,
+                error=None,
+                trace=None,
+                last_step=last_step,
+                position=None,
+                seconds_left=None,
+                started=run.started or time.time(),
+            )
         )
+        if self.rank == 0:
+            self._storage.tidy_stage(self.run)
 
     def progress(self, position: float) -> None:
         pause = _PROGRESS_SECONDS if self._storage.store.folder else 10 * _PROGRESS_SECONDS
-        left = self._pace and self._pace.seconds_left(position)
-        if self.rank == 0 and not self._left and time.time() - (self._run.updated or 0) >= pause:
+        left = self._eta.seconds_left(position, self.run.last_step)
+        if self.rank == 0 and not self._ended and time.time() - (self.run.updated or 0) >= pause:
             # Whatever is wrong, the next report meets it on every rank.
             with suppress(StageFailure, OSError):
                 self._check_still_wanted()
-                self._save(position=position, seconds_left=left)
+                self._save(self.run.changed(position=position, seconds_left=left))
+        if not self._pack.worker.disposable:
+            self._check_time_limit()
+
+    def _check_time_limit(self) -> None:
+        if self._job.time_limit is not None and self.seconds() > self._job.time_limit:
+            raise StageFailure("error", timed_out(self._job.time_limit))
 
     def report(
         self, step: int, metrics: Metrics, checkpoint: Writer | None = None, state: Writer | None = None
     ) -> bool:
-        if self._left:
+        if self._ended:
             return False
         step = int(step)
         self._has_state |= state is not None
-        can_resume = state is not None or not self._has_state
-        outcome: tuple[StageRun, StageStatus] | StageFailure | None
+        can_resume = checkpoint is not None and (state is not None or not self._has_state)
+        outcome: tuple[StageRun, StageStatus] | StageFailure | None = None
         try:
-            outcome = self._assess(step, metrics, checkpoint, can_resume) if self.rank == 0 else None
+            if self.rank == 0:
+                outcome = self._assess(step, metrics, checkpoint is not None, can_resume)
         except StageFailure as failure:
-            if not self._batch.is_pack:
-                raise
             outcome = failure
-        outcome = self._worker.all_gather(outcome)[0]
+        outcome = self._all_gather(outcome)[0]
         if isinstance(outcome, StageFailure):
             self._fail(outcome)
             return False
         assert outcome
-        run, self._ending = outcome
+        run, status = outcome
         if run.resume_step == step:
-            name = state_name(run.key, step, self.rank)
-            self._storage.store.put_folder(name, with_checksums(state or _nothing))
-        self._worker.all_gather(None)
+            writer = with_checksums(state or _no_state)
+            self._storage.store.put_folder(state_name(run.key, step, self.rank), writer)
+        self._all_gather(None)
         if self.rank == 0 and checkpoint and step in run.stored:
-            self._write_checkpoint(run.reports[-1], checkpoint)
-        self._run = run
-        self._save(position=step, seconds_left=self._pace and self._pace.seconds_left(step))
-        self._worker.all_gather(None)  # No rank writes while rank 0 tidies.
-        if self._ending != "complete" and self._batch.is_pack:
-            self.end()
-        return self._ending == "complete"
+            self._write_checkpoint(run, checkpoint)
+        self._save(run.changed(position=step, seconds_left=self._eta.seconds_left(step, run.last_step)))
+        self._all_gather(None)  # No rank writes while rank 0 deletes.
+        if status != "running":
+            self.end(status)
+        return status == "running"
 
-    def end(self) -> None:
-        if self._left:
+    def end(self, status: StageStatus) -> None:
+        if self._ended:
             return
         try:
             self._check_still_wanted()
-            if self.rank == 0 and self._ending != "pending" and not self._run.kept:
+            if self.rank == 0 and status != "pending" and not self.run.kept:
                 raise StageFailure("error", "it ended without reporting a checkpoint")
         except StageFailure as failure:
-            if not self._batch.is_pack:
-                raise
             self._fail(failure)
             return
-        resume_step = self._run.resume_step if self._ending == "pending" else None
-        self._save(state=self._ending, resume_step=resume_step)
+        resume_step = self.run.resume_step if status == "pending" else None
+        self._save(self.run.changed(state=status, resume_step=resume_step))
         self._leave()
 
     def _fail(self, failure: StageFailure) -> None:
         self.taken_away = failure.kind == "lost"
         if not self.taken_away:
-            self._save(state="failed", error=without_credentials(failure.message))
+            self._save(self.run.changed(state="failed", error=failure.message))
         self._leave()
 
     def _leave(self) -> None:
-        self._left = True
-        self._batch.leave()
+        self._ended = True
+        self._pack.leave()
 
     def _assess(
-        self, step: int, metrics: Metrics, checkpoint: Writer | None, can_resume: bool
+        self, step: int, metrics: Metrics, has_checkpoint: bool, can_resume: bool
     ) -> tuple[StageRun, StageStatus]:
-        """The stage with this report, and the state that it ends in if it returns now."""
+        """The stage with this report, and whether it is still `running`, `pruned`, or stops as `pending`."""
         if self._step is not None and step <= self._step:
             raise StageFailure("error", f"steps must rise, but step {step} came after step {self._step}")
         self._step = step
         self._check_still_wanted()
-        if self._run.reports and step <= self._run.reports[-1].step:
-            # The stage has started over, and not from `resume`.
-            self._forget_from(step)
-        values = self._checked(step, metrics, checkpoint is not None)
+        run = self.run
+        if run.reports and step <= run.reports[-1].step:  # It has started over, and not from `resume`.
+            self._save(run := self._before(step))
+        values = self._checked(step, metrics, has_checkpoint)
         report = Report(step=step, metrics=values, time=time.time(), seconds=self.seconds())
-        if self._job.time_limit is not None and report.seconds > self._job.time_limit:
-            raise StageFailure("error", timed_out(self._job.time_limit))
-        run = self._run.changed(reports=[*self._run.reports, report])
-        if checkpoint is None:
-            return run, self._verdict(run, step)
-        run = run.changed(kept=[*run.kept, step])
-        merit = self._storage.config.merit
-        best = max(run.kept_reports(), key=lambda each: (not each.flagged, merit(run.name, each.metrics)))
-        run = run.changed(best_step=best.step)
-        ending = self._verdict(run, step)
-        if step == run.last_step or ending == "pruned":
+        self._check_time_limit()
+        run = run.changed(reports=[*run.reports, report])
+        if has_checkpoint:
+            run = self._with_best(run.changed(kept=[*run.kept, step]))
+        status = self._status(run, step, can_resume)
+        if not has_checkpoint:
+            return run, status
+        if step == run.last_step or status == "pruned":
             run = run.changed(resume_step=None)
         elif can_resume:
             run = run.changed(resume_step=step)
-        if self._job.thins:
-            run = thinned(run, self._storage.config)
-        if self._job.drops_dominated:
-            run = without_dominated(run, self._storage.config, self._batch.front(step))
-        return run, ending
+        if self._job.keep != "all":
+            run = thinned(run, self._config)
+        if self._job.keep == "front":
+            run = without_dominated(run, self._config, self._pack.front(step))
+        return run, status
+
+    def _status(self, run: StageRun, step: int, can_resume: bool) -> StageStatus:
+        if run.last_step is not None and step >= run.last_step:
+            return "running"
+        if self._falls_behind(run, step):
+            return "pruned"
+        # Stopping between two checkpoints would throw away the steps since the last.
+        return "pending" if can_resume and self._pack.must_stop(step) else "running"
+
+    def _falls_behind(self, run: StageRun, step: int) -> bool:
+        halving = self._job.halving
+        if halving is None or run.last_step is None or not run.kept:
+            return False
+        rungs = enumerate(rung_points(halving, run.reports, run.last_step, self._config))
+        return any(
+            not passes(halving, point, self._pack.join_rung(rung, step, run.key, point))
+            for rung, (reached_at, point) in rungs
+            if reached_at == step
+        )
 
     def _check_still_wanted(self) -> None:
         """A worker that was given up for dead may live on, and must leave its successor's files alone."""
         if self.rank == 0:
-            stored = self._storage.read_stage(self._run.key)
-            if stored is None or stored.attempt != self._run.attempt:
+            stored = self._storage.read_stage(self.run.key)
+            if stored is None or stored.attempt != self.run.attempt:
                 raise StageFailure("lost", "the stage was taken from this worker")
 
     def _checked(self, step: int, metrics: Metrics, has_checkpoint: bool) -> dict[str, float]:
-        values = {str(name): float(value) for name, value in metrics.items() if value is not None}
-        for name in (*self._job.required, self._select) if has_checkpoint else ():
-            if name not in values:
-                reported = ", ".join(values) or "nothing"
-                raise StageFailure("error", f"step {step} did not report {name!r} (it reported {reported})")
+        values = {str(name): _number(name, value) for name, value in metrics.items() if value is not None}
+        select = self._config.select(self._job.stage)
+        missing = [name for name in (*self._job.required, select) if name not in values]
+        if has_checkpoint and missing:
+            reported = ", ".join(values) or "nothing"
+            raise StageFailure("error", f"step {step} did not report {missing[0]!r} (it reported {reported})")
         for name, value in values.items():
-            vital = name == self._select or name in self._storage.config.objectives or "loss" in name
+            vital = name in (select, AUDIT_FLAGS) or name in self._config.objectives or "loss" in name
             if vital and not math.isfinite(value):
-                raise StageFailure(
-                    "error", f"{name} is {'NaN' if math.isnan(value) else value} at step {step}"
-                )
+                shown = "NaN" if math.isnan(value) else value
+                raise StageFailure("error", f"{name} is {shown} at step {step}")
         return {name: value for name, value in values.items() if math.isfinite(value)}
 
-    def _write_checkpoint(self, report: Report, checkpoint: Writer) -> None:
+    def _with_best(self, run: StageRun) -> StageRun:
+        best = max(
+            run.kept_reports(),
+            key=lambda each: (not each.flagged, self._config.merit(run.name, each.metrics)),
+            default=None,
+        )
+        return run.changed(best_step=best.step if best else None)
+
+    def _before(self, step: float) -> StageRun:
+        """The stage without what it reported from `step` on."""
+        run = self.run
+        kept = [earlier for earlier in run.kept if earlier < step]
+        return self._with_best(
+            run.changed(
+                reports=[report for report in run.reports if report.step < step],
+                kept=kept,
+                dropped=[earlier for earlier in run.dropped if earlier < step],
+                resume_step=run.resume_step if run.resume_step in kept else None,
+            )
+        )
+
+    def _write_checkpoint(self, run: StageRun, checkpoint: Writer) -> None:
+        report = run.reports[-1]
+
         def write(folder: Path) -> None:
             checkpoint(folder)
-            write_manifest(folder, self._provenance(report))
+            settings = self._job.members[run.key]
+            write_manifest(folder, self._config.provenance(run, report, self._job.seed, settings))
 
-        self._storage.store.put_folder(checkpoint_name(self._run.key, report.step), write)
+        self._storage.store.put_folder(checkpoint_name(run.key, report.step), write)
 
-    def _provenance(self, report: Report) -> Provenance:
-        config, job = self._storage.config, self._job
-        return Provenance(
-            trainable=config.spec["trainable"],
-            stage=job.stage,
-            key=self._run.key,
-            step=report.step,
-            seed=job.seed,
-            settings=job.members[self._run.key],
-            data_settings=config.spec["data"],
-            data=config.data,
-            earlier_data=config.earlier_data,
-            validation=report.metrics,
-            made_by=self._run.made_by,
-        )
-
-    def _verdict(self, run: StageRun, step: int) -> StageStatus:
-        if run.last_step is not None and step >= run.last_step:
-            return "complete"
-        if run.last_step is not None and self._falls_behind(run, step, run.last_step):
-            return "pruned"
-        return "pending" if self._batch.must_stop(step) else "complete"
-
-    def _falls_behind(self, run: StageRun, step: int, last_step: int) -> bool:
-        halving, objectives = self._job.halving, self._storage.config.objectives
-        if halving is None or not run.kept:
-            return False
-        return any(
-            not passes(halving, point, self._batch.join_rung(rung, step, run.key, point))
-            for rung, (reached_at, point) in enumerate(
-                rung_points(halving, run.reports, last_step, objectives)
-            )
-            if reached_at == step
-        )
-
-    def _forget_from(self, step: float) -> None:
-        run = self._run
-        kept = [earlier for earlier in run.kept if earlier < step]
-        self._run = run.changed(
-            reports=[report for report in run.reports if report.step < step],
-            kept=kept,
-            dropped=[earlier for earlier in run.dropped if earlier < step],
-            resume_step=run.resume_step if run.resume_step in kept else None,
-        )
-
-    def _save(self, **changes: Any) -> None:
-        seconds, cpu_seconds = map(sum, zip(self._spent_before, self._batch.share(), strict=True))
-        self._run = self._run.changed(
-            **changes, updated=time.time(), seconds=seconds, cpu_seconds=cpu_seconds
-        )
+    def _save(self, run: StageRun) -> None:
+        """Write stage.json, and then delete the folders that it no longer lists."""
+        seconds, cpu_seconds = map(sum, zip(self._spent_before, self._pack.share(), strict=True))
+        before, self.run = self.run, run.changed(updated=time.time(), seconds=seconds, cpu_seconds=cpu_seconds)
         if self.rank == 0:
-            self._storage.write_stage(self._run)
-            self._storage.tidy_stage(self._run)
+            self._storage.write_stage(self.run)
+            for step in set(before.stored) - set(run.stored):
+                self._storage.store.delete(checkpoint_name(run.key, step))
+            if before.resume_step not in (None, run.resume_step):
+                self._storage.store.delete(f"stages/{run.key}/state/{before.resume_step}")
 
 
-def _nothing(folder: Path) -> None:
+def _number(name: str, value: Any) -> float:
+    if not isinstance(value, str | bytes):
+        with suppress(TypeError, ValueError, RuntimeError):  # torch raises the last for a larger tensor
+            return float(value)
+    raise StageFailure("error", f"the metric {name!r} should be a number, not {type(value).__name__}")
+
+
+def _no_state(folder: Path) -> None:
     """The state of a stage that resumes from its checkpoint alone."""

@@ -1,7 +1,8 @@
-"""Runs one job on one rank. Every launcher comes through here."""
+"""Runs one job on one rank. Every backend comes through here."""
 
 import errno
 import faulthandler
+import logging
 import math
 import re
 import sys
@@ -12,143 +13,157 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
 
-from tcup.execution import device_memory
-from tcup.execution.batch import Batch
-from tcup.execution.context import StageContext, Start, fetch_inputs
-from tcup.execution.job import Job, StageFailure, Worker
-from tcup.spec.plugins import find_trainable
+from tcup.errors import InputError
+from tcup.execution import capacity
+from tcup.execution.context import PackState, StageContext
+from tcup.execution.job import Job, StageFailure, Worker, WorkerEnv
+from tcup.protocol.stage import Resume
 from tcup.storage import outages
+from tcup.storage.checksums import Damaged
 from tcup.storage.environment import environment
-from tcup.storage.sweep import SweepStorage
+from tcup.storage.schema import StageRun
+from tcup.storage.state import checkpoint_name
+from tcup.storage.stores import StorageError
+from tcup.storage.sweep import SweepStorage, state_name
 
-# torch and safetensors tell these faults apart only in the words of a RuntimeError or a SafetensorError.
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Start = tuple[StageRun, Resume | None]
+FinalMetrics = list[dict[str, float]]
+"""The last report of each stage of a job."""
+
+# torch's libraries and safetensors have no type for these faults, and tell them apart only in words.
 _PEER_GONE = re.compile(r"gloo/transport|(?i:connection (closed|reset) by peer)|NCCL.*(remote process|abort)")
 _DISK_FULL = re.compile(
     r"No space left on device|Disk quota exceeded|inline_container.*(file write failed|unexpected pos \d)"
 )
-_NO_MEMORY = re.compile(r"^OutOfMemoryError|CUDA.*out of memory|_STATUS_ALLOC_FAILED|can't allocate memory")
+_NO_MEMORY = re.compile(r"CUDA.*out of memory|_STATUS_\w*ALLOC(ATION)?_FAILED|can't allocate memory")
 _WRITES_AT_ONCE = 8
 
 
-def run_job(job: Job, worker: Worker) -> None:
+def run_job(job: Job, env: WorkerEnv, worker: Worker) -> FinalMetrics:
     """Run its members from their last checkpoints until they end or are stopped. Raises only StageFailure."""
     try:
         with tempfile.TemporaryDirectory(prefix="tcup-") as scratch:
-            return _Runner(job, worker, Path(scratch)).run()
+            return _Runner(job, env, worker, Path(scratch)).run()
     except StageFailure:
         raise
     except (Exception, SystemExit) as error:
-        failure = as_failure(error, worker.world_size)
+        failure = as_failure(error, worker)
     # Only here is the error gone, whose traceback held on to the stage's tensors.
     if failure.kind == "memory":
-        device_memory.release()
+        capacity.release_memory()
     raise failure
 
 
+def as_failure(error: BaseException, worker: Worker) -> StageFailure:
+    message = f"{type(error).__name__}: {error}".removesuffix(": ")
+    trace = "".join(traceback.format_exception(error))
+    number = error.errno if isinstance(error, OSError) else None
+    native = str(error) if isinstance(error, RuntimeError) or type(error).__name__ == "SafetensorError" else ""
+    if worker.interrupted() or (worker.world_size > 1 and _PEER_GONE.search(native)):
+        return StageFailure("lost", message, trace)
+    if isinstance(error, capacity.UnusableDevice):
+        return StageFailure("fatal", str(error), trace)
+    if isinstance(error, StorageError) or number in (errno.ENOSPC, errno.EDQUOT) or _DISK_FULL.search(native):
+        return StageFailure("fatal", f"cannot store the sweep's work: {error}", trace)
+    out_of_memory = isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
+    if out_of_memory or number == errno.ENOMEM or _NO_MEMORY.search(native):
+        return StageFailure("memory", f"out of memory ({message})", trace)
+    return StageFailure("error", message, trace)
+
+
 class _Runner:
-    def __init__(self, job: Job, worker: Worker, scratch: Path) -> None:
-        self._job, self._worker, self._scratch = job, worker, scratch
-        outages.expect(job.store)
-        self._storage = storage = SweepStorage.open(job.store)
-        trainable = find_trainable(storage.config.spec["trainable"], job.import_paths)
-        self._stage = next(stage for stage in trainable.stages if stage.name == job.stage)
+    def __init__(self, job: Job, env: WorkerEnv, worker: Worker, scratch: Path) -> None:
+        self._job, self._env, self._worker, self._scratch = job, env, worker, scratch
+        outages.expect(env.store)
+        try:
+            self._storage = SweepStorage.open(env.store)
+            self._parent = self._storage.fetch(job.parent, scratch / "parent") if job.parent else None
+            self._data = env.data or self._storage.fetch_data()
+        except InputError as error:  # Damage to these is no fault of the job's members.
+            raise StageFailure("fatal", str(error)) from None
+        self._stage = next(stage for stage in env.find_trainable().stages if stage.name == job.stage)
         self._settings = {
-            key: self._stage.settings.model_validate(
-                chain[job.stage], context={"import_paths": job.import_paths}
-            )
+            key: self._stage.load_settings(chain[job.stage], env.secrets, env.import_paths)
             for key, chain in job.members.items()
         }
-        self._parent, self._data = fetch_inputs(job, storage, scratch)
 
-    def run(self) -> None:
-        given_up = False
-        for number, starts in enumerate(self._batches()):
-            if number and self._worker.all_gather(given_up or self._storage.has_stop_mark())[0]:
-                return
-            given_up = any(context.taken_away for context in self._run_batch(starts))
+    def run(self) -> FinalMetrics:
+        contexts: list[StageContext] = []
+        for starts in self._packs():
+            if contexts and self._worker.all_gather(self._must_stop(contexts))[0]:
+                break
+            contexts += self._run_pack(starts)
+        return [each.run.reports[-1].metrics for each in contexts if each.run.reports]
 
-    def _batches(self) -> Iterator[list[Start]]:
+    def _must_stop(self, contexts: Sequence[StageContext]) -> bool:
+        taken_away = any(each.taken_away for each in contexts)
+        return taken_away or self._worker.interrupted() or self._storage.has_stop_mark()
+
+    def _packs(self) -> Iterator[list[Start]]:
         """The members that resume from the same step, in equal parts that fit the device."""
         by_step: dict[int | None, list[Start]] = defaultdict(list)
         for key in self._job.members:
-            start = Start.fetch(self._job, key, self._storage, self._worker, self._scratch / key)
-            by_step[start.resume.step if start.resume else None].append(start)
+            run, resume = self._start(key)
+            by_step[resume.step if resume else None].append((run, resume))
         for starts in by_step.values():
             parts = math.ceil(len(starts) / self._most_that_fit(starts))
             for part in range(parts):
                 yield starts[part * len(starts) // parts : (part + 1) * len(starts) // parts]
 
+    def _start(self, key: str) -> Start:
+        run = self._storage.read_stage(key) or StageRun(key=key, name=self._job.stage)
+        resume, step, fetch = None, run.resume_step, self._storage.fetch
+        if step is not None:
+            try:
+                checkpoint = fetch(checkpoint_name(key, step), self._scratch / key / "checkpoint")
+                state = fetch(state_name(key, step, self._worker.rank), self._scratch / key / "state")
+                resume = Resume(step, checkpoint, state)
+            except Damaged as error:
+                logger.warning("%s, so its stage starts over", error)
+        return run, resume if all(self._worker.all_gather(resume is not None)) else None
+
     def _most_that_fit(self, starts: list[Start]) -> int:
         resources, pack_bytes = self._job.resources, self._stage.pack_bytes
         if len(starts) == 1 or resources.pack is not None or pack_bytes is None:
             return len(starts)
-        budgets = self._worker.all_gather(device_memory.budget(self._worker.device, resources.gpus))
+        budgets = self._worker.all_gather(capacity.memory_budget(self._worker.device, resources.gpus))
         if None in budgets:
             return len(starts)
-        each = max(pack_bytes(self._settings[start.run.key], self._parent, self._data) for start in starts)
+        each = max(pack_bytes(self._settings[run.key], self._parent, self._data) for run, _ in starts)
         return max(1, int(min(budgets) // max(each, 1)))
 
-    def _run_batch(self, starts: list[Start]) -> list[StageContext]:
+    def _run_pack(self, starts: list[Start]) -> list[StageContext]:
         job, worker, stage = self._job, self._worker, self._stage
-        batch = Batch(self._storage, len(starts), worker.world_size)
-        contexts = [StageContext(job, start, self._storage, worker, batch, self._data) for start in starts]
-        settings = [self._settings[start.run.key] for start in starts]
-
-        def begin(member: int) -> None:
-            precision = stage.precision(settings[member], worker.device) if stage.precision else None
-            last_step = stage.steps(settings[member]) if stage.steps else None
-            contexts[member].begin(last_step, environment(worker.device, precision, job.source))
-
-        _for_each(begin, range(len(starts)))
+        pack = PackState(job, self._storage, worker, self._data, len(starts))
+        contexts = [StageContext(pack, run, resume) for run, resume in starts]
+        _for_each(self._begin, contexts)
         worker.all_gather(None)  # No rank writes while rank 0 tidies.
         limit = job.time_limit if worker.disposable else None
-        with _deadline(None if limit is None else limit - max(context.seconds() for context in contexts)):
-            if batch.is_pack:
-                assert stage.run_many
-                stage.run_many(settings, self._parent, contexts)
-            else:
-                stage.run(settings[0], self._parent, contexts[0])
-        _for_each(lambda member: contexts[member].end(), range(len(starts)))
+        with _deadline(None if limit is None else limit - max(each.seconds() for each in contexts)):
+            stage.run_pack([self._settings[run.key] for run, _ in starts], self._parent, contexts)
+        # A loop that swallows an interrupt returns as if it had finished.
+        interrupted = any(worker.all_gather(worker.interrupted()))
+        _for_each(lambda each: each.end(each.run.interrupted().state if interrupted else "complete"), contexts)
         return contexts
 
+    def _begin(self, context: StageContext) -> None:
+        stage, settings, device = self._stage, self._settings[context.run.key], self._worker.device
+        precision = stage.precision(settings, context.device) if stage.precision else None
+        made_by = environment(device, precision, self._env.code, len(self._storage.config.code) > 1)
+        context.begin(stage.steps(settings) if stage.steps else None, made_by)
 
-def _for_each(write: Callable[[int], None], members: Sequence[int]) -> None:
+
+def _for_each(write: Callable[[T], None], members: Sequence[T]) -> None:
     """Each write waits for the disk or for S3, so several go at once, after a first that fills caches."""
     write(members[0])
     if members[1:]:
         with ThreadPoolExecutor(_WRITES_AT_ONCE) as pool:
             list(pool.map(write, members[1:]))
-
-
-def as_failure(error: BaseException, world_size: int = 1) -> StageFailure:
-    message = f"{type(error).__name__}: {error}".removesuffix(": ")
-    trace = "".join(traceback.format_exception(error))
-    number = error.errno if isinstance(error, OSError) else None
-    native = isinstance(error, RuntimeError) or type(error).__name__ == "SafetensorError"
-    if (
-        number in (errno.ENOSPC, errno.EDQUOT)
-        or (native and _DISK_FULL.search(message))
-        or store_fault(error)
-    ):
-        return StageFailure("storage", message, trace)
-    if isinstance(error, MemoryError) or number == errno.ENOMEM or (native and _NO_MEMORY.search(message)):
-        return StageFailure("memory", f"out of memory ({message})", trace)
-    lost_peer = world_size > 1 and native and _PEER_GONE.search(message)
-    return StageFailure("lost" if lost_peer else "error", message, trace)
-
-
-def store_fault(error: BaseException | None) -> bool:
-    """Whether the record's own code met an OSError. A writer that it calls is the stage's code."""
-    while error and not isinstance(error, OSError):
-        error = error.__context__
-    if error is None or isinstance(error, FileNotFoundError):
-        return False
-    modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
-    callers = [
-        name for name in modules if name.partition(".")[0] not in {*sys.stdlib_module_names, "pyarrow"}
-    ]
-    return bool(callers) and callers[-1].startswith("tcup.record.")
 
 
 @contextmanager

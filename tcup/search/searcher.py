@@ -1,115 +1,140 @@
-"""Chooses a search's trials. It keeps nothing of its own: on resuming, it learns from the record again."""
+"""Chooses a sweep's trials. It stores nothing: after a resume, it learns from the sweep's folder again."""
 
+import itertools
 import random
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
+from optuna.samplers import BruteForceSampler, RandomSampler
+from optuna.trial import TrialState
+
 from tcup.errors import InputError
-from tcup.search.draws import random_point, variation
-from tcup.search.history import History
-from tcup.search.proposals import FixedTrials, IsNew
-from tcup.search.samplers import SAMPLERS, Model, Sampler
-from tcup.search.stored import as_result
+from tcup.search.distributions import OptunaSpace, nearest_point
+from tcup.search.study import SAMPLERS, Result, Study, create_study
 from tcup.spec import space
 from tcup.spec.spec import Configuration, Spec
 from tcup.storage.schema import SweepConfig, Trial
 from tcup.storage.state import SweepState
 
-_DRAWS = 3
-_RANDOM_DRAWS = 100
-_REFIT = 32
-"""The model is fitted again once the results have grown by one part in this many, or by this many."""
-_LONG, _LONG_VARIATIONS = 512, 6
-"""For every `_LONG` results, each suggestion gets one more variation, up to this many."""
-_RUNNING = 16
-"""A new model is told of the latest this many running trials, so that it looks elsewhere."""
+Proposal = tuple[Configuration, str]
+"""A configuration, and what chose it."""
+
+_MODEL_TRIES = 3
+_RANDOM_TRIES = 100
+"""So many useless draws in a row show that a space is nearly used up."""
+_SMALL_GRID = 1000
+"""Brute force looks at every earlier point for each new one, so a larger grid starts with random draws."""
 
 
-class Search:
-    """The defaults, the starting points and one trial for each branch; then the sampler's choices."""
+class Searcher:
+    """Proposes the defaults, the start points and one trial for each branch. After those, Optuna chooses."""
 
     def __init__(self, spec: Spec, state: SweepState, others: Sequence[SweepState] = ()) -> None:
-        """It starts by learning from those of the `others` that ran the same trainable on the same corpus."""
-        self._spec = spec
-        self._sampler = SAMPLERS.get(spec.sampler)
+        """It starts by learning from those of the `others` that ran the same trainable on the same data."""
+        self._spec, self._state = spec, state
         # With the count in the seed, a resumed search does not retrace its first draws.
         self._rng = random.Random(f"{spec.seed}/{len(state.trials)}")
-        self.history = History(spec.objectives, spec.floors, spec.reference, self._rng)
+        self._space, self._size = OptunaSpace(spec.space), space.grid_size(spec.space)
+        self._sampler = SAMPLERS.get(spec.sampler)
+        self._study = Study(spec, self._sampler, self._rng) if self._sampler else None
         self._learned: set[str] = set()
         """The last stages of the complete trials, since two sweeps may hold the same one."""
-        self._running: dict[int, space.Params] = {}
-        self._model: Model | None = None
-        self._refit_at = 0
-        self._batch = 0
-        """Trials proposed since the model was fitted."""
-        self._variations: list[space.Params] = []
-        self._grid = FixedTrials(() if space.continuous(spec.space) else self._valid(space.grid(spec.space)))
-        self._first = FixedTrials(self._first_points())
+        self._drawn: dict[str, space.Params] = {}
+        """In a finite space, the points that have come up so far."""
+        self._useless_draws, self._patience = 0, _RANDOM_TRIES + len(state.trials)
+        self._first, self._draws = self._first_points(), itertools.chain(self._random(), self._brute_force())
         for other in others:
-            for trial in other.trials.values() if _comparable(other.config, state.config) else ():
-                if other.status(trial) in ("complete", "pruned"):
-                    self._learn(trial, other)
+            if _comparable(other.config, state.config):
+                for trial in other.trials.values():
+                    if other.status(trial) in ("complete", "pruned"):
+                        self._learn(None, trial, other)
 
-    def propose(self, number: int, is_new: IsNew) -> Configuration | None:
-        if first := self._first.propose(number, is_new):
-            return first
-        if found := next(filter(is_new, self._valid(self._candidates())), None):
-            self._running[number] = found.params
-            self._batch += 1
-            return found
-        return self._grid.propose(number, is_new)
+    @property
+    def learns(self) -> bool:
+        return self._study is not None
 
-    def tell(self, trial: Trial, state: SweepState) -> None:
-        self._running.pop(trial.id, None)
-        self._learn(trial, state)
+    @property
+    def startup(self) -> int:
+        """How many results its model needs before it can propose. Zero once it has them."""
+        return self._sampler.startup if self._sampler and self._study and not self._study.ready else 0
 
-    def _learn(self, trial: Trial, state: SweepState) -> None:
-        if not self._sampler or trial.stages[-1] in self._learned:
+    def ask(self, number: int, is_new: Callable[[Configuration], bool]) -> Proposal | None:
+        """What trial `number` should run, or None if the space has nothing new left."""
+        for configuration, chosen_by in self._first:
+            if is_new(configuration):
+                return configuration, chosen_by
+        if self._study and self._study.ready:
+            for _ in range(_MODEL_TRIES):
+                found = self._valid(self._study.ask(number))
+                if found and is_new(found):
+                    return found, self._spec.sampler
+                self._study.withdraw(number)
+        for params in self._draws:
+            found = self._valid(params)
+            if found and is_new(found):
+                self._useless_draws = 0
+                if self._study:
+                    self._study.expect(number, params)
+                return found, "grid" if self._spec.sampler == "grid" else "random"
+        return None
+
+    def tell(self, trial: Trial) -> None:
+        """Learn from a finished trial, which an earlier driver may have proposed."""
+        self._learn(trial.id, trial, self._state)
+
+    def _learn(self, number: int | None, trial: Trial, state: SweepState) -> None:
+        run, objectives = state.stages[trial.stages[-1]], self._spec.objectives.keys()
+        if not self._study or run.key in self._learned or list(trial.settings) != list(self._spec.space):
             return
-        if result := as_result(trial, state, self._spec, self._rng):
-            self.history.add(result)
-            if result.points:
-                self._learned.add(trial.stages[-1])
+        params = nearest_point(trial, self._spec, self._rng)
+        if state.status(trial) != "complete":
+            self._study.tell(number, [Result(params, {})])
+        elif scored := [each for each in state.checkpoints_of(trial, run) if objectives <= each.metrics.keys()]:
+            self._learned.add(run.key)
+            self._study.tell(number, [Result(params, each.metrics, each.flagged) for each in scored])
 
-    def _first_points(self) -> Iterator[Configuration]:
-        spec = self._spec
-        starts = [spec.point(overrides) for overrides in ({}, *spec.start)]
-        yield from starts
-        for corner in space.corners(spec.space, branches_only=True):
-            if not any(corner.items() <= start.params.items() for start in starts):
-                yield from self._valid([corner])
+    def _valid(self, params: space.Params) -> Configuration | None:
+        """Each range has been checked alone, but the settings may rule out a combination."""
+        with suppress(InputError):
+            return self._spec.configure(*space.at(self._spec.space, params))
+        return None
 
-    def _valid(self, points: Iterable[space.Params]) -> Iterator[Configuration]:
-        for params in points:
-            # Each range has been checked alone, but the settings may rule out a combination.
-            with suppress(InputError):
-                yield self._spec.configure(*space.at(self._spec.space, params))
+    def _first_points(self) -> Iterator[Proposal]:
+        default, *starts = given = [self._spec.point(overrides) for overrides in ({}, *self._spec.start)]
+        yield default, "default"
+        for start in starts:
+            yield start, "start"
+        for corner in space.corners(self._spec.space, branches_only=True):
+            tried = any(corner.items() <= each.params.items() for each in given)
+            if not tried and (found := self._valid(corner)):
+                yield found, "start"
 
-    def _candidates(self) -> Iterator[space.Params]:
-        """Points for one trial, the most promising first. Any of them may have been tried already."""
-        tree = self._spec.space
-        if self._sampler and (model := self._fitted(self._sampler)):
-            for _ in range(_DRAWS):
-                while self._variations:
-                    yield self._variations.pop()
-                suggestion = model.suggest()
-                count = int(self._sampler.variations * self._batch)
-                count += min(self.history.told // _LONG, _LONG_VARIATIONS)
-                self._variations = [variation(tree, suggestion, model.good, self._rng) for _ in range(count)]
-                yield suggestion
-        for _ in range(0 if self._spec.sampler == "grid" else _RANDOM_DRAWS):
-            yield random_point(tree, self._rng)
+    def _random(self) -> Iterator[space.Params]:
+        if self._spec.sampler == "grid" and self._size <= _SMALL_GRID:
+            return
+        # A random sampler needs no results, and a study that is told none is never asked for its trials.
+        study = create_study(RandomSampler, self._rng.getrandbits(32))
+        while self._useless_draws < self._patience:
+            self._useless_draws += 1
+            params = self._space.suggest(study.ask())
+            if self._size:
+                self._drawn[repr(params)] = params
+            yield params
 
-    def _fitted(self, sampler: Sampler) -> Model | None:
-        history = self.history
-        due = history.told >= max(self._refit_at, sampler.startup)
-        if due and any(result.points for result in history.results):
-            running = list(self._running.values())[-_RUNNING:]
-            self._model = Model(sampler, self._spec.space, history, running, self._rng.getrandbits(32))
-            self._refit_at = history.told + min(1 + history.told // _REFIT, _REFIT)
-            self._batch, self._variations = 0, []
-        return self._model
+    def _brute_force(self) -> Iterator[space.Params]:
+        """The points of a finite space that have not been drawn."""
+        left = self._size - len(self._drawn)
+        if left > max(_SMALL_GRID, len(self._drawn)):  # Then the draws failed for being invalid or alike.
+            return
+        study = create_study(BruteForceSampler, self._rng.getrandbits(32))
+        # It passes over running trials too. Told of the last one's end, it would try to stop `optimize`.
+        study.add_trials(self._space.frozen_trial(each, state=TrialState.RUNNING) for each in self._drawn.values())
+        for _ in range(left):
+            yield self._space.suggest(study.ask())
 
 
 def _comparable(one: SweepConfig, other: SweepConfig) -> bool:
-    return (one.spec["trainable"], one.data.fingerprint) == (other.spec["trainable"], other.data.fingerprint)
+    def experiment(config: SweepConfig) -> tuple[str, str, float]:
+        return config.spec["trainable"], config.data.fingerprint, config.data_share
+
+    return experiment(one) == experiment(other)

@@ -1,45 +1,73 @@
-"""`stop_after`: a search ends once that many trials in a row have not grown the front."""
+"""Stopping early: weak trials by successive halving (MO-ASHA), and a whole search once its front stands still.
+
+For halving, the driver publishes what every stage scored at each rung, and a stage ranks itself against that
+when it gets there. A verdict sent by the driver would arrive a whole step late.
+"""
 
 import bisect
+import math
+from collections.abc import Sequence
 
-from tcup.storage.pareto import Point, non_dominated, to_point
-from tcup.storage.schema import SweepConfig, Trial
-from tcup.storage.state import SweepState
+from tcup.spec.options import Halving
+from tcup.storage.pareto import ParetoArchive, Point, best_of
+from tcup.storage.schema import Report, SweepConfig, Trial
+from tcup.storage.state import Checkpoint, SweepState
 
 
-class Stagnation:
-    """Counts the finished trials since the last one that has a point on the front.
+def rung_points(
+    halving: Halving, reports: Sequence[Report], last_step: int, config: SweepConfig
+) -> list[tuple[int, Point]]:
+    """For each rung that a stage has reached, the step of its first report there, and its point.
 
-    Trials count by their numbers, so the order in which they end makes no difference. Once any point meets
-    the floors, only such points count. A revision of the sweep starts the count again.
+    A rung's point begins with the report's `ParetoArchive.violation`.
+    """
+    archive = ParetoArchive[Report](config.objectives, config.floors)
+    scored = list(filter(archive.has_objectives, reports))
+    reached: list[tuple[int, Point]] = []
+    for rung in range(halving.rungs):
+        step = last_step / halving.factor ** (halving.rungs - rung)
+        if report := next((report for report in scored if report.step >= step), None):
+            reached.append((report.step, (archive.violation(report), *archive.point(report))))
+    return reached
+
+
+def passes(halving: Halving, point: Point, peers: Sequence[Point]) -> bool:
+    """Whether it is among the best at a rung: first by its violation, then by Pareto rank, then by spread."""
+    if len(peers) < halving.min_peers:
+        return True
+    places = math.ceil((len(peers) + 1) / halving.factor) - sum(peer[0] < point[0] for peer in peers)
+    # The newcomer goes first, so that it wins a tie.
+    equals = [each[1:] for each in (point, *peers) if each[0] == point[0]]
+    return 0 in best_of(equals, places)
+
+
+class PlateauStopper:
+    """For `stop_after`: counts the finished trials since the last one that has a checkpoint on the front.
+
+    Trials count by their numbers, so the order in which they end makes no difference. A revision of the sweep
+    starts the count again.
     """
 
-    def __init__(self, config: SweepConfig) -> None:
-        self._first = config.revisions[-1].trials if config.revisions else 0
+    def __init__(self, state: SweepState) -> None:
+        revisions = state.config.revisions
+        self._state = state
+        self._first = revisions[-1].trials if revisions else 0
         self._finished: list[int] = []
-        self._front: list[tuple[int, Point]] = []
-        """Each point with the first trial that reached it."""
-        self._within_floors = False
+        self._archive = state.archive()
+        self._new: list[Checkpoint] = []
         self._count: int | None = 0
 
-    def tell(self, trial: Trial, state: SweepState) -> None:
+    def tell(self, trial: Trial) -> None:
         bisect.insort(self._finished, trial.id)
         self._count = None
-        objectives = state.config.objectives
-        runs = (run for run in state.chain(trial) if run.state != "failed")
-        for metrics in (report.metrics for run in runs for report in run.kept_reports()):
-            if objectives.keys() <= metrics.keys():
-                within_floors = state.meets_floors(metrics)
-                if within_floors and not self._within_floors:
-                    self._front, self._within_floors = [], True
-                if within_floors == self._within_floors:
-                    self._front.append((trial.id, to_point(metrics, objectives)))
+        for run in self._state.chain(trial):
+            self._new += self._state.checkpoints_of(trial, run)
 
-    @property
-    def trials(self) -> int:
+    def trials_without_progress(self) -> int:
         if self._count is None:
-            found = sorted(self._front)
-            self._front = [found[index] for index in non_dominated([point for _, point in found])]
-            last = max([self._first - 1, *(number for number, _ in self._front)])
+            # Of equal checkpoints, the earliest trial's counts.
+            known = sorted([*self._archive.members, *self._new], key=lambda each: each.trial)
+            self._archive, self._new = self._state.archive(known), []
+            last = max([self._first - 1, *(each.trial for each in self._archive.front())])
             self._count = len(self._finished) - bisect.bisect(self._finished, last)
         return self._count

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Generic, Protocol, TypeVar
 
 from tcup.protocol.trainable import Direction
@@ -39,6 +39,7 @@ class ParetoArchive(Generic[T]):
         self.objectives, self.floors = objectives, floors
         self.members: list[T] = []
         """The checkpoints that no other dominates, and the honest ones that only flagged ones dominate."""
+        self._points: list[Point] = []
         self.add(items)
 
     def point(self, item: Scored) -> tuple[float, ...]:
@@ -62,18 +63,18 @@ class ParetoArchive(Generic[T]):
 
     def add(self, items: Iterable[T]) -> list[T]:
         """Returns the members that have lost their place. An item that lacks an objective is passed over."""
-        earlier = self.members
-        candidates = [*earlier, *filter(self.has_objectives, items)]
-        if len(candidates) == len(earlier):
+        earlier, new = self.members, [(each, self.point(each)) for each in items if self.has_objectives(each)]
+        if not new:
             return []
         # The honest ones go first, so that a flagged copy of one cannot stand for it.
-        candidates.sort(key=lambda each: each.flagged)
-        points = [self.point(each) for each in candidates]
-        honest = sum(not each.flagged for each in candidates)
+        candidates = sorted([*zip(earlier, self._points, strict=True), *new], key=lambda each: each[0].flagged)
+        points = [point for _, point in candidates]
+        honest = sum(not each.flagged for each, _ in candidates)
         kept = set(non_dominated(points[:honest]))
         if honest < len(points):
             kept.update(non_dominated(points))
-        self.members = [candidates[index] for index in sorted(kept)]
+        self.members = [candidates[index][0] for index in sorted(kept)]
+        self._points = [points[index] for index in sorted(kept)]
         staying = set(map(id, self.members))
         return [each for each in earlier if id(each) not in staying]
 
@@ -86,8 +87,16 @@ class ParetoArchive(Generic[T]):
 
     def would_keep(self, item: Scored) -> bool:
         """Whether adding it would make it a member."""
-        rivals = (self.point(each) for each in self.members if item.flagged or not each.flagged)
-        return self.has_objectives(item) and not is_covered(self.point(item), rivals)
+        return self.has_objectives(item) and not is_covered(self.point(item), self._rivals(item))
+
+    def count_ahead(self, item: Scored) -> int:
+        """How many members equal or beat it."""
+        point = self.point(item)
+        return sum(is_covered(point, [rival]) for rival in self._rivals(item))
+
+    def _rivals(self, item: Scored) -> Iterator[Point]:
+        pairs = zip(self.members, self._points, strict=True)
+        return (point for each, point in pairs if item.flagged or not each.flagged)
 
     def hypervolume(self, reference: Mapping[str, float]) -> float:
         """The volume between `reference` and the feasible front."""
