@@ -1,20 +1,17 @@
 """`sweep --dry-run`: the stages that a sweep would run, and a rough time for them."""
 
 import logging
-import statistics
 import tempfile
-import time
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
-from tcup.errors import InputError, TcupError
+from tcup.errors import TcupError
 from tcup.execution import capacity
 from tcup.execution.job import Job, StageFailure, Worker, WorkerEnv, timed_out
 from tcup.execution.runner import run_job
 from tcup.messages import Say, saying
-from tcup.scheduler.local import local_worker
 from tcup.scheduler.plan import DEFAULT_TRIALS, Plan
 from tcup.search.searcher import Searcher
 from tcup.spec.spec import Configuration, Overrides
@@ -96,7 +93,9 @@ def plan_sweep(
         costs = _measure(plan, state, {stage["name"] for stage in pending})
     for stage in pending:
         cost, last_step = costs.get(stage["name"]), stage["last_step"]
-        stage["seconds"] = cost.seconds_a_step * (last_step - (stage["step"] or 0)) if cost and last_step else None
+        stage["seconds"] = (
+            cost.seconds_a_step * (last_step - (stage["step"] or 0)) if cost and last_step else None
+        )
         stage["bytes"] = cost.checkpoint_bytes * min(_CHECKPOINTS_KEPT, last_step or 1) if cost else 0
     return {
         "folder": plan.store.location,
@@ -178,7 +177,8 @@ def _holder(plan: Plan, state: SweepState, key: str) -> tuple[SweepStorage, Stag
 
 def _measure(plan: Plan, state: SweepState, names: set[str]) -> dict[str, _Cost]:
     """Train the defaults, in a temporary folder, until each stage reaches its first checkpoint."""
-    spec, costs, parent = plan.spec, {}, None
+    costs: dict[str, _Cost] = {}
+    spec, parent = plan.spec, None
     trial = StageIndex(spec.method, state, [source.state for source in plan.reuse]).trial(0, spec.point({}))
     needed = max((position + 1 for position, name in enumerate(trial.settings) if name in names), default=0)
     with tempfile.TemporaryDirectory(prefix="tcup-dry-run-") as scratch:
@@ -191,13 +191,17 @@ def _measure(plan: Plan, state: SweepState, names: set[str]) -> dict[str, _Cost]
                 run = storage.copy_stage(held[1], held[0])
             else:
                 logger.info("Timing the first steps of %s.", name)
-                job = Job(name, {key: trial.settings}, parent, spec.resources_for(name), time_limit=_TIMING_SECONDS)
+                job = Job(
+                    name, {key: trial.settings}, parent, spec.resources_for(name), time_limit=_TIMING_SECONDS
+                )
                 run = _first_steps(job, env, storage)
                 if not run.kept:
                     return costs | ({name: _Cost(run.seconds / run.position, 0)} if run.position else {})
                 files = Path(scratch, checkpoint_name(key, run.kept[-1])).rglob("*")
                 # A file with several links is its parent's.
-                size = sum(file.stat().st_size for file in files if file.is_file() and file.stat().st_nlink == 1)
+                size = sum(
+                    file.stat().st_size for file in files if file.is_file() and file.stat().st_nlink == 1
+                )
                 costs[name] = _Cost(run.reports[-1].seconds / max(run.reports[-1].step, 1), size)
             parent = checkpoint_name(key, run.best_step or run.kept[0])
     return costs

@@ -3,13 +3,13 @@
     Searcher  --ask-->  Scheduler  --next_job-->  backend  -->  workers
      (Optuna) <-tell--             <-job_finished-  (Ray, or this process)
 
-The workers write their results to the sweep's folder. The scheduler reads them there, and passes them on to the
-searcher and to the listeners: the progress display, and MLflow's mirror.
+The workers write their results to the sweep's folder. The scheduler reads them there, and passes them on to
+the searcher and to the listeners: the progress display, and MLflow's mirror.
 """
 
 import logging
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Protocol
 
@@ -196,7 +196,9 @@ def _explain_the_end(scheduler: Scheduler) -> None:
     plan, trials, limit = scheduler.plan, len(scheduler.view.trials), scheduler.limit()
     revisions = scheduler.view.config.revisions
     if limit == "stop_after":
-        logger.info("The last %d trials have not grown the front. Raise stop_after to go on.", plan.spec.stop_after)
+        logger.info(
+            "The last %d trials have not grown the front. Raise stop_after to go on.", plan.spec.stop_after
+        )
     if limit == "space" and plan.trials:
         logger.info("The space has only %d different configurations, and all have been tried.", trials)
     if revisions and revisions[-1].trials == trials:

@@ -39,7 +39,8 @@ def sweep(
 ) -> None:
     """Run, resume or extend a sweep."""
     from tcup.cli.progress import progress_listener
-    from tcup.sweeps import plan_sweep, run_sweep
+    from tcup.dry_run import plan_sweep
+    from tcup.sweeps import run_sweep
 
     shared: dict[str, Any] = {
         "data": data,

@@ -51,14 +51,16 @@ class RayBackend:
                     with _through_the_folder(env, scheduler) as shared:
                         return run_on_tune(scheduler, cluster, shared, scratch)
             except RayDied as death:
-                sys.modules["ray"].shutdown()  # Ray would end a process that stays connected, notebook and all.
+                sys.modules[
+                    "ray"
+                ].shutdown()  # Ray would end a process that stays connected, notebook and all.
                 if not scheduler.stopping():  # Slurm and `timeout` signal Ray's processes too.
                     scheduler.stop("error", TcupError(f"{death}; see {log}"))
 
 
 @contextmanager
 def _through_the_folder(env: WorkerEnv, scheduler: Scheduler) -> Iterator[WorkerEnv]:
-    """Workers on other nodes get the corpus from the sweep's folder, once they have shown that they share it."""
+    """Other nodes' workers show that they share the sweep's folder, and get the corpus from there."""
     storage, token = scheduler.storage, _TOKEN + secrets.token_hex(8)
     for name in storage.store.names():
         if name.startswith(_TOKEN):  # A killed driver's

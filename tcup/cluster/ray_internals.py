@@ -31,7 +31,10 @@ def calling_nobody() -> Iterator[None]:
 
 
 class WithoutGroupCleaner:
-    """For a Ray Train trainer. Its cleaner would poll the dashboard of whichever Ray it finds on the machine."""
+    """For a Ray Train trainer.
+
+    Its cleaner would poll the dashboard of whichever Ray it finds on the machine.
+    """
 
     def _create_default_callbacks(self) -> list[Any]:
         callbacks = super()._create_default_callbacks()  # type: ignore[misc]
@@ -41,8 +44,9 @@ class WithoutGroupCleaner:
 def starting_actors_kept() -> AbstractContextManager[None]:
     """Has Tune give a freed actor to a new trial, rather than to one whose own actor is still starting.
 
-    Tune kills the starting actor in that case. With stages that are shorter than an actor's start, no new worker
-    would ever come up. A freed actor that no new trial wants may still replace one, which may never find room.
+    Tune kills the starting actor in that case. With stages that are shorter than an actor's start, no new
+    worker would ever come up. A freed actor that no new trial wants may still replace one, which may never
+    find room.
     """
     from ray.tune.execution.tune_controller import TuneController
 

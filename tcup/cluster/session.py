@@ -57,17 +57,20 @@ def cluster_address(address: str | None) -> str | None:
 def ray_session(target: Node | str | None, log: Path) -> Iterator[Path]:
     """Ray, with its messages appended to `log`. Gives a temporary folder.
 
-    `target` is the size of a private Ray, the address of a cluster, or None for the Ray that the caller started.
+    `target` is the size of a private Ray, the address of a cluster, or None for the Ray that the caller
+    started.
     """
     with ExitStack() as stack:
-        # Under `uv run`, Ray would have uv build an environment in a copy of the working folder. That is right
-        # only for a cluster, and from a project's root. Ray reads this when it is imported.
+        # Under `uv run`, Ray would have uv build an environment in a copy of the working folder. That is
+        # right only for a cluster, and from a project's root. Ray reads this when it is imported.
         if not (isinstance(target, str) and os.path.exists("pyproject.toml")):
             stack.enter_context(environment({"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}))
         import ray
 
         roomy = len(tempfile.gettempdir()) <= _LONGEST_TEMP_FOLDER or os.name == "nt"
-        folder = tempfile.TemporaryDirectory(prefix="tcup-", dir=None if roomy else "/tmp", ignore_cleanup_errors=True)
+        folder = tempfile.TemporaryDirectory(
+            prefix="tcup-", dir=None if roomy else "/tmp", ignore_cleanup_errors=True
+        )
         scratch = Path(stack.enter_context(folder))
         stack.enter_context(_ray_messages_to(log))
         if target is None:
@@ -94,9 +97,7 @@ def _start_private_ray(machine: Node) -> None:
     # Otherwise Ray writes a token to the home folder. It reads the token once, so this one must stay.
     if not ("RAY_AUTH_TOKEN_PATH" in os.environ or os.path.exists(os.path.expanduser("~/.ray/auth_token"))):
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
-    # `timeout`, Slurm and systemd signal every process, and without Ray's servers the driver cannot leave Ray.
-    # They inherit this mask. It also keeps the handler that `ray.init` installs from ending the driver.
-    with ray_internals.calling_nobody(), _blocked(signal.SIGTERM):
+    with ray_internals.calling_nobody():
         ray.init(
             address="local",
             num_cpus=int(machine.cpus),
@@ -106,17 +107,6 @@ def _start_private_ray(machine: Node) -> None:
             configure_logging=False,
             log_to_driver=False,
         )
-
-
-@contextmanager
-def _blocked(number: int) -> Iterator[None]:
-    handler, mask = signal.getsignal(number), signal.pthread_sigmask(signal.SIG_BLOCK, {number})
-    try:
-        yield
-    finally:
-        if handler is not None and handler != signal.getsignal(number):
-            signal.signal(number, handler)
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def _private_variables(scratch: Path) -> dict[str, str]:

@@ -36,9 +36,11 @@ class StageTrial(tune.Trainable):
     def _run(self, job: Job, train_run: str | None) -> FinalMetrics:
         if train_run:
             try:
-                outcome = ray.get(ray.get_actor(train_run).run.remote(job))
+                outcome: FinalMetrics | StageFailure = ray.get(ray.get_actor(train_run).run.remote(job))
             except ray.exceptions.RayError as error:
-                raise StageFailure("fatal", "the process that supervises Ray Train has died", str(error)) from None
+                raise StageFailure(
+                    "fatal", "the process that supervises Ray Train has died", str(error)
+                ) from None
             if isinstance(outcome, StageFailure):
                 raise outcome
             return outcome

@@ -1,4 +1,7 @@
-"""Runs jobs on Ray Train's workers. They outlive a job, and take one after another from the run's supervisor."""
+"""Runs jobs on Ray Train's workers.
+
+They outlive a job, and take one after another from the run's supervisor.
+"""
 
 import os
 import queue
@@ -58,7 +61,9 @@ class TrainRuns:
                 num_cpus=0,
                 resources={self._driver_resource: 0.001},
                 max_concurrency=job.resources.workers + 2,
-                runtime_env={"env_vars": {"RAY_TRAIN_V2_ENABLED": "1", "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5"}},
+                runtime_env={
+                    "env_vars": {"RAY_TRAIN_V2_ENABLED": "1", "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5"}
+                },
             )
             run = _Run(name, actor.remote(self._env, job.resources), size)
         self._busy[job.key] = run
@@ -127,7 +132,9 @@ class Supervisor:
         except StageFailure as failure:
             self._outcomes.put(failure)
         except Exception as error:
-            self._outcomes.put(StageFailure("fatal", f"Ray Train cannot start: {type(error).__name__}: {error}"))
+            self._outcomes.put(
+                StageFailure("fatal", f"Ray Train cannot start: {type(error).__name__}: {error}")
+            )
 
 
 def _fit(loop: Any, resources: Resources) -> None:
@@ -140,7 +147,9 @@ def _fit(loop: Any, resources: Resources) -> None:
         def on_start(self, worker_group: Any, backend_config: Any) -> None:
             # NCCL refuses two ranks on one card.
             nccl = all(worker_group.execute(_prepare_rank)) and resources.gpus >= 1
-            super().on_start(worker_group, replace(backend_config, backend="cpu:gloo,cuda:nccl" if nccl else "gloo"))
+            super().on_start(
+                worker_group, replace(backend_config, backend="cpu:gloo,cuda:nccl" if nccl else "gloo")
+            )
 
     class Config(TorchConfig):
         backend_cls = Backend
@@ -149,12 +158,19 @@ def _fit(loop: Any, resources: Resources) -> None:
         pass
 
     scaling = ScalingConfig(
-        num_workers=resources.workers, use_gpu=resources.gpus > 0, resources_per_worker=worker_bundle(resources)
+        num_workers=resources.workers,
+        use_gpu=resources.gpus > 0,
+        resources_per_worker=worker_bundle(resources),
     )
     # Checkpoints go to the sweep's folder, so Ray Train's own need not be shared.
     with tempfile.TemporaryDirectory(prefix="tcup-train-") as scratch:
         try:
-            Trainer(loop, torch_config=Config(), scaling_config=scaling, run_config=RunConfig(storage_path=scratch)).fit()
+            Trainer(
+                loop,
+                torch_config=Config(),
+                scaling_config=scaling,
+                run_config=RunConfig(storage_path=scratch),
+            ).fit()
         except ControllerError as error:  # It starts the workers and their process group.
             raise StageFailure("lost", str(error).strip().rpartition("\n")[2], str(error)) from None
         except (TrainingFailedError, ray.exceptions.RayActorError) as error:
@@ -179,7 +195,9 @@ def _serve(env: WorkerEnv, resources: Resources, supervisor: Any) -> None:
     env.enter()
     rank, world_size = get_context().get_world_rank(), get_context().get_world_size()
     device = f"cuda:{get_device().index or 0}" if resources.gpus else "cpu"
-    worker = Worker(rank, world_size, device, max(1, int(resources.cpus_each)), _gather if world_size > 1 else None)
+    worker = Worker(
+        rank, world_size, device, max(1, int(resources.cpus_each)), _gather if world_size > 1 else None
+    )
     result = None
     while job := ray.get(supervisor.next_job.remote(rank, result)):
         result = run_job(job, env, worker)
@@ -194,7 +212,10 @@ def _gather(item: Any) -> list[Any]:
 
 
 def root_cause(failures: Mapping[int, Any], summary: str) -> StageFailure:
-    """The ranks of a broken run fail one after another. The first cause is a dead worker, or the stage's own."""
+    """The ranks of a broken run fail one after another.
+
+    The first cause is a dead worker, or the stage's own.
+    """
     errors = [error for _, error in sorted(failures.items())]
     # Ray's own errors stand for dead workers, which make the others' collectives raise.
     if not errors or any(type(error).__module__.startswith("ray.") for error in errors):

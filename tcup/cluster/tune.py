@@ -71,12 +71,14 @@ class SchedulerSearcher(Searcher):
         self._jobs[trial_id] = job.key
         if not job.resources.on_train:
             return {"job": job, "train_run": None, "bundle": worker_bundle(job.resources)}
-        # A trial that only supervises takes no CPU, or such trials could take them all and starve their workers.
-        # It stays on the driver's node, so that losing another loses only workers.
+        # A trial that only supervises takes no CPU, or such trials could take them all and starve their
+        # workers. It stays on the driver's node, so that losing another loses only workers.
         bundle = {self._cluster.driver_resource: 0.001}
         return {"job": job, "train_run": self._train_runs.acquire(job), "bundle": bundle}
 
-    def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
+    def on_trial_complete(
+        self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
+    ) -> None:
         """Only notes it, since Tune would blame the trial for any exception raised here."""
         if key := self._jobs.pop(trial_id, None):
             details = ("lost", _LOST) if error else (result or {}).get("failure")
@@ -107,7 +109,9 @@ class SchedulerSearcher(Searcher):
             self._grace = time.monotonic() + grace
             if scheduler.stopped_by == "interrupt" and grace:
                 logger.info("Stopping at the next checkpoint, or in %g s. Ctrl-C again stops now.", grace)
-        if not scheduler.idle and (time.monotonic() > (self._grace or math.inf) or not scheduler.any_running()):
+        if not scheduler.idle and (
+            time.monotonic() > (self._grace or math.inf) or not scheduler.any_running()
+        ):
             raise _Abandon
 
     def set_search_properties(self, *arguments: Any, **options: Any) -> bool:
@@ -135,7 +139,9 @@ def run_on_tune(scheduler: Scheduler, cluster: Cluster, env: WorkerEnv, scratch:
     muted = patched(logging.getLogger("ray.tune.analysis.experiment_analysis"), disabled=True)
     with environment(_TUNE_SETTINGS), starting_actors_kept(), muted, suppress(_Abandon):
         tune.Tuner(
-            tune.with_parameters(StageTrial, env=env),  # Tune would write a trial's config to disk, secrets and all.
+            tune.with_parameters(
+                StageTrial, env=env
+            ),  # Tune would write a trial's config to disk, secrets and all.
             tune_config=tune.TuneConfig(
                 search_alg=SchedulerSearcher(scheduler, cluster, train_runs),
                 num_samples=-1,

@@ -13,7 +13,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
-from pathlib import Path
 
 from tcup.errors import InputError
 from tcup.spec.options import Resources
@@ -107,7 +106,10 @@ def check_machine(requests: Requests) -> None:
 
 
 def _usable_cpus() -> int:
-    """joblib follows the affinity mask and a container's quota. Slurm need not enforce its share by either."""
+    """joblib follows the affinity mask and a container's quota.
+
+    Slurm need not enforce its share by either.
+    """
     from joblib import cpu_count
 
     given = os.environ.get("SLURM_CPUS_PER_TASK", "")
@@ -120,9 +122,10 @@ def has_gpu() -> bool:
 
 @cache
 def working_gpus() -> int:
-    """How many cards torch sees, if it can run a kernel on each. An old driver lists cards that it cannot use.
+    """How many cards torch sees, if it can run a kernel on each.
 
-    Another process tries them, so that this one holds none of their memory.
+    An old driver lists cards that it cannot use. Another process tries them, so that this one holds none of
+    their memory.
     """
     if not (os.path.exists("/dev/nvidiactl") or shutil.which("nvidia-smi")) or not find_spec("torch"):
         return 0
@@ -140,7 +143,10 @@ class UnusableDevice(Exception):
 
 @cache
 def require_device(device: str) -> str:
-    """The same name, once a kernel has run there. A stage that was given a GPU never falls back to the CPU."""
+    """The same name, once a kernel has run there.
+
+    A stage that was given a GPU never falls back to the CPU.
+    """
     if device != "cpu":
         import torch
 

@@ -1,4 +1,7 @@
-"""The `Context` that a stage runs with. It writes the stage's reports and checkpoints to the sweep's folder."""
+"""The `Context` that a stage runs with.
+
+It writes the stage's reports and checkpoints to the sweep's folder.
+"""
 
 import math
 import threading
@@ -40,7 +43,10 @@ class Eta:
 
 
 class PackState:
-    """What the trials that a worker runs together share: a clock, and news from the driver. It is thread-safe."""
+    """What the trials that a worker runs together share: a clock, and news from the driver.
+
+    It is thread-safe.
+    """
 
     def __init__(self, job: Job, storage: SweepStorage, worker: Worker, data: Path, size: int) -> None:
         self.id = uuid.uuid4().hex[:12]
@@ -92,9 +98,10 @@ class PackState:
 
 
 class StageContext:
-    """One trial's context. A fault of that trial alone, such as a NaN, is recorded, and `report` returns False.
+    """One trial's context.
 
-    A step's folders are written first and stage.json last, so a crash costs that step at most.
+    A fault of that trial alone, such as a NaN, is recorded, and `report` returns False. A step's folders are
+    written first and stage.json last, so a crash costs that step at most.
     """
 
     def __init__(self, pack: PackState, run: StageRun, resume: Resume | None) -> None:
@@ -319,7 +326,10 @@ class StageContext:
     def _save(self, run: StageRun) -> None:
         """Write stage.json, and then delete the folders that it no longer lists."""
         seconds, cpu_seconds = map(sum, zip(self._spent_before, self._pack.share(), strict=True))
-        before, self.run = self.run, run.changed(updated=time.time(), seconds=seconds, cpu_seconds=cpu_seconds)
+        before, self.run = (
+            self.run,
+            run.changed(updated=time.time(), seconds=seconds, cpu_seconds=cpu_seconds),
+        )
         if self.rank == 0:
             self._storage.write_stage(self.run)
             for step in set(before.stored) - set(run.stored):

@@ -108,7 +108,10 @@ class WorkerEnv:
     definitions: bytes | None = field(default=None, repr=False)
     """What the spec names in a notebook or script, which no other process can import."""
     token: str | None = None
-    """A file that the driver has just put in the sweep's folder. Seeing it proves that the folder is shared."""
+    """A file that the driver has just put in the sweep's folder.
+
+    Seeing it proves that the folder is shared.
+    """
     log: Path | None = None
 
     def find_trainable(self) -> Trainable:
@@ -128,7 +131,9 @@ class WorkerEnv:
             trainable = self.find_trainable()
         except (Exception, SystemExit) as error:
             cause = f"{type(error).__name__}: {error}"
-            raise StageFailure("fatal", f"a worker on {socket.gethostname()} cannot start: {cause}") from error
+            raise StageFailure(
+                "fatal", f"a worker on {socket.gethostname()} cannot start: {cause}"
+            ) from error
         if self.code and not self.definitions and trainable_digest(trainable) != self.code:
             raise StageFailure(
                 "fatal",
@@ -153,7 +158,7 @@ class WorkerEnv:
             cause = str(error)
         raise StageFailure(
             "refused",
-            f"--out {self.store}: the node {socket.gethostname()} cannot use this folder ({cause}); a sweep on "
-            "several nodes needs a file system that they all mount at the same path, or an s3:// URI that "
-            "they can all write to",
+            f"--out {self.store}: the node {socket.gethostname()} cannot use this folder ({cause}); "
+            "a sweep on several nodes needs a file system that they all mount at the same path, "
+            "or an s3:// URI that they can all write to",
         )

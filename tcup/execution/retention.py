@@ -29,7 +29,10 @@ def without_dominated(run: StageRun, config: SweepConfig, front: Sequence[Point]
 
 
 class StoredFront:
-    """Under `keep: front`, the weights to keep. Only stages that have ended well count: one that runs may fail."""
+    """Under `keep: front`, the weights to keep.
+
+    Only stages that have ended well count: one that runs may fail.
+    """
 
     def __init__(self, state: SweepState) -> None:
         self._config = state.config

@@ -63,7 +63,9 @@ def as_failure(error: BaseException, worker: Worker) -> StageFailure:
     message = f"{type(error).__name__}: {error}".removesuffix(": ")
     trace = "".join(traceback.format_exception(error))
     number = error.errno if isinstance(error, OSError) else None
-    native = str(error) if isinstance(error, RuntimeError) or type(error).__name__ == "SafetensorError" else ""
+    native = (
+        str(error) if isinstance(error, RuntimeError) or type(error).__name__ == "SafetensorError" else ""
+    )
     if worker.interrupted() or (worker.world_size > 1 and _PEER_GONE.search(native)):
         return StageFailure("lost", message, trace)
     if isinstance(error, capacity.UnusableDevice):
@@ -148,7 +150,9 @@ class _Runner:
             stage.run_pack([self._settings[run.key] for run, _ in starts], self._parent, contexts)
         # A loop that swallows an interrupt returns as if it had finished.
         interrupted = any(worker.all_gather(worker.interrupted()))
-        _for_each(lambda each: each.end(each.run.interrupted().state if interrupted else "complete"), contexts)
+        _for_each(
+            lambda each: each.end(each.run.interrupted().state if interrupted else "complete"), contexts
+        )
         return contexts
 
     def _begin(self, context: StageContext) -> None:

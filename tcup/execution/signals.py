@@ -62,7 +62,9 @@ class Signals:
             for end in (self._wakeups, sender):
                 stack.enter_context(end).setblocking(False)
             stack.callback(self.received)
-            stack.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(sender.fileno(), warn_on_full_buffer=False))
+            stack.callback(
+                signal.set_wakeup_fd, signal.set_wakeup_fd(sender.fileno(), warn_on_full_buffer=False)
+            )
             for number in _NUMBERS:
                 stack.callback(signal.signal, number, signal.getsignal(number) or signal.SIG_DFL)
             self.install_handlers()

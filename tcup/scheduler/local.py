@@ -48,7 +48,9 @@ def local_worker(resources: Resources, interrupted: Callable[[], bool] = lambda:
     if resources.gpus and not machine.gpus:
         raise InputError("resources.gpus: this machine has no GPU that torch can use; --set resources.gpus=0")
     if resources.cpus_each > machine.cpus:
-        raise InputError(f"resources.cpus: {resources.cpus:g} asked for, but this machine has {machine.cpus:g}")
+        raise InputError(
+            f"resources.cpus: {resources.cpus:g} asked for, but this machine has {machine.cpus:g}"
+        )
     allowed = os.environ.get("OMP_NUM_THREADS", "")
     threads = resources.cpus or (min(machine.cpus, int(allowed)) if allowed.isdecimal() else machine.cpus)
     device = "cuda" if resources.gpus else "cpu"

@@ -64,7 +64,9 @@ class Plan:
         data = spec.method.prepare(path, spec.data_settings())
         data = dataclasses.replace(data, folder=Path(data.folder).absolute())
         if store.folder == data.folder.resolve():
-            raise InputError(f"--out {out}: is the data's own folder; choose another, which may lie inside it")
+            raise InputError(
+                f"--out {out}: is the data's own folder; choose another, which may lie inside it"
+            )
         config, warm_starts = with_warm_start(describe(spec, data, path), earlier)
         if earlier:
             config = continued(earlier, config, revise)
@@ -98,7 +100,9 @@ class Plan:
         )
 
     def _definitions(self) -> bytes | None:
-        names = [each for each in (self.spec.trainable, *self.config.functions) if each.startswith("__main__:")]
+        names = [
+            each for each in (self.spec.trainable, *self.config.functions) if each.startswith("__main__:")
+        ]
         if not names:
             return None
         import cloudpickle

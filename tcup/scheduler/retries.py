@@ -49,7 +49,9 @@ class RetryPolicy:
             self.halved.update(dict.fromkeys((run.key for run in runs), half))
             if failure.kind == "memory":
                 self.fits[kind] = half
-            self._announce(job, failure, f"A pack of {len(runs)} {job.stage} stages broke, and goes on in halves")
+            self._announce(
+                job, failure, f"A pack of {len(runs)} {job.stage} stages broke, and goes on in halves"
+            )
         return [run.interrupted() for run in runs]
 
     def _alone(self, failure: StageFailure, job: Job, run: StageRun) -> StageRun:

@@ -136,7 +136,9 @@ class Scheduler:
             if not sum(len(self._open) < window and self._add_trial() for _ in range(wanted)):
                 break
         for group in groups:
-            if self.stopped_by is None and not (self._free_places(group, window, room) and self._waits(group)):
+            if self.stopped_by is None and not (
+                self._free_places(group, window, room) and self._waits(group)
+            ):
                 return self._launch(group, self._pack_size(group, window, room))
         return None
 
@@ -254,13 +256,17 @@ class Scheduler:
             if run.state in FINISHED:
                 self._open.remove(number)
                 self._any_success |= run.state != "failed"
-                for learner in filter(None, (self._searcher, self._plateau)):
-                    learner.tell(trial)
+                if self._searcher:
+                    self._searcher.tell(trial)
+                if self._plateau:
+                    self._plateau.tell(trial)
             elif not self._under_way(run.key):
                 self._enqueue(trial, run)
         first = [self.view.trials.get(number) for number in range(EARLY_FAILURES)]
         if not self._any_success and all(trial and self.view.status(trial) == "failed" for trial in first):
-            self.stop("error", TcupError(f"the first {EARLY_FAILURES} trials all failed, so the sweep was stopped"))
+            self.stop(
+                "error", TcupError(f"the first {EARLY_FAILURES} trials all failed, so the sweep was stopped")
+            )
 
     # Jobs
 
@@ -292,7 +298,9 @@ class Scheduler:
         """How many trials may be unfinished at once."""
         total, finished = self.plan.trials, len(self.view.trials) - len(self._open)
         learns, startup = (self._searcher.learns, self._searcher.startup) if self._searcher else (False, 0)
-        window = max(open_trials(self.requests[name], slots, room[name], total, finished, learns) for name in room)
+        window = max(
+            open_trials(self.requests[name], slots, room[name], total, finished, learns) for name in room
+        )
         if startup and total:
             # However many workers are free, half of the trials wait for the model.
             asked_for = max((self.requests[name].pack or 0) for name in room)

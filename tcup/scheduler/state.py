@@ -49,7 +49,9 @@ class SchedulerState:
         for name, key in zip(trial.settings, trial.stages, strict=True):
             if key not in self.stages:
                 found = self._storage.read_stage(key)
-                self.stages[key] = found if found and found.state in FINISHED else StageRun(key=key, name=name)
+                self.stages[key] = (
+                    found if found and found.state in FINISHED else StageRun(key=key, name=name)
+                )
         self.trials[trial.id] = trial
         self._index(trial)
 
@@ -76,7 +78,9 @@ class SchedulerState:
             run = source.storage.read_stage(key)
             if run is None or run.state != "complete" or not run.serves(as_parent):
                 continue
-            made_by = [each.model_copy(update={"changed_code": key in source.other_code}) for each in run.made_by]
+            made_by = [
+                each.model_copy(update={"changed_code": key in source.other_code}) for each in run.made_by
+            ]
             try:
                 copied = self._storage.copy_stage(run.changed(made_by=made_by), source.storage)
             except Damaged as error:
@@ -92,7 +96,9 @@ class SchedulerState:
         if self._front is None:
             return
         ended = [key for key in keys if self.stages[key].state in FINISHED and self.users[key]]
-        new = (each for key in ended for each in self.view.checkpoints_of(self.first_user(key), self.stages[key]))
+        new = (
+            each for key in ended for each in self.view.checkpoints_of(self.first_user(key), self.stages[key])
+        )
         displaced = self._front.add(filter(self.view.has_weights, new))
         for key in {*ended, *displaced}:
             run = self._front.trimmed(self.stages[key])

@@ -89,7 +89,9 @@ class Searcher:
         params = nearest_point(trial, self._spec, self._rng)
         if state.status(trial) != "complete":
             self._study.tell(number, [Result(params, {})])
-        elif scored := [each for each in state.checkpoints_of(trial, run) if objectives <= each.metrics.keys()]:
+        elif scored := [
+            each for each in state.checkpoints_of(trial, run) if objectives <= each.metrics.keys()
+        ]:
             self._learned.add(run.key)
             self._study.tell(number, [Result(params, each.metrics, each.flagged) for each in scored])
 
@@ -128,7 +130,9 @@ class Searcher:
             return
         study = create_study(BruteForceSampler, self._rng.getrandbits(32))
         # It passes over running trials too. Told of the last one's end, it would try to stop `optimize`.
-        study.add_trials(self._space.frozen_trial(each, state=TrialState.RUNNING) for each in self._drawn.values())
+        study.add_trials(
+            self._space.frozen_trial(each, state=TrialState.RUNNING) for each in self._drawn.values()
+        )
         for _ in range(left):
             yield self._space.suggest(study.ask())
 

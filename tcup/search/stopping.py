@@ -1,4 +1,4 @@
-"""Stopping early: weak trials by successive halving (MO-ASHA), and a whole search once its front stands still.
+"""Stopping early: weak trials by successive halving (MO-ASHA), and a search once its front stands still.
 
 For halving, the driver publishes what every stage scored at each rung, and a stage ranks itself against that
 when it gets there. A verdict sent by the driver would arrive a whole step late.

@@ -154,7 +154,10 @@ class Study:
         if not finished:
             scored = [each.metrics for each in self._results if each.metrics]
             extremes = {name: min if way == "max" else max for name, way in archive.objectives.items()}
-            result = Result(result.params, {name: worst(each[name] for each in scored) for name, worst in extremes.items()})
+            result = Result(
+                result.params,
+                {name: worst(each[name] for each in scored) for name, worst in extremes.items()},
+            )
         # A GP wants a margin on both sides of zero.
         audit = 2.0 if not finished else 1.0 if result.flagged else -1.0
         return list(archive.point(result)), archive.constraints(result) | {"audit": audit}

@@ -75,7 +75,9 @@ def released_digest(trainable: Trainable) -> str | None:
     digest = modules_digest(name for name in defined_in if not name.startswith("tcup_trainables"))
     if digest is None and "__main__" in defined_in:  # A notebook has no file, but keeps each function's text.
         with suppress(OSError, TypeError):
-            return short_hash("".join(inspect.getsource(stage.run) for stage in trainable.stages if stage.run))
+            return short_hash(
+                "".join(inspect.getsource(stage.run) for stage in trainable.stages if stage.run)
+            )
     return digest
 
 

@@ -67,7 +67,9 @@ class ParetoArchive(Generic[T]):
         if not new:
             return []
         # The honest ones go first, so that a flagged copy of one cannot stand for it.
-        candidates = sorted([*zip(earlier, self._points, strict=True), *new], key=lambda each: each[0].flagged)
+        candidates = sorted(
+            [*zip(earlier, self._points, strict=True), *new], key=lambda each: each[0].flagged
+        )
         points = [point for _, point in candidates]
         honest = sum(not each.flagged for each, _ in candidates)
         kept = set(non_dominated(points[:honest]))
