@@ -1,5 +1,6 @@
 """Reads the text and JSON files that people hand in, however their editor saved them."""
 
+import io
 import json
 from collections import Counter
 from pathlib import Path
@@ -23,45 +24,46 @@ def read_text(path: Path, limit: int = MAX_BYTES) -> str:
     return decode_text(content, str(path))
 
 
-def decode_text(content: bytes, origin: str) -> str:
-    """Decode UTF-8, -16 or -32, with or without a byte order mark. `origin` names the file in messages."""
+def decode_text(content: bytes, source_name: str) -> str:
+    """Decode UTF-8, -16 or -32, with any line ends. `source_name` names the file in messages."""
     try:
-        text = content.decode(json.detect_encoding(content))
+        return io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content)).read()
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{origin}: line {line} is neither UTF-8 nor UTF-16; save it as UTF-8") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+        raise InputError(
+            f"{source_name}: line {line} is neither UTF-8 nor UTF-16; save it as UTF-8"
+        ) from None
 
 
 def read_json(path: Path, limit: int = MAX_BYTES) -> Any:
     return parse_json(read_text(path, limit), str(path))
 
 
-def parse_json(text: str, origin: str) -> Any:
+def parse_json(text: str, source_name: str) -> Any:
     """Parse JSON that has no duplicate key and is nested at most MAX_DEPTH deep."""
 
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         mapping = dict(pairs)
         if len(mapping) < len(pairs):
             [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
-            raise InputError(f"{origin}: duplicate key {key!r}")
+            raise InputError(f"{source_name}: duplicate key {key!r}")
         return mapping
 
     if not text or text.isspace():
-        raise InputError(f"{origin}: the file is empty")
+        raise InputError(f"{source_name}: the file is empty")
     try:
         document = json.loads(text, object_pairs_hook=unique)
     except InputError:
         raise
     except ValueError as error:
         at = text[error.pos : error.pos + 20] if isinstance(error, json.JSONDecodeError) else ""
-        raise InputError(f"{origin}: not valid JSON: {error}" + (f", at {at!r}" if at else "")) from None
+        raise InputError(f"{source_name}: not valid JSON: {error}" + (f", at {at!r}" if at else "")) from None
     except RecursionError:
         pass
     else:
         if _is_shallow(document):
             return document
-    raise InputError(f"{origin}: nested deeper than the limit of {MAX_DEPTH} levels")
+    raise InputError(f"{source_name}: nested deeper than the limit of {MAX_DEPTH} levels")
 
 
 def _is_shallow(document: Any) -> bool:

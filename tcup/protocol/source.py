@@ -1,35 +1,42 @@
-"""Hashes of source code, which tell whether a stored result came from the code that is here now."""
+"""A user's code: importing it, hashing it, and naming one of its functions in a setting."""
 
-import ast
-import dis
-import functools
 import importlib
 import importlib.util
 import inspect
 import json
-import re
 import sys
-import sysconfig
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path, PurePath
-from types import CodeType, FunctionType, ModuleType
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
+import psutil
 from pydantic import ValidationInfo, model_validator
 
 from tcup.errors import InputError
 from tcup.files import short_hash
-from tcup.protocol.stage import Settings, Stage
+from tcup.protocol.digests import (
+    Notebook,
+    is_installed,
+    parse,
+    project_folder,
+    settings_classes,
+    source_files,
+    whole_digest,
+)
+from tcup.protocol.settings import Settings
 from tcup.protocol.trainable import Trainable
-
-_MODEL_SIDE = re.compile(r"(tcup_trainables|tcup\.(data|dialogue|gdp|latent|nets|scoring))(\.|$)")
-"""The modules of tcup that train and score. The others only run sweeps, and change no result."""
 
 text_digest = short_hash
 
 received: dict[str, Any] = {}
 """On a worker, what the driver's notebook or script defines, by `__main__:name`."""
+
+_own_digests: dict[str, str] = {}
+"""Of tcup's own modules when they were first hashed. They cannot be imported a second time."""
 
 
 def trainable_digest(trainable: Trainable) -> str:
@@ -43,11 +50,15 @@ def trainable_digest(trainable: Trainable) -> str:
     parts.append(trainable.data_settings)
     for stage in trainable.stages:
         parts += [stage.settings, stage.run, stage.run_many]
-    notebook = _Notebook()
+    notebook = Notebook()
     definitions = notebook.describe(parts)
-    files = source_files(notebook.modules, with_models=True)
-    modules = {name: _parse(file.read_bytes()) for name, file in files.items()}
-    settings = _settings_classes(modules.values())
+    files = source_files(notebook.modules, widely=True)
+    modules = {name: parse(file.read_bytes()) for name, file in files.items()}
+    for name, module in modules.items():
+        is_ours = name in sys.modules and name.startswith(("tcup.", "tcup_trainables"))
+        if is_ours and _own_digests.setdefault(name, module.digest) != module.digest:
+            raise InputError(f"{files[name]} has changed since this process imported it; restart Python")
+    settings = settings_classes(modules.values())
     code = {
         name: [module.digest, {owner: each for owner, each in module.fields.items() if owner not in settings}]
         for name, module in modules.items()
@@ -60,191 +71,101 @@ def modules_digest(names: Iterable[str]) -> str | None:
 
     Stored stages and Functions hold these values, so the method cannot change. None if there is no file.
     """
-    code = {name: _whole_digest(file.read_bytes()) for name, file in source_files(names).items()}
+    code = {name: whole_digest(file.read_bytes()) for name, file in source_files(names).items()}
     return short_hash(json.dumps(code, sort_keys=True)) if code else None
 
 
-def source_files(names: Iterable[str], with_models: bool = False) -> dict[str, Path]:
-    """The files of these imported modules, and of all that they may import from the same project.
-
-    A project is the folder on Python's path that a module is in, or the package if that is installed.
-    """
-    files: dict[str, Path] = {}
-
-    def follow(name: str, root: Path, only_package: str | None) -> None:
-        package, *rest = name.split(".")
-        if with_models and _MODEL_SIDE.match(name):
-            path, only_package = _package_folder(package).joinpath(*rest), package
-        elif package != "tcup" and only_package in (None, package):
-            path = root.joinpath(package, *rest)
-        else:
-            return
-        file = next(filter(Path.is_file, (path.parent / f"{path.name}.py", path / "__init__.py")), None)
-        if file is None or name in files:
-            return
-        files[name] = file
-        place = [package, *rest, "__init__"] if file.stem == "__init__" else [package, *rest]
-        if with_models and rest:
-            follow(name.rpartition(".")[0], root, only_package)
-        for level, imported in _parse(file.read_bytes()).imports:
-            follow(".".join([*place[:-level], *imported]), root, only_package)
-
-    for name in sorted(names):
-        if root := project_folder(name):
-            follow(name, root, name.partition(".")[0] if _is_installed(root) else None)
-    return files
-
-
-def project_folder(module: str) -> Path | None:
-    """The folder on Python's path that an imported module was found in."""
-    file = getattr(sys.modules.get(module), "__file__", None)
-    return Path(file).parents[module.count(".") + (Path(file).stem == "__init__")] if file else None
-
-
-def _is_installed(folder: Path) -> bool:
-    return folder.name in ("site-packages", "dist-packages") or folder == Path(sysconfig.get_path("stdlib"))
-
-
-@functools.cache
-def _package_folder(package: str) -> Path:
-    return Path(importlib.import_module(package).__path__[0])
-
-
 @dataclass(frozen=True)
-class _Module:
-    digest: str
-    """Of the code without its docstrings and `fields`."""
-    fields: dict[str, list[str]]
-    """The plain fields of each class that has a base."""
-    bases: dict[str, set[str]]
-    imports: list[tuple[int, list[str]]]
-    """The level and the parts of each name that it may import."""
+class _Imported:
+    folder: Path
+    files: dict[str, Path]
+    """Of the module and of those that it imports from its project."""
+    hashes: dict[Path, str]
 
 
-@functools.lru_cache(maxsize=1024)
-def _parse(source: bytes) -> _Module:
-    try:
-        tree = ast.parse(source)
-    except (SyntaxError, ValueError):
-        return _Module(short_hash(source), {}, {}, [])
-    fields: dict[str, list[str]] = {}
-    bases: dict[str, set[str]] = {}
-    imports: list[tuple[int, list[str]]] = []
-    queue: list[Any] = [tree]
-    for node in queue:
-        if isinstance(node, ast.Import):
-            imports += [(0, alias.name.split(".")) for alias in node.names]
-        elif isinstance(node, ast.ImportFrom):
-            base = node.module.split(".") if node.module else []
-            imports += [(node.level, base), *((node.level, [*base, alias.name]) for alias in node.names)]
-        elif isinstance(node, ast.ClassDef) and node.bases:
-            bases[node.name] = {ast.unparse(base).rpartition(".")[2] for base in node.bases}
-            plain = [line for line in node.body if _is_plain_field(line)]
-            fields.setdefault(node.name, []).extend(map(ast.unparse, plain))
-            node.body = [line for line in node.body if line not in plain]
-        for block in ("body", "orelse", "finalbody", "handlers", "cases"):
-            if hasattr(node, block):
-                setattr(node, block, [line for line in getattr(node, block) if not _does_nothing(line)])
-                queue += getattr(node, block)
-    return _Module(short_hash(ast.unparse(tree)), fields, bases, imports)
+_imported: dict[str, _Imported] = {}
+_added_folders: set[str] = set()
+"""What tcup has put on Python's path."""
+
+shared_names: set[str] = set()
+"""The modules that this process has imported from one project, and then from another."""
 
 
-def _does_nothing(line: ast.AST) -> bool:
-    return isinstance(line, ast.Pass) or (isinstance(line, ast.Expr) and isinstance(line.value, ast.Constant))
+def use_folders(folders: Sequence[str]) -> None:
+    """Look for modules on Python's own path, then in `folders`, and only then in those of earlier specs."""
+    _added_folders.update(set(folders) - set(sys.path))
+    added = [folder for folder in dict.fromkeys([*folders, *sys.path]) if folder in _added_folders]
+    path = [folder for folder in sys.path if folder not in _added_folders] + added
+    if path != sys.path:
+        sys.path[:] = path
+        for name, earlier in list(_imported.items()):
+            if _is_hidden(earlier):
+                _forget(name, earlier)
 
 
-def _is_plain_field(line: ast.AST) -> bool:
-    """A class variable, a private attribute and a field with a validator of its own are code."""
-    return isinstance(line, ast.AnnAssign) and not re.search(r"^_|ClassVar|Validator\(", ast.unparse(line))
+def import_current(name: str) -> ModuleType:
+    """Import a module as it is on disk now.
 
-
-def _settings_classes(modules: Iterable[_Module]) -> set[str]:
-    """The names of the classes that derive from Settings. Any other class of the same name rules one out."""
-    classes = [each for module in modules for each in module.bases.items()]
-    found, before = {"Settings"}, set[str]()
-    while found != before:
-        before = found
-        others = {name for name, bases in classes if not bases & before}
-        found = before | {name for name, _ in classes} - others
-    return found
-
-
-@functools.lru_cache(maxsize=1024)
-def _whole_digest(source: bytes) -> str:
-    try:
-        return short_hash(ast.unparse(ast.parse(source)))
-    except SyntaxError:
-        return ""
-
-
-class _Notebook:
-    """Describes what a notebook or script defines, by its bytecode and the globals that it uses.
-
-    A script's file will not do, since it also holds the call that starts the sweep.
+    Python would go on with a module that has since been edited, or with another project's of that name.
     """
+    loaded = set(sys.modules)
+    if name not in loaded:
+        importlib.invalidate_caches()
+    module = importlib.import_module(name)
+    now = _on_disk(name)
+    if now is None:
+        return module
+    earlier = [_imported[name]] if name in loaded and name in _imported else []
+    known = ChainMap(*(each.hashes for each in (*earlier, *_imported.values())))
+    started = psutil.Process().create_time()
 
-    def __init__(self) -> None:
-        self.seen: set[int] = set()
-        self.modules: set[str] = set()
-        """Where the rest is defined."""
+    def is_edited(file: Path) -> bool:
+        return known[file] != now.hashes[file] if file in known else file.stat().st_mtime > started
 
-    def describe(self, value: Any, in_notebook: bool = False) -> Any:
-        describe = functools.partial(self.describe, in_notebook=in_notebook)
-        if value is None or isinstance(value, str | bytes | int | float | PurePath):
-            return repr(value)
-        if isinstance(value, list | tuple):
-            return [describe(each) for each in value]
-        if isinstance(value, set | frozenset):
-            return sorted((describe(each) for each in value), key=str)
-        if isinstance(value, Mapping):
-            return describe(list(value.items()))
-        if isinstance(value, functools.partial):
-            return describe([value.func, value.args, value.keywords])
-        if isinstance(value, Stage):
-            return describe([value.name, value.select, value.direction])
-        if isinstance(value, property):
-            return describe(value.fget)
-        if inspect.ismethod(value) or isinstance(value, staticmethod | classmethod):
-            return describe(value.__func__)
-        if isinstance(value, CodeType):
-            steps = [each for each in dis.get_instructions(value) if each.opname != "NOP"]
-            return [[each.opname, each.opcode in dis.hasjrel or describe(each.argval)] for each in steps]
-        if not isinstance(value, type | FunctionType | ModuleType):
-            return describe([type(value), getattr(value, "__wrapped__", None)])
-        module = value.__name__ if isinstance(value, ModuleType) else value.__module__
-        folder = project_folder(module)
-        if module == "__main__" or (folder is None and module not in sys.builtin_module_names):
-            return self._definition(value)
-        if folder and not (in_notebook and _is_installed(folder)):
-            self.modules.add(module)
-        return describe([value.__name__, getattr(value, "__wrapped__", None)])
-
-    def _definition(self, value: type | FunctionType | ModuleType) -> Any:
-        if id(value) in self.seen or isinstance(value, ModuleType):
-            return value.__name__
-        self.seen.add(id(value))
-        if isinstance(value, type):
-            members = {name: each for name, each in vars(value).items() if _is_code(name, each)}
-            return self.describe([value.__bases__, sorted(members.items())], in_notebook=True)
-        used = {name: value.__globals__[name] for name in _names(value.__code__) if name in value.__globals__}
-        closure = [cell.cell_contents for cell in value.__closure__ or ()]
-        return self.describe([value.__code__, value.__defaults__, value.__kwdefaults__, closure, used], True)
+    if _is_hidden(now) or any(is_edited(file) for each, file in now.files.items() if each in loaded):
+        _forget(name, now)
+        module = importlib.import_module(name)
+    _imported[name] = _on_disk(name) or now
+    return module
 
 
-def _is_code(name: str, member: Any) -> bool:
-    """Python and pydantic add members of their own to a class."""
-    return isinstance(member, FunctionType) or not name.startswith(("__", "_abc_", "model_"))
+def _on_disk(name: str) -> _Imported | None:
+    """None for a module that is not the user's to edit, or that cannot be imported again."""
+    folder = project_folder(name)
+    if (
+        folder is None
+        or is_installed(folder)
+        or name.partition(".")[0] in ("__main__", "tcup", "tcup_trainables")
+    ):
+        return None
+    files = {
+        each: file for each, file in source_files([name]).items() if not each.startswith("tcup_trainables")
+    }
+    return _Imported(folder, files, {file: short_hash(file.read_bytes()) for file in files.values()})
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    yield from (each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL")
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names(constant)
+def _is_hidden(project: _Imported) -> bool:
+    """Whether Python would now find another file for one of its modules."""
+    for file in project.files.values():
+        candidates = (Path(folder, file.relative_to(project.folder)) for folder in sys.path)
+        first = next(filter(Path.is_file, candidates), file)
+        if first.resolve() != file.resolve():
+            return True
+    return False
 
 
-_imported: dict[str, str | None] = {}
-"""The hash that each module had when it was last imported."""
+def _forget(name: str, project: _Imported) -> None:
+    if _is_hidden(project):
+        shared_names.add(name)
+    _imported.pop(name, None)
+    packages = {each.partition(".")[0] for each in project.files}
+    for each in list(sys.modules):
+        if each.partition(".")[0] in packages and project_folder(each) in (None, project.folder):
+            del sys.modules[each]
+    for file in project.files.values():
+        with suppress(OSError):  # Python misses an edit that keeps a file's size and second.
+            Path(importlib.util.cache_from_source(str(file))).unlink()
+    importlib.invalidate_caches()
 
 
 class Function(Settings):
@@ -259,7 +180,8 @@ class Function(Settings):
     @model_validator(mode="before")
     @classmethod
     def _from_its_name(cls, given: Any, info: ValidationInfo) -> Any:
-        sys.path.extend(path for path in (info.context or {}).get("import_paths", ()) if path not in sys.path)
+        if folders := (info.context or {}).get("import_paths"):
+            use_folders(folders)
         return given if isinstance(given, dict | cls) else {"name": given, "source": _find(given)[1]}
 
     def load(self) -> Callable[..., Any]:
@@ -274,12 +196,8 @@ def _find(reference: Any) -> tuple[Callable[..., Any], str]:
     if not (module_name and colon and name) or module_name.endswith(".py"):
         raise InputError(f"should name a function as module:name, like rewards:brevity, not {reference!r}")
     try:
-        module = importlib.import_module(module_name)
-        source = modules_digest([module_name])
-        if _imported.setdefault(module_name, source) != source:  # Edited while a notebook was running.
-            module, _imported[module_name] = importlib.reload(module), source
-        function = getattr(module, name)
-        source = source or text_digest(inspect.getsource(function))
+        function = getattr(import_current(module_name), name)
+        source = modules_digest([module_name]) or short_hash(inspect.getsource(function))
     except Exception as error:
         raise InputError(f"cannot load {reference!r}: {type(error).__name__}: {error}") from error
     if not callable(function):

@@ -1,26 +1,15 @@
-"""What a stage is, its settings, and what it is given to run with."""
+"""What a stage is, and what it is given to run with."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, Literal, Protocol, TypeVar
 
-from pydantic import BaseModel, ConfigDict
-
-
-class Settings(BaseModel):
-    """Typed, frozen, keyword-only settings that refuse unknown keys."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
-
-    def stored(self) -> dict[str, Any]:
-        """As JSON values, for a sweep's folder. `Stage.load_settings` gives them back."""
-        return self.model_dump(mode="json")
-
-    def active(self) -> dict[str, Any]:
-        """The settings that can change a result, as JSON values. Stages are shared by these."""
-        return self.model_dump(mode="json")
-
+from tcup.credentials import MASK
+from tcup.errors import InputError
+from tcup.protocol.secrets import secrets_in, unmasked
+from tcup.protocol.settings import Settings as Settings
+from tcup.protocol.settings import as_json
 
 S = TypeVar("S", bound=Settings)
 
@@ -129,9 +118,17 @@ class Stage(Generic[S]):
             raise TypeError(f"the stage {self.name!r} needs `run` or `run_many`")
         if not self.select:
             raise TypeError(f"the stage {self.name!r} needs `select`, the metric that chooses its checkpoint")
+        if self.direction not in (None, "max", "min"):
+            raise TypeError(
+                f"the direction of the stage {self.name!r} is 'max' or 'min', not {self.direction!r}"
+            )
 
     def run_pack(self, settings: Sequence[S], parent: Path | None, contexts: Sequence[Context]) -> None:
         """Train one trial or several. A lone trial goes through `run`, if the stage has one."""
+        for each in settings:
+            for name, secret in secrets_in(as_json(each), self.settings, self.name).items():
+                if MASK in secret:
+                    raise InputError(f"{name}: is a secret, and this worker was not given its value")
         if self.run_many and (self.run is None or len(settings) > 1):
             self.run_many(settings, parent, contexts)
         elif self.run:
@@ -139,10 +136,15 @@ class Stage(Generic[S]):
                 self.run(each, parent, context)
 
     def load_settings(
-        self, stored: Mapping[str, Any], secrets: Mapping[str, Any] = {}, import_paths: Sequence[str] = ()
+        self,
+        stored: Mapping[str, Any],
+        secrets: Mapping[str, Any] | None = None,
+        import_paths: Sequence[str] = (),
     ) -> S:
-        """The settings whose `stored()` form this is. `secrets` is the spec's."""
-        return self.settings.model_validate(stored, context={"import_paths": import_paths})
+        """The settings whose `stored()` form this is. `secrets` is the spec's, which a worker needs."""
+        given = unmasked(stored, self.settings, self.name, secrets)
+        secrets_in(given, self.settings, self.name)
+        return self.settings.model_validate(given, context={"import_paths": import_paths})
 
     def packs_by(self, settings: Mapping[str, Any]) -> Hashable | None:
         """What a trial with these stored settings has in common with its pack. None if it runs alone."""

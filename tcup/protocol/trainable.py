@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from tcup.errors import InputError
-from tcup.protocol.stage import AnyStage, Settings
+from tcup.protocol.secrets import from_environment, unmasked
+from tcup.protocol.settings import Settings
+from tcup.protocol.stage import AnyStage
 from tcup.protocol.stage import Direction as Direction
 
 if TYPE_CHECKING:
@@ -156,6 +158,11 @@ class Trainable(ABC):
     ) -> Evaluation:
         """Score a checkpoint with one of `self.inputs`. A method that has several overrides this."""
         return self.evaluate(checkpoint, data, split, references)
+
+    def load_data_settings(self, stored: Mapping[str, Any]) -> Settings:
+        """A stored `data` section, for `prepare`. Its secrets are this process's, or the environment's."""
+        given = unmasked(stored, self.data_settings, "data")
+        return self.data_settings.model_validate(from_environment(given, self.data_settings, "data"))
 
     def load(self, checkpoint: Path) -> Policy:
         """Open a checkpoint to get responses from it."""

@@ -9,9 +9,9 @@ from typing import Any
 from tcup.credentials import without_credentials
 from tcup.documents import read_text
 from tcup.errors import InputError
-from tcup.spec import space, yaml_text
+from tcup.spec import yaml_text
 from tcup.spec.messages import suggestion
-from tcup.spec.spec import Overrides, Spec, override_pairs
+from tcup.spec.spec import Overrides, Spec, overridden, override_pairs
 
 
 def built_in_spaces() -> dict[str, Path]:
@@ -22,20 +22,20 @@ def built_in_spaces() -> dict[str, Path]:
 def load_spec(source: str | os.PathLike[str] | Mapping[str, Any], overrides: Overrides = ()) -> Spec:
     """`source` is a YAML file, the name of a built-in space, or a spec's content."""
     if isinstance(source, Mapping):
-        document, name, origin, folders = source, "sweep", "spec", [Path.cwd()]
+        document, name, source_name, folders = source, "sweep", "spec", [Path.cwd()]
     else:
         path = _locate(os.fspath(source))
         document = yaml_text.parse_yaml(read_text(path, yaml_text.MAX_BYTES), str(source))
-        name, origin, folders = path.stem, str(source), [path.absolute().parent, Path.cwd()]
+        name, source_name, folders = path.stem, str(source), [path.absolute().parent, Path.cwd()]
     if not isinstance(document, Mapping):
         raise InputError(
-            f"{origin}: {'the file is empty' if document is None else 'not a mapping of keys to values'}"
+            f"{source_name}: {'the file is empty' if document is None else 'not a mapping of keys to values'}"
         )
     changes = override_pairs(overrides)
     try:
         # A dotted key in the file is an override too, wherever it stands.
-        written = sorted(document.items(), key=lambda item: "." in item[0])
-        changed = space.overridden({}, [*written, *changes])
+        written = sorted(document.items(), key=lambda item: "." in str(item[0]))
+        changed = overridden({}, [*written, *changes])
         spec = Spec.from_document(changed, name, [str(folder) for folder in folders])
         spec.refuse_untrained(dict(changes))
         # An override may rule out a variant, such as one of another branch, that no search runs.
@@ -43,7 +43,7 @@ def load_spec(source: str | os.PathLike[str] | Mapping[str, Any], overrides: Ove
             spec.check_variants()
         return spec
     except InputError as error:
-        raise InputError(without_credentials(f"{origin}: {error}")) from None
+        raise InputError(without_credentials(f"{source_name}: {error}")) from None
 
 
 def _locate(source: str) -> Path:

@@ -3,9 +3,16 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, TypeAdapter, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    TypeAdapter,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
-from tcup.protocol.stage import Settings
+from tcup.protocol.settings import FiniteSettings
 from tcup.protocol.trainable import Direction
 
 LARGEST_AUTO_PACK = 256
@@ -15,7 +22,7 @@ def is_auto(value: Any) -> bool:
     return isinstance(value, str) and value.strip().lower() == "auto"
 
 
-class Resources(Settings):
+class Resources(FiniteSettings):
     workers: int = Field(default=1, ge=1)
     """Data-parallel workers for one stage."""
     cpus: float | None = Field(default=None, gt=0)
@@ -83,7 +90,7 @@ Seconds = Annotated[float, BeforeValidator(_seconds), Field(gt=0)]
 Seed = Annotated[int, Field(ge=0)]
 
 
-class Halving(Settings):
+class Halving(FiniteSettings):
     """Early stopping by successive halving."""
 
     factor: float = Field(default=2, gt=1)
@@ -93,14 +100,14 @@ class Halving(Settings):
     """Every stage passes a rung until this many others have reached it."""
 
 
-class Tracking(Settings):
+class Tracking(FiniteSettings):
     enabled: bool = True
     uri: str | None = None
     """Unset, it is MLFLOW_TRACKING_URI, or else SQLite in the sweep's folder."""
     experiment: str | None = None
 
 
-class Options(Settings):
+class Options(FiniteSettings):
     trainable: str
     """An entry point of the group `tcup.trainables`, or `module:name`."""
     objectives: dict[str, Annotated[Direction, BeforeValidator(_direction)]] = Field(default={}, min_length=1)

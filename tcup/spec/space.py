@@ -1,6 +1,7 @@
 """A search space: a tree of settings, as YAML gives it, with ranges and `one_of` branches in it."""
 
-import copy
+import itertools
+import json
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from tcup.errors import InputError
+from tcup.protocol.settings import MAX_DEPTH
 from tcup.spec.messages import dotted, suggestion
 
 NUMERIC = ("uniform", "log_uniform", "int_uniform", "int_log_uniform")
@@ -59,7 +61,7 @@ Range = Choice | Interval
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < math.inf
+    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e300
 
 
 def parse_range(node: Mapping[str, Any], name: str) -> Range | None:
@@ -68,7 +70,9 @@ def parse_range(node: Mapping[str, Any], name: str) -> Range | None:
     if kind is None:
         for key in node:
             if isinstance(node[key], list) and node.keys() <= {key, "default"}:
-                close = get_close_matches(key, KINDS, n=1, cutoff=0.8) or {"int": ["int_uniform"]}.get(key)
+                close = get_close_matches(str(key), KINDS, n=1, cutoff=0.8) or {"int": ["int_uniform"]}.get(
+                    key
+                )
                 if close:
                     raise InputError(f"{name}.{key}: unknown kind of range (did you mean {close[0]!r}?)")
         return None
@@ -80,8 +84,9 @@ def parse_range(node: Mapping[str, Any], name: str) -> Range | None:
 
 
 def refuse_other_keys(node: Mapping[str, Any], kind: str, name: str) -> None:
-    for key in node.keys() - {kind, "default"}:
-        raise InputError(f"{name}.{key}: unknown key beside {kind}{suggestion(key, ['default'])}")
+    others = [key for key in node if key not in (kind, "default")]
+    if others:
+        raise InputError(f"{name}.{others[0]}: unknown key beside {kind}{suggestion(others[0], ['default'])}")
 
 
 def _choice(node: Mapping[str, Any], name: str) -> Choice:
@@ -92,8 +97,12 @@ def _choice(node: Mapping[str, Any], name: str) -> Choice:
         raise InputError(
             f"{name}: {len(options)} choices are past the limit of {MAX_CHOICES}; use a numeric range"
         )
-    unique = tuple(option for index, option in enumerate(options) if option not in options[:index])
-    return Choice(unique, node.get("default", options[0]))
+    # To Python, 1, 1.0 and True are equal. To a setting they may not be.
+    unique = {json.dumps(option): option for option in options}
+    default = node.get("default", options[0])
+    if json.dumps(default) not in unique and default in options:
+        default = options[options.index(default)]
+    return Choice(tuple(unique.values()), default)
 
 
 def _interval(node: Mapping[str, Any], kind: str, name: str) -> Interval:
@@ -108,7 +117,9 @@ def _interval(node: Mapping[str, Any], kind: str, name: str) -> Interval:
         raise InputError(f"{name}: a {kind} range must lie above 0, but this one starts at {low}")
     if whole and (low % 1 or high % 1):
         raise InputError(f"{name}: {kind} needs whole numbers, not {ends}")
-    middle = min(max(math.sqrt(low * high) if log else (low + high) / 2, low), high)
+    if whole and max(-low, high) > 2**53:
+        raise InputError(f"{name}: the ends of {kind} are past the limit of 2**53")
+    middle = min(max(math.sqrt(float(low) * high) if log else (low + high) / 2, low), high)
     return Interval(low, high, log, whole, node.get("default", round(middle) if whole else middle))
 
 
@@ -204,22 +215,23 @@ def grid_size(tree: Any) -> int:
     return int(found.high) - int(found.low) + 1 if found.whole else 0
 
 
-def grid(tree: Tree) -> Iterator[Params]:
+def grid(tree: Any, name: str = "") -> list[Params]:
     """Every point of a space that has no continuous range."""
-    found = list(ranges(tree))
-
-    def extend(params: Params, index: int) -> Iterator[Params]:
-        if index == len(found):
-            yield params
-            return
-        name, options, needs = found[index]
-        if any(params.get(parent) != branch for parent, branch in needs.items()):
-            yield from extend(params, index + 1)
-            return
-        for value in options.values() or ():
-            yield from extend(params | {name: value}, index + 1)
-
-    return extend({}, 0)
+    if not isinstance(tree, Mapping):
+        return [{}]
+    if "one_of" in tree:
+        return [
+            {name: branch} | point
+            for branch, settings in tree["one_of"].items()
+            for point in grid(settings, dotted(name, branch))
+        ]
+    found = parse_range(tree, name)
+    if found:
+        return [{name: value} for value in found.values() or ()]
+    parts = [grid(child, dotted(name, key)) for key, child in tree.items()]
+    return [
+        {key: value for part in point for key, value in part.items()} for point in itertools.product(*parts)
+    ]
 
 
 def flatten(settings: Tree, name: str = "") -> dict[str, Any]:
@@ -231,17 +243,40 @@ def flatten(settings: Tree, name: str = "") -> dict[str, Any]:
     return flat
 
 
-def overridden(tree: Tree, overrides: Mapping[str, Any] | Sequence[tuple[str, Any]]) -> dict[str, Any]:
-    """A copy of `tree` with values set by dotted name, in order."""
+def as_params(tree: Tree, overrides: Mapping[str, Any]) -> Params:
+    """The same overrides, with each part of a group under its own dotted name, as a range's value is."""
+    searched = {name for name, _, _ in ranges(tree)}
+
+    def parts(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+        has_names = _is_part_of({}, value) and all(isinstance(key, str) and "." not in key for key in value)
+        if has_names and name not in searched and "kind" not in value:
+            for key, each in value.items():
+                yield from parts(dotted(name, key), each)
+        elif not _is_range(value):
+            yield name, value
+
+    return dict(part for name, value in overrides.items() for part in parts(name, value))
+
+
+def overridden(
+    tree: Tree, overrides: Mapping[str, Any] | Sequence[tuple[str, Any]], merge: bool = True
+) -> dict[str, Any]:
+    """A copy of `tree` with values set by dotted name, in order.
+
+    With `merge`, a mapping changes only the keys that it has, unless it names another `kind`.
+    """
     result = dict(tree)
     for name, value in overrides.items() if isinstance(overrides, Mapping) else overrides:
-        if not all(name.split(".")):
+        path = name.split(".")
+        if len(path) > MAX_DEPTH:
+            raise InputError(f"{name:.60}...: a key of {len(path):,} parts is past the limit of {MAX_DEPTH}")
+        if not all(path):
             raise InputError(f"{name!r} is not a key; write one like rl.epochs")
-        result = _set(result, name.split("."), copy.deepcopy(value), name)
+        result = _set(result, path, value, name, merge)
     return result
 
 
-def _set(node: Any, path: list[str], value: Any, name: str) -> Any:
+def _set(node: Any, path: list[str], value: Any, name: str, merge: bool) -> Any:
     """Builds new nodes along the path, since a YAML alias may share the old ones."""
     has_branches = isinstance(node, Mapping) and isinstance(node.get("one_of"), Mapping)
     if has_branches and path in ([], ["kind"]) and isinstance(value, str):
@@ -249,18 +284,32 @@ def _set(node: Any, path: list[str], value: Any, name: str) -> Any:
             raise InputError(f"{name}: no branch {value!r}{suggestion(value, node['one_of'])}")
         return {"one_of": {value: node["one_of"][value]}}
     if not path:
-        return value
+        if not (merge and _is_part_of(node, value)):
+            return value
+        for key, each in value.items():
+            node = _set(node, [key], each, dotted(name, key), merge)
+        return node
     if node is not None and not isinstance(node, Mapping):
-        raise InputError(f"{name}: there is no {path[0]!r} inside {node!r}")
+        shown = "a text or a list" if isinstance(node, str | list) else node  # Those may be secret.
+        raise InputError(f"{name}: there is no {path[0]!r} inside {shown}")
     node = node or {}
     key, rest = path[0], path[1:]
     if has_branches and key not in ("one_of", "default"):
         branches = node["one_of"]
         if key in branches:
-            return _set(node, ["one_of", *path], value, name)
+            return _set(node, ["one_of", *path], value, name, merge)
         # A setting without its branch goes to the branches that mention it, or else to all.
         targets = [branch for branch in branches if key in (branches[branch] or {})] or list(branches)
         for branch in targets:
-            node = _set(node, ["one_of", branch, *path], value, name)
+            node = _set(node, ["one_of", branch, *path], value, name, merge)
         return node
-    return {**node, key: _set(node.get(key), rest, value, name)}
+    return {**node, key: _set(node.get(key), rest, value, name, merge)}
+
+
+def _is_part_of(node: Any, value: Any) -> bool:
+    """Whether `value` gives some of the settings of the group `node`, and does not replace it."""
+    if not isinstance(node, Mapping) or not isinstance(value, Mapping) or not value or _is_range(value):
+        return False
+    if _is_range(node) and "one_of" not in node:
+        return list(value) == ["default"]
+    return "kind" not in value or ("one_of" not in node and node.get("kind", value["kind"]) == value["kind"])

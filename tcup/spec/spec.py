@@ -1,20 +1,23 @@
 """A spec: the options, and a search space over the stages' settings."""
 
 import itertools
+import json
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
-from tcup.credentials import without_credentials
+from tcup.credentials import without_credentials, without_uri_credentials
 from tcup.errors import InputError
+from tcup.protocol.secrets import from_environment, masked, secrets_in
+from tcup.protocol.settings import NotJson, Settings, as_json, faithful_json
 from tcup.protocol.source import functions_in
-from tcup.protocol.stage import Settings
 from tcup.protocol.trainable import Trainable
-from tcup.spec import space, yaml_text
-from tcup.spec.messages import explain, suggestion
+from tcup.spec import checks, space, yaml_text
+from tcup.spec.messages import RANGES, explain, suggestion
 from tcup.spec.options import Options, Resources, is_auto
 from tcup.spec.plugins import find_trainable
 
@@ -52,47 +55,45 @@ class Spec(Options):
     import_paths: tuple[str, ...] = ()
     has_gpu: bool = False
     """Whether there is a card where it runs, which settles `gpus: auto`."""
+    secrets: dict[str, str] = Field(default={}, repr=False, exclude=True)
+    """The values of secret settings, by dotted name. They go to the stages, and are never stored."""
 
     @classmethod
     def from_document(
         cls, document: Mapping[str, Any], name: str, import_paths: Sequence[str] = ()
     ) -> "Spec":
-        """This imports the trainable that the document names."""
-        reference = document.get("trainable")
-        if "trainable" not in document:
-            for key in document:
-                if "'trainable'?" in (hint := suggestion(key, ["trainable"])):
-                    raise InputError(f"{key}: unknown key{hint}")
-        if not isinstance(reference, str):
-            raise InputError("trainable: is required, as a name like tcup or as module:name")
-        method = find_trainable(reference, import_paths)
+        """This imports the trainable that the document names. Masked secrets come from the environment."""
+        document = _as_json(document)
+        method = find_trainable(checks.trainable_name(document), import_paths, current=True)
+        checks.check_trainable(method)
         stages = [stage.name for stage in method.stages]
-        for key in document.keys() - {*stages, *Options.model_fields}:
-            raise InputError(f"{key}: unknown key{suggestion(key, [*stages, *Options.model_fields])}")
+        checks.refuse_unknown(document, [*stages, *Options.model_fields], "", "unknown key")
+        document = _with_sections(document, method, from_environment)
+        _with_sections(document, method, secrets_in)  # From here on, messages leave them out.
         given = {key: value for key, value in document.items() if key not in stages and value is not None}
         options = dict(_typed(Options, {"objectives": dict(method.objectives)} | given))
-        sections: dict[str, Any] = {
-            stage: {} if document.get(stage) is None else document[stage] for stage in stages
-        }
-        for stage in stages[:-1] if options["start_from"] else ():  # There is nothing to search in them.
-            sections[stage] = space.at(sections[stage], {})[0]
+        sections = {stage: {} if document.get(stage) is None else document[stage] for stage in stages}
+        if options["start_from"]:  # There is nothing to search in the stages before the last.
+            sections |= {stage: space.at(sections[stage], {})[0] for stage in stages[:-1]}
         spec = cls(**options, name=name, space=sections, import_paths=tuple(import_paths))
         spec._check()
-        return spec
+        return spec.model_copy(update={"secrets": spec._find_secrets()})
 
     def document(self) -> dict[str, Any]:
-        """What `from_document` reads, as JSON values and without credentials."""
-        document = self.model_dump(mode="json", include={"space", *Options.model_fields})
-        document |= document.pop("space")
+        """What `from_document` reads, as JSON values. Secrets are masked, and the tracking URI has none."""
+        document = _with_sections(
+            self._document(), self.method, lambda section, model, _: masked(section, model)
+        )
         if self.tracking.uri:
-            document["tracking"]["uri"] = without_credentials(self.tracking.uri)
-        return document
+            document["tracking"]["uri"] = without_uri_credentials(self.tracking.uri)
+        return dict(json.loads(json.dumps(document)))
+
+    def _document(self) -> dict[str, Any]:
+        return self.model_dump(include=set(Options.model_fields)) | self.space
 
     def changed(self, overrides: Overrides) -> "Spec":
-        document = self.document() | {"tracking": self.tracking.model_dump()}
-        return Spec.from_document(
-            space.overridden(document, override_pairs(overrides)), self.name, self.import_paths
-        )
+        document = overridden(self._document(), override_pairs(overrides))
+        return Spec.from_document(document, self.name, self.import_paths)
 
     def on_one_worker(self) -> "Spec":
         return self.changed({f"resources.{stage}.workers": 1 for stage in self.space})
@@ -106,13 +107,8 @@ class Spec(Options):
         """Whether a sampler chooses the trials. Otherwise they are the variants across the seeds."""
         return self.seeds is None and (not self.variants or any(space.ranges(self.space)))
 
-    @property
-    def secrets(self) -> dict[str, Any]:
-        """The values of secret settings, by dotted name. They go to the stages, and are never stored."""
-        return {}
-
     def data_settings(self) -> Settings:
-        return _typed(self.method.data_settings, self.data, "data")
+        return _typed(self.method.data_settings, self.data, "data", self.import_paths)
 
     def placed(self, has_gpu: Callable[[], bool]) -> "Spec":
         """With `gpus: auto` settled. `has_gpu` is called only if a stage says so."""
@@ -136,7 +132,8 @@ class Spec(Options):
 
         shared = {key: value for key, value in self.resources.items() if key not in self.space}
         request = typed(shared, "resources")
-        if (own := self.resources.get(stage)) is not None:
+        own = self.resources.get(stage)
+        if own is not None:
             request = typed(shared | own if isinstance(own, dict) else own, f"resources.{stage}")
             if not offered.run_many and own.get("pack") is not None and (request.pack or 1) > 1:
                 raise InputError(f"resources.{stage}.pack: the stage {stage!r} runs one trial at a time")
@@ -157,13 +154,14 @@ class Spec(Options):
         variant: str | None = None,
     ) -> Configuration:
         """Type the values of a resolved space."""
-        settings = {
-            stage.name: _typed(
-                stage.settings, values[stage.name], stage.name, self.import_paths, searchable=True
-            )
-            for stage in self.method.stages
-            if stage.name in values
-        }
+        settings = {}
+        for stage in self.method.stages:
+            if stage.name in values:
+                given = values[stage.name]
+                settings[stage.name] = _typed(stage.settings, given, stage.name, self.import_paths, True)
+                faithful_json(settings[stage.name], stage.name)  # Refuses what a worker would not get.
+                own = {key: value for key, value in params.items() if key.partition(".")[0] == stage.name}
+                params = params | masked(own, stage.settings)
         return Configuration(params, settings, self.seed if seed is None else seed, variant)
 
     def point(
@@ -175,7 +173,7 @@ class Spec(Options):
         if until not in stages:
             raise InputError(f"until: no stage {until!r}{suggestion(until, stages)}")
         changes: dict[str, Any] = {}
-        for key, value in overrides.items():
+        for key, value in as_json(overrides).items():
             if key in stages and isinstance(value, Mapping):
                 changes |= {f"{key}.{inner}": each for inner, each in value.items()}
             elif key.partition(".")[0] in stages:
@@ -192,7 +190,8 @@ class Spec(Options):
             if stage in kept
         }
         values, params = space.at(tree, {})
-        fixed = {key: value for key, value in changes.items() if key.partition(".")[0] in kept}
+        kept_changes = {key: value for key, value in changes.items() if key.partition(".")[0] in kept}
+        fixed = space.as_params(self.space, kept_changes)
         return self.configure(values, fixed | params, seed, variant)
 
     def seed_list(self) -> list[int]:
@@ -204,9 +203,10 @@ class Spec(Options):
         """Seed by seed, so that a part of the work already compares every variant."""
         variants: Mapping[str, Any] = self.variants or {"default": {}}
         if not self.variants and self.sampler == "grid":
-            variants = {
-                ", ".join(f"{k}={v}" for k, v in point.items()): point for point in space.grid(self.space)
-            }
+            points = space.grid(self.space)
+            variants = {_variant_name(point, str): point for point in points}
+            if len(variants) < len(points):  # The text "1" is not the number 1.
+                variants = {_variant_name(point, json.dumps): point for point in points}
         for seed, (name, overrides) in itertools.product(self.seed_list(), variants.items()):
             self.refuse_untrained(overrides or {}, f"variants.{name}: ")
             yield self.point(overrides or {}, seed, name)
@@ -220,32 +220,44 @@ class Spec(Options):
             if self._is_given(str(value) if key == "until" else key):
                 raise InputError(f"{where}{key}: only the last stage is trained, from {self.start_from}")
 
+    def _examples(self) -> Iterator[Configuration]:
+        """Between them, these have every choice and branch, and every value of a variant that will run."""
+        for corner in space.corners(self.space):
+            yield self.configure(*space.at(self.space, corner))
+        for overrides in [*self.start, *([] if self.searches else self.variants.values())]:
+            yield self.point(overrides or {})
+
+    def _find_secrets(self) -> dict[str, str]:
+        data = self.data_settings()
+        found = secrets_in(faithful_json(data, "data"), type(data), "data")
+        for example in self._examples():
+            for stage, settings in example.settings.items():
+                for name, secret in secrets_in(faithful_json(settings), type(settings), stage).items():
+                    if found.setdefault(name, secret) != secret:
+                        raise InputError(f"{name}: is a secret, so it must be the same in every trial")
+        return found
+
     def functions(self) -> dict[str, str]:
         """The user's functions that any trial may use, each with the hash of its code."""
-        points = [self.configure(*space.at(self.space, corner)) for corner in space.corners(self.space)]
-        variants = () if self.searches else self.variants.values()
-        points += [self.point(overrides or {}) for overrides in (*self.start, *variants)]
-        every = (settings.model_dump() for point in points for settings in point.settings.values())
+        every = (settings.model_dump() for each in self._examples() for settings in each.settings.values())
         return dict(found for settings in every for found in functions_in(settings))
 
     def _check(self) -> None:
-        self.data_settings()
         for stage in self.method.stages:
             if self.resources_for(stage.name).workers > 1 and not stage.distributed:
                 raise InputError(f"resources.workers: the stage {stage.name!r} runs on one worker only")
         if self.runs_locally and {each.launcher for each in self.stage_resources().values()} != {"local"}:
             raise InputError("resources.launcher: 'local' is for the whole sweep, not for some of its stages")
-        for key, limits in (("floors", self.floors), ("reference", self.reference)):
-            for name in limits.keys() - self.objectives.keys():
-                raise InputError(f"{key}.{name}: not an objective{suggestion(name, self.objectives)}")
+        checks.check_directions(self.method, self.objectives)
+        checks.refuse_unknown(self.floors, self.objectives, "floors", "not an objective")
+        checks.refuse_unknown(self.reference, self.objectives, "reference", "not an objective")
         if self.baseline is not None and self.baseline not in self.variants:
             raise InputError(
                 f"baseline: no variant {self.baseline!r}{suggestion(self.baseline, self.variants)}"
             )
-        for corner in space.corners(self.space):
-            self.configure(*space.at(self.space, corner))
-        if self.sampler == "grid" and (endless := space.continuous(self.space)):
-            raise InputError(f"{endless[0]}: the grid sampler needs a choice or whole numbers here")
+        checks.check_ranges(self.space, self.method)
+        checks.check_size(self, self.space, 1 if self.searches else len(self.seed_list()))
+        self.point({})
         for index, overrides in enumerate(self.start):
             with _naming(f"start[{index}]"):
                 self.point(overrides)
@@ -261,12 +273,57 @@ class Spec(Options):
                 self.point(overrides or {})
 
 
+def _with_sections(
+    document: Mapping[str, Any], method: Trainable, change: Callable[[Any, type[Settings], str], Any]
+) -> dict[str, Any]:
+    """A copy with `change(value, model, name)` wherever it has settings: in sections, variants and starts."""
+    models = {stage.name: stage.settings for stage in method.stages} | {"data": method.data_settings}
+
+    def changed(overrides: Any) -> Any:
+        if not isinstance(overrides, dict):
+            return overrides
+        result = dict(overrides)
+        for key, value in overrides.items():
+            model = models.get(str(key).partition(".")[0])
+            if model:
+                result[key] = change({key: value}, model, "").get(key)
+        return result
+
+    result: dict[str, Any] = changed(dict(document))
+    if isinstance(result.get("variants"), dict):
+        result["variants"] = {name: changed(each) for name, each in result["variants"].items()}
+    if isinstance(result.get("start"), list):
+        result["start"] = [changed(each) for each in result["start"]]
+    return result
+
+
+def _variant_name(point: Mapping[str, Any], show: Callable[[Any], str]) -> str:
+    return ", ".join(f"{key}={show(value)}" for key, value in point.items())
+
+
+def _as_json(values: Mapping[str, Any]) -> dict[str, Any]:
+    try:
+        return dict(as_json(values))
+    except NotJson as error:
+        raise InputError(f"{error} ({RANGES})") from None
+
+
+def overridden(document: Mapping[str, Any], overrides: Sequence[tuple[str, Any]]) -> dict[str, Any]:
+    """A mapping replaces an option, such as `objectives`. In settings, it changes only the keys it has."""
+    result = dict(document)
+    for key, value in overrides:
+        section = str(key).partition(".")[0]
+        merge = section == "data" or section not in Options.model_fields
+        result = space.overridden(result, _as_json({str(key): value}), merge)
+    return result
+
+
 @contextmanager
 def _naming(key: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{key}: {error}") from None
+        raise InputError(without_credentials(f"{key}: {error}")) from None
 
 
 def override_pairs(overrides: Overrides) -> list[tuple[str, Any]]:
@@ -276,5 +333,6 @@ def override_pairs(overrides: Overrides) -> list[tuple[str, Any]]:
 def _parse_override(text: str) -> tuple[str, Any]:
     key, equals, value = text.partition("=")
     if not equals:
-        raise InputError(f"--set {without_credentials(text)}: write it as KEY=VALUE, like rl.epochs=3")
+        key = re.split(r"[\s:]", text.strip())[0]  # What follows may be a secret.
+        raise InputError(f"--set {key}: write it as KEY=VALUE, like rl.epochs=3")
     return key.strip(), yaml_text.parse_yaml(value, f"--set {key}")

@@ -5,17 +5,15 @@ from itertools import pairwise, takewhile
 from typing import Any
 
 from tcup.errors import InputError
+from tcup.protocol.settings import MAX_DEPTH, MAX_VALUES
 
 MAX_BYTES = 256 * 2**10
-MAX_DEPTH = 32
-MAX_VALUES = 50_000
-"""With every alias written out."""
 
 _TAG = "tag:yaml.org,2002:"
 
 
-def parse_yaml(text: str, origin: str) -> Any:
-    """`origin` names the text in messages."""
+def parse_yaml(text: str, source_name: str) -> Any:
+    """`source_name` names the text in messages."""
     from ruamel.yaml import YAML, YAMLError, composer, error
 
     yaml = YAML(typ="safe", pure=True)
@@ -31,7 +29,8 @@ def parse_yaml(text: str, origin: str) -> Any:
         _TAG + kind: _number_or_text for kind in ("int", "float", "timestamp", "value")
     }
     try:
-        if (root := yaml.compose(_with_plain_spaces(text))) is None:
+        root = yaml.compose(_with_plain_spaces(text))
+        if root is None:
             return None
         _check(root)
         return yaml.constructor.construct_document(root)
@@ -42,16 +41,17 @@ def parse_yaml(text: str, origin: str) -> Any:
             cause = f"nested deeper than the limit of {MAX_DEPTH} levels"
         elif "'\\t'" in cause:
             cause = "YAML is laid out with spaces, and this line has a tab"
-        raise InputError(f"{origin}:{line} {cause}") from None
+        raise InputError(f"{source_name}:{line} {cause}") from None
     except (YAMLError, ValueError, KeyError, AssertionError) as fault:
-        raise InputError(f"{origin}: not valid YAML: {str(fault).splitlines()[0]}") from None
+        raise InputError(f"{source_name}: not valid YAML: {str(fault).splitlines()[0]}") from None
 
 
 def _with_plain_spaces(text: str) -> str:
     """Replace no-break spaces, and add the space that ruamel.yaml needs in `{choice:[1, 2]}`."""
     from ruamel.yaml import YAML
 
-    text, yaml, gaps = text.replace("\N{NO-BREAK SPACE}", " "), YAML(typ="safe", pure=True), [0]
+    text = text.replace("\N{NO-BREAK SPACE}", " ")
+    yaml, gaps = YAML(typ="safe", pure=True), [0]
     for token in takewhile(lambda _: yaml.scanner.flow_level <= MAX_DEPTH, yaml.scan(text)):
         end = token.end_mark.index
         if getattr(token, "plain", False) and re.match(r":[]\[{},]", text[end - 1 : end + 1]):
@@ -60,8 +60,10 @@ def _with_plain_spaces(text: str) -> str:
 
 
 def _number_or_text(constructor: Any, node: Any) -> int | float | str:
-    """Only decimal numbers are numbers. A date, `0x1f` and `.inf` stay text."""
-    text = constructor.construct_scalar(node)
+    """Only decimal numbers are numbers. A date and `0x1f` stay text, and so does `.inf`, for JSON."""
+    text: str = constructor.construct_scalar(node)
+    if text.lower().lstrip("+-") in (".inf", ".nan"):
+        return text.lower().lstrip("+")
     try:
         return int(text) if node.tag == f"{_TAG}int" else float(text)
     except ValueError:

@@ -43,6 +43,7 @@ def test_a_points_parameters_are_overrides_that_give_it_again():
         ({"latent.kind": "categorical"}, {"kind": "categorical", "variables": 3, "classes": 30}),
         ({"latent.gaussian.size": 5}, {"kind": "gaussian", "size": 5}),
         ({"latent.one_of.gaussian.size": 5}, {"kind": "gaussian", "size": 5}),
+        ({"latent": {"size": 5}}, {"kind": "gaussian", "size": 5}),
         ({"latent.size": 5}, {"kind": "gaussian", "size": 5}),
         ({"latent.classes": 5}, {"kind": "gaussian", "size": 64}),
         ({"latent.size.default": 200}, {"kind": "gaussian", "size": 200}),
@@ -103,3 +104,14 @@ BOMB = "a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for
 def test_bad_yaml_is_refused_with_its_cause(text, cause):
     with pytest.raises(InputError, match=f"^spec.yaml: .*{cause}"):
         parse_yaml(text, "spec.yaml")
+
+
+def test_a_grid_is_counted_without_being_listed():
+    assert space.grid_size(TREE) == len(space.grid(TREE)) == 10
+    assert space.grid_size(dict.fromkeys("abc", {"int_uniform": [1, 10_000]})) == 10**12  # noqa: RUF024
+
+
+def test_choices_that_python_holds_equal_stay_apart():
+    tree = {"a": {"choice": [1, 1.0, True, "1", 1, [1], [1.0]]}}
+    assert [repr(point["a"]) for point in space.grid(tree)] == ["1", "1.0", "True", "'1'", "[1]", "[1.0]"]
+    assert repr(space.at({"a": {"choice": [0.5, 1.0], "default": 1}}, {})[0]["a"]) == "1.0"

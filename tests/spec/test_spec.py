@@ -124,3 +124,56 @@ def test_fixing_a_branch_is_refused_only_where_a_variant_of_another_would_run():
     assert load_spec("multiwoz-cpu", ["sl.latent=gaussian"]).changed({"trials": 3}).functions() == {}
     with pytest.raises(InputError, match=r"variants\.categorical: sl\.latent: no branch"):
         load_spec("multiwoz-cpu", ["sl.latent=gaussian", "seeds=2"])
+
+
+@pytest.mark.parametrize(
+    "written",
+    ["{min: 2, max: 5}", "{values: [2, 3]}", "range(2, 6)", "tune.choice([2, 3])", "2,3", "[2, 3]", object()],
+    ids=lambda written: written if isinstance(written, str) else "an object",
+)
+def test_another_tools_range_is_refused_with_tcups_kinds_of_range(toy, written):
+    with pytest.raises(InputError, match=r"rl\.epochs: .*\{choice: .*\{log_uniform: .*\{int_uniform: "):
+        load_spec(toy, [f"rl.epochs={written}"] if isinstance(written, str) else {"rl.epochs": written})
+
+
+@pytest.mark.parametrize("override", ["trials=2,3", "rl.epochs=many"])
+def test_no_range_is_offered_for_what_is_none(toy, override):
+    with pytest.raises(InputError) as refusal:
+        load_spec(toy, [override])
+    assert "uniform" not in str(refusal.value)
+
+
+GRID = {"sampler": "grid", "rl.kl_weight": 0, "rl.replay_fraction": 0, "sl.latent": {"kind": "gaussian"}}
+WIDE = {"int_uniform": [1, 10_000]}
+LOOP = {}
+LOOP["a"] = LOOP
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (GRID | dict.fromkeys(("sl.epochs", "rl.epochs", "rl.fits"), WIDE), "1,000,000,000,000 points"),
+        (GRID | {"rl.fits": WIDE, "seeds": 11}, "10,000 points of the grid over 11 seeds"),
+        ({"variants": {str(n): {} for n in range(11)}, "seeds": 10_000}, "11 variants over 10,000 seeds"),
+        ({"rl" + ".a" * 999: 1}, "a key of 1,000 parts"),
+        ({"start": [{"rl" + ".a" * 999: 1}]}, "a key of 1,000 parts"),
+        ({"variants.a": {"rl": {"a." * 999 + "a": 1}}}, "a key of 1,001 parts"),
+        ({"rl": LOOP}, "32 levels"),
+        ({"rl.fits": {"choice": range(10**12)}}, "limit of 50,000 values"),
+        ({"rl.fits": {"int_uniform": [1, 10**20]}}, r"limit of 2\*\*53"),
+        ({"rl.pause": {"uniform": [1, 10**400]}}, "needs two numbers"),
+        ({f"rl.a{n}": {"choice": range(256)} for n in range(5)}, "limit of 1,024 in all"),
+        ({"floors.bleu": float("nan")}, "floors.bleu: "),
+        ({"time_limit": float("inf")}, "time_limit: "),
+    ],
+)
+def test_past_a_limit_comes_a_refusal(toy, overrides, message):
+    with pytest.raises(InputError, match=message):
+        load_spec(toy, overrides)
+
+
+def test_a_mapping_replaces_an_option_but_not_a_section(toy):
+    spec = load_spec(toy, ["objectives={combined: max}", "rl={pause: 2}"])
+    assert spec.objectives == {"combined": "max"}
+    assert spec.space["rl"] == load_spec(toy).space["rl"] | {"pause": 2}
+    assert load_spec(toy, ["rl={}"]).space["rl"] == {}
