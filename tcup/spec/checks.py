@@ -13,6 +13,7 @@ from tcup.spec.options import Options
 
 MAX_PLANNED_TRIALS = 100_000
 """For a grid and for variants, whose trials are listed in advance."""
+MAX_RANGES = 256
 MAX_CORNERS = 1024
 """The ends, choices and branches of all ranges. Each is tried out when a spec is read."""
 
@@ -62,7 +63,9 @@ def check_directions(trainable: Trainable, objectives: Collection[str]) -> None:
 
 def check_ranges(tree: space.Tree, trainable: Trainable) -> None:
     models, corners = {stage.name: stage.settings for stage in trainable.stages}, 0
-    for name, options, _ in space.ranges(tree):
+    for count, (name, options, _) in enumerate(space.ranges(tree), 1):
+        if count > MAX_RANGES:
+            raise InputError(f"{name}: past the limit of {MAX_RANGES} ranges")
         corners += len(options.corners())
         if corners > MAX_CORNERS:
             raise InputError(

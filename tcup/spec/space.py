@@ -1,6 +1,5 @@
 """A search space: a tree of settings, as YAML gives it, with ranges and `one_of` branches in it."""
 
-import itertools
 import json
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -215,23 +214,22 @@ def grid_size(tree: Any) -> int:
     return int(found.high) - int(found.low) + 1 if found.whole else 0
 
 
-def grid(tree: Any, name: str = "") -> list[Params]:
-    """Every point of a space that has no continuous range."""
-    if not isinstance(tree, Mapping):
-        return [{}]
-    if "one_of" in tree:
-        return [
-            {name: branch} | point
-            for branch, settings in tree["one_of"].items()
-            for point in grid(settings, dotted(name, branch))
-        ]
-    found = parse_range(tree, name)
-    if found:
-        return [{name: value} for value in found.values() or ()]
-    parts = [grid(child, dotted(name, key)) for key, child in tree.items()]
-    return [
-        {key: value for part in point for key, value in part.items()} for point in itertools.product(*parts)
-    ]
+def grid(tree: Tree) -> Iterator[Params]:
+    """Every point of a space that has no continuous range, one at a time."""
+    found = list(ranges(tree))
+
+    def extend(params: Params, index: int) -> Iterator[Params]:
+        if index == len(found):
+            yield params
+            return
+        name, options, needs = found[index]
+        if any(params.get(parent) != branch for parent, branch in needs.items()):
+            yield from extend(params, index + 1)
+            return
+        for value in options.values() or ():
+            yield from extend(params | {name: value}, index + 1)
+
+    return extend({}, 0)
 
 
 def flatten(settings: Tree, name: str = "") -> dict[str, Any]:

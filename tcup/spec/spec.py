@@ -203,7 +203,7 @@ class Spec(Options):
         """Seed by seed, so that a part of the work already compares every variant."""
         variants: Mapping[str, Any] = self.variants or {"default": {}}
         if not self.variants and self.sampler == "grid":
-            points = space.grid(self.space)
+            points = list(space.grid(self.space))
             variants = {_variant_name(point, str): point for point in points}
             if len(variants) < len(points):  # The text "1" is not the number 1.
                 variants = {_variant_name(point, json.dumps): point for point in points}

@@ -143,7 +143,7 @@ def test_each_choice_is_a_stage_of_its_own(spec_with, key, choices, expected):
     points = list(spec.variant_trials())
     assert repr([getattr(arrived(spec, point), key) for point in points]) == repr(expected)
     assert len({json.dumps(point.settings["fit"].active()) for point in points}) == len(expected)
-    assert through_json([point.params for point in points]) == space.grid(spec.space)
+    assert through_json([point.params for point in points]) == list(space.grid(spec.space))
 
 
 def test_yaml_has_infinities(spec_with):

@@ -107,7 +107,7 @@ def test_bad_yaml_is_refused_with_its_cause(text, cause):
 
 
 def test_a_grid_is_counted_without_being_listed():
-    assert space.grid_size(TREE) == len(space.grid(TREE)) == 10
+    assert space.grid_size(TREE) == len(list(space.grid(TREE))) == 10
     assert space.grid_size(dict.fromkeys("abc", {"int_uniform": [1, 10_000]})) == 10**12  # noqa: RUF024
 
 

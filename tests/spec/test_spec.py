@@ -163,6 +163,7 @@ LOOP["a"] = LOOP
         ({"rl.fits": {"int_uniform": [1, 10**20]}}, r"limit of 2\*\*53"),
         ({"rl.pause": {"uniform": [1, 10**400]}}, "needs two numbers"),
         ({f"rl.a{n}": {"choice": range(256)} for n in range(5)}, "limit of 1,024 in all"),
+        ({f"rl.a{n}": {"choice": [1]} for n in range(257)}, "limit of 256 ranges"),
         ({"floors.bleu": float("nan")}, "floors.bleu: "),
         ({"time_limit": float("inf")}, "time_limit: "),
     ],
