@@ -54,7 +54,7 @@ def reinforce(
 
 
 def _tracker_evaluation(checkpoint: Path, data: Path, split: Split) -> Evaluation:
-    """As its stage validates it: reading the human responses, as published trackers do."""
+    """The tracker reads the human responses, as in its stage's validation and in published work."""
     from tcup.dialogue.tracker import Tracker, accuracy_of, joint_goal_breakdown
 
     tracker, dialogues = Tracker.load(checkpoint, data), list(read_dialogues(load_corpus(data), split))
@@ -95,14 +95,15 @@ class EndToEnd(Trainable):
         inputs: str | None = None,
     ) -> Evaluation:
         """By default a whole system gets its `own` inputs, and a tracker alone gets `gold-responses`."""
-        from tcup.dialogue.evaluation import CorpusEvaluation
+        from tcup.dialogue.evaluation import RecordedSplit
         from tcup.dialogue.system import System, has_policy
 
         inputs = inputs or ("own" if has_policy(checkpoint) else "gold-responses")
         if inputs == "gold-responses" and not has_policy(checkpoint):
             return _tracker_evaluation(checkpoint, data, split)
         system = System.load(checkpoint, data)
-        return evaluation_of_system(CorpusEvaluation(system, load_corpus(data), split, inputs, references))
+        [evaluation] = RecordedSplit(load_corpus(data), split, references).evaluate(system, inputs)
+        return evaluation_of_system(evaluation)
 
     def load(self, checkpoint: Path) -> Policy:
         from tcup.dialogue.system import System, SystemPolicy

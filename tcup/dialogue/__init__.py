@@ -1,1 +1,1 @@
-"""A MultiWOZ dialogue system that needs no gold input: a state tracker, bookings, a policy and wording."""
+"""A MultiWOZ dialogue system with no gold input: a state tracker, a dialogue manager, a policy and NLG."""

@@ -23,7 +23,7 @@ class BookingRequest:
 class Booking:
     reference: str
     car: str = ""
-    """For a taxi, as is `phone`."""
+    """`car` and `phone` are for a taxi only."""
     phone: str = ""
 
 
@@ -44,15 +44,15 @@ class SimulatedBookings:
     largest_party: int = 20
 
     def book(self, request: BookingRequest, replaces: Booking | None) -> Booking | None:
-        random = Random(
-            repr((request.domain, sorted(request.venue.items()), sorted(request.details.items())))
-        )
+        seed = repr((request.domain, sorted(request.venue.items()), sorted(request.details.items())))
+        random = Random(seed)
         people = request.details.get("people", "")
         if random.random() < self.failure_rate or (people.isdecimal() and int(people) > self.largest_party):
             return None
         reference = "".join(random.choices(ascii_uppercase + digits, k=8))
         if request.domain != "taxi":
             return Booking(reference)
-        return Booking(
-            reference, random.choice(_CARS), f"07700900{random.randrange(1000):03}"
-        )  # kept for fiction
+        car = random.choice(_CARS)
+        # These numbers are reserved for fiction.
+        phone = f"07700900{random.randrange(1000):03}"
+        return Booking(reference, car, phone)

@@ -8,15 +8,30 @@ import numpy as np
 from tcup.data.multiwoz import Corpus
 from tcup.data.multiwoz.dialogues import Dialogue, read_dialogues
 from tcup.dialogue.conversation import UserTurn
-from tcup.dialogue.system import System
+from tcup.dialogue.ontology import Ontology
+from tcup.dialogue.system import System, Turn
 from tcup.dialogue.tracker import accuracy_of, joint_goal_breakdown
 from tcup.protocol.trainable import Breakdown
 from tcup.scoring.multiwoz.assessment import Assessment
 from tcup.scoring.multiwoz.scorer import Scorer, scores_from_counts
 
 
-def _heard(dialogue: Dialogue, booked: list[list[str]], inputs: str) -> list[UserTurn]:
-    """All that reaches the system. With `own`, that is the user's words."""
+class RecordedSplit:
+    """A split's dialogues and scorer. They are read once, however many systems are scored."""
+
+    def __init__(self, corpus: Corpus, split: str, references: Path | None = None) -> None:
+        self.scorer = Scorer(corpus, split, references)
+        self.dialogues = list(read_dialogues(corpus, split))
+
+    def evaluate(self, system: System, inputs: str = "own") -> list["CorpusEvaluation"]:
+        """One evaluation for each of the system's trials."""
+        pairs = zip(self.dialogues, self.scorer.labels, strict=True)
+        users = [_user_turns(dialogue, labels.booked, inputs) for dialogue, labels in pairs]
+        return [CorpusEvaluation(self, turns, system.tracker.ontology, inputs) for turns in system.run(users)]
+
+
+def _user_turns(dialogue: Dialogue, booked: list[list[str]], inputs: str) -> list[UserTurn]:
+    """All that the system gets from the corpus. With the inputs `own`, that is only the user's words."""
     return [
         UserTurn(
             user,
@@ -29,18 +44,18 @@ def _heard(dialogue: Dialogue, booked: list[list[str]], inputs: str) -> list[Use
 
 
 class CorpusEvaluation:
+    """What one system said in each dialogue of a split, and its scores."""
+
     def __init__(
-        self, system: System, corpus: Corpus, split: str, inputs: str = "own", references: Path | None = None
+        self, split: RecordedSplit, turns: list[list[Turn]], ontology: Ontology, inputs: str
     ) -> None:
-        self.scorer = Scorer(corpus, split, references)
-        self.dialogues = list(read_dialogues(corpus, split))
-        pairs = zip(self.dialogues, self.scorer.labels, strict=True)
-        self.turns = system.run([_heard(dialogue, labels.booked, inputs) for dialogue, labels in pairs])
-        self._ontology = system.tracker.ontology
+        self.scorer, self.dialogues, self.turns = split.scorer, split.dialogues, turns
+        self._ontology = ontology
         self.tracks = inputs in ("own", "gold-responses")
-        turns = [turn for dialogue in self.turns for turn in dialogue]
-        states = [turn.context.scored_state for turn in turns] if self.tracks else None
-        self.assessment = Assessment(self.scorer, [turn.response.delexicalised for turn in turns], states)
+        """Whether the states are the system's own."""
+        said = [turn for dialogue in turns for turn in dialogue]
+        states = [turn.context.scored_state for turn in said] if self.tracks else None
+        self.assessment = Assessment(self.scorer, [turn.response.delexicalised for turn in said], states)
 
     @cached_property
     def _joint_goals(self) -> np.ndarray:

@@ -35,6 +35,16 @@ from tcup.nets.vocabulary import START, Vocabulary
 
 LONGEST_UTTERANCE = 60
 """In words. Of a longer one, the start and the end are read."""
+LONGEST_INPUT = 96
+"""In tokens, for three utterances together. The oldest are dropped."""
+EARLIER_USER, RESPONSE, USER = range(3)
+TOPICS = ("", *DOMAINS)
+
+_AGES = (1, 2, 3, 5)
+STATUSES = len(_AGES) + 3
+"""A source is empty, is don't-care, or has held its value for some number of turns."""
+_SOURCE_NUMBERS = {source: number for number, source in enumerate(SOURCES)}
+_NAMED = {kind_of(domain, "name"): (domain, MENTIONED) for domain in NAMED_DOMAINS}
 
 _NUMBERS = "zero one two three four five six seven eight nine ten eleven twelve"
 _DIGITS = {word: str(number) for number, word in enumerate(_NUMBERS.split())}
@@ -47,7 +57,7 @@ _ENDS_A_NAME = frozenset(
     {"in", "on", "at", "for", "that", "which", "and", "please", "near", "to", "i", "can"}
 )
 _MISSPELT, _VARIANT = 80, 88
-"""How like a known word an unknown one must be to stand for it, and how like a value's word a known one."""
+"""The least similarity, from 0 to 100, at which an unknown word and a known one are respelt."""
 
 
 class Utterance(NamedTuple):
@@ -61,6 +71,8 @@ def unlisted(value: str) -> Mention:
 
 
 class MentionFinder:
+    """`read(text)` gives the text's tokens, and the values that they may mention."""
+
     def __init__(self, ontology: Ontology) -> None:
         self._ontology = ontology
         self._vocabulary = Vocabulary(ontology.learned.words)
@@ -124,7 +136,8 @@ class MentionFinder:
         ]
         for place, word in enumerate(words):
             if {word, said[place]} & {"called", "named"}:
-                stop = start = place + 1 + (words[place + 1 : place + 2] in (["the"], ['"']))
+                start = place + 2 if words[place + 1 : place + 2] in (["the"], ['"']) else place + 1
+                stop = start
                 while stop < len(words) and words[stop].isalpha() and words[stop] not in _ENDS_A_NAME:
                     stop += 1
                 if not any(mention and "place" in dict(mention.values) for mention in mentions[start:stop]):
@@ -149,24 +162,14 @@ def _number(words: list[str], place: int) -> Mention | None:
     if not (word[0].isdigit() and word.isascii()):
         return None
     values = [("count", str(int(word)))] if word.isdigit() and len(word) < 4 else []
-    if clock := _CLOCK.fullmatch(word):
-        half = _HALF_OF_DAY.match(" ".join(words[place + 1 : place + 5]))
-        suffix = "" if not half else "am" if half[1] == "a" or half[2] else "pm"
-        values = [] if half else values
+    clock = _CLOCK.fullmatch(word)
+    if clock:
+        suffix, half = "", _HALF_OF_DAY.match(" ".join(words[place + 1 : place + 5]))
+        if half:  # Then it is no count.
+            suffix = "am" if half[1] == "a" or half[2] else "pm"
+            values = []
         values.append(("time", slot_value("time", f"{clock[1]}:{clock[2] or '00'}{suffix}")))
     return Mention(WHOLE, tuple(values)) if values else None
-
-
-LONGEST_INPUT = 96
-"""In tokens. The oldest words give way."""
-EARLIER_USER, RESPONSE, USER = range(3)
-TOPICS = ("", *DOMAINS)
-
-_AGES = (1, 2, 3, 5)
-STATUSES = len(_AGES) + 3
-"""A source is empty, is don't-care, or has held its value for some number of turns."""
-_SOURCE_NUMBERS = {source: number for number, source in enumerate(SOURCES)}
-_NAMED = {kind_of(domain, "name"): (domain, MENTIONED) for domain in NAMED_DOMAINS}
 
 
 @dataclass(frozen=True)
@@ -186,10 +189,10 @@ class Memory:
         for mention in (*reversed(response.mentions), *reversed(user.mentions)):
             if mention and mention.how != UNLISTED:
                 values |= {_NAMED[kind]: value for kind, value in mention.values if kind in _NAMED}
-        held = {
-            source: old if (old := self.held.get(source)) and old[0] == value else (value, self.turn)
-            for source, value in (values | flat(state)).items()
-        }
+        held = {}
+        for source, value in (values | flat(state)).items():
+            old = self.held.get(source)
+            held[source] = old if old and old[0] == value else (value, self.turn)
         return Memory(self.turn + 1, held, topic, user)
 
 
@@ -228,10 +231,9 @@ class Examples:
                 self.sources[place] = self._number(value)
                 self.statuses[place] = 1 if value == DONT_CARE else 2 + bisect_left(_AGES, memory.turn - turn)
 
-        self.augmented_values = np.array(
-            [mentions.setdefault(_augmented(m), len(mentions)) for m in list(mentions)]
-        )
-        """For each mention, the one that it would be if the database lacked its value."""
+        augmented = [mentions.setdefault(_as_unlisted(each), len(mentions)) for each in list(mentions)]
+        self.augmented_mentions = np.array(augmented)
+        """For value augmentation: what each mention would be if the database lacked its value."""
         self.meanings = np.zeros((len(mentions), 1 + len(KINDS)), np.int64)
         """For each mention: how it was found, then its value of each kind."""
         for number, mention in enumerate(mentions):
@@ -263,6 +265,8 @@ class Examples:
         return [array[rows].astype(np.int64) for array in arrays]
 
 
-def _augmented(mention: Mention | None) -> Mention | None:
-    value = next((value for kind, value in mention.values if kind in OPEN_KINDS), None) if mention else None
+def _as_unlisted(mention: Mention | None) -> Mention | None:
+    if mention is None:
+        return None
+    value = next((value for kind, value in mention.values if kind in OPEN_KINDS), None)
     return unlisted(value) if value else mention

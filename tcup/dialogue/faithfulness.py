@@ -1,4 +1,4 @@
-"""Checks what a sentence claims in plain words. The policy has not seen the venue, so it can only guess."""
+"""Checks a draft's words against the facts. The policy has not seen the venue, so it can be wrong."""
 
 import re
 from functools import lru_cache
@@ -53,7 +53,9 @@ def amenities_in(sentence: str) -> list[str]:
     return [slot for slot, words in _AMENITIES.items() if words.search(sentence)]
 
 
-class Claims:
+class FaithfulnessCheck:
+    """Finds the common kinds of false statement, by patterns and by the database's values."""
+
     def __init__(self, venues: Venues) -> None:
         self._values = {
             domain: {plain(row[slot]) for row in rows for slot in _PROPERTIES if row.get(slot, "?") != "?"}
@@ -61,7 +63,8 @@ class Claims:
         }
         self._values_in = lru_cache(maxsize=2**14)(self._find_values)
 
-    def hold(self, sentence: str, facts: Facts) -> bool:
+    def passes(self, sentence: str, facts: Facts) -> bool:
+        # A number outside a placeholder is made up.
         if re.search(r"\d|[\[\]]", re.sub(r"\[[a-z]+\]", "", sentence)):
             return False
         if len(facts.matches) == 1 and re.search(r"are \[choice\]|\[choice\] \w+s\b", sentence):

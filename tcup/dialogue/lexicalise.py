@@ -16,7 +16,7 @@ _PROPER_NOUNS = frozenset({"address", "day", "departure", "destination", "food",
 _SPACED = {"swimmingpool": "swimming pool", "concerthall": "concert hall", "mutliple sports": "sports venue"}
 
 
-def filled(sentence: Sequence[str], facts: Facts) -> list[str] | None:
+def lexicalise(sentence: Sequence[str], facts: Facts) -> list[str] | None:
     """The sentence with values, or None if one of its placeholders has no true value.
 
     A second name in a sentence is the next match's, and what follows it describes that match. Any other
@@ -34,15 +34,12 @@ def filled(sentence: Sequence[str], facts: Facts) -> list[str] | None:
         slot = _COLUMNS.get(word[1:-1], word[1:-1])
         rows = facts.matches[venue : None if about_all or uses[word] else venue + 1]
         values = _values(slot, facts, rows, about_all and sentence.count(word) == 1)
-        if uses[word] >= len(values) or not (value := values[uses[word]]):
+        value = values[uses[word]] if uses[word] < len(values) else ""
+        if not value:
             return None
         uses[word] += 1
-        if (
-            slot == "type"
-            and about_all
-            and len(facts.matches) > 1
-            and sentence[place + 1 : place + 2] != ["s"]
-        ):
+        plural = slot == "type" and about_all and len(facts.matches) > 1
+        if plural and sentence[place + 1 : place + 2] != ["s"]:
             value += "" if value.endswith(("s", "ment", "ture")) else "s"
         if slot == "price" and "total" in sentence and facts.slots.get("people") != "1":
             value += " per ticket"
@@ -59,7 +56,8 @@ def _values(slot: str, facts: Facts, rows: Sequence[Row], about_all: bool) -> li
         return [str(len(facts.matches))] if facts.matches else []
     if facts.domain == "taxi" and slot in ("phone", "type"):
         return [booking.phone if slot == "phone" else booking.car] if booking else []
-    asked_for = facts.slots.get(slot := _BOOKING_SLOTS.get(slot, slot), DONT_CARE)
+    slot = _BOOKING_SLOTS.get(slot, slot)
+    asked_for = facts.slots.get(slot, DONT_CARE)
     wished = [] if asked_for == DONT_CARE else [_shown(slot, asked_for)]
     if not rows:
         # It may say what it could not find, but a name would sound like an offer.
@@ -69,8 +67,8 @@ def _values(slot: str, facts: Facts, rows: Sequence[Row], about_all: bool) -> li
     if facts.domain == "hospital" and "department" not in facts.slots:
         return []  # Each department has its own number.
     values = [_shown(slot, value) for value in dict.fromkeys(row.get(slot, "?") for row in rows)]
-    if about_all:
-        return values if len(values) == 1 else ["place"] if slot == "type" else []
+    if about_all and len(values) > 1:
+        return ["place"] if slot == "type" else []
     return values[:1] if slot in ("address", "phone", "postcode") else values
 
 
@@ -85,7 +83,7 @@ def _shown(slot: str, value: str) -> str:
 
 
 def as_text(sentences: Sequence[Sequence[str]]) -> str:
-    """Tokens as people write them."""
+    """Join the tokens, with ordinary spacing, capitals and articles."""
     text = " ".join(sentence[:1].upper() + sentence[1:] for sentence in map(" ".join, sentences))
     text = re.sub(r" (?=[.,?!:;)]|'s\b|s\b(?!'))|(?<=\() ", "", text).replace(" - ", "-")
     text = re.sub(r"\bi\b", "I", text).replace("cambridge", "Cambridge")

@@ -1,8 +1,10 @@
-"""What the system has done for one user: the venues that it offers, and the bookings that it has made."""
+"""The dialogue manager: which venues the system offers one user, and when it books them."""
 
+import copy
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import Self
 
 from tcup.data.multiwoz.state import BeliefState
 from tcup.data.multiwoz.values import DONT_CARE, plain
@@ -43,8 +45,10 @@ class Facts:
 
 
 class DialogueManager:
+    """Holds one dialogue's state, offers and bookings."""
+
     def __init__(self, venues: Venues, service: BookingService, tracked: Collection[Slot]) -> None:
-        """A booking waits only for slots that are `tracked`."""
+        """A booking needs only those of its slots that the tracker can fill, which `tracked` lists."""
         self._venues, self._service = venues, service
         self._needed = {
             domain: [slot for slot in slots if (domain, slot) in tracked] for domain, slots in _NEEDED.items()
@@ -58,8 +62,18 @@ class DialogueManager:
         self._new_searches: list[str] = []
         self._agreed = False
 
+    def fork(self) -> Self:
+        """A copy that can go on differently."""
+        other = copy.copy(self)
+        other.offers, other.bookings, other._tried = dict(self.offers), dict(self.bookings), dict(self._tried)
+        other.attempted, other._new_searches = list(self.attempted), list(self._new_searches)
+        return other
+
     def reconciled(self, state: BeliefState, user: str, topic: str, named: Collection[str]) -> BeliefState:
-        """A tracked state without what a change of mind has made stale. The user just said `named`."""
+        """The tracked state without its contradictions: if a name and a wish clash, the newer one stays.
+
+        `named` holds the values that the user has just said.
+        """
         settled = {}
         for domain, slots in state.items():
             if domain in NAMED_DOMAINS:
@@ -75,21 +89,21 @@ class DialogueManager:
             return bool(self._venues.matching(domain, wanted))
 
         search, before = search_of(domain, slots), self.state.get(domain, {})
-        if name := search.pop("name", None):
+        name = search.pop("name", None)
+        if name:
             changed = not search.items() <= before.items()
             if name not in named and (wants_another or (changed and not fits(slots))):
                 slots = _without(slots, {"name"})
             elif fits({"name": name}):
-                return _without(
-                    slots, {s for s, value in search.items() if not fits({"name": name, s: value})}
-                )
+                clashing = {slot for slot, value in search.items() if not fits({"name": name, slot: value})}
+                return _without(slots, clashing)
         # People also say "hotel" for any place to stay.
         if slots.get("type") == "hotel" and not fits(slots) and fits(_without(slots, {"type"})):
             return _without(slots, {"type"})
         return slots
 
-    def take(self, state: BeliefState, user: str, topic: str) -> None:
-        """Start a turn: choose the venues, and book where the details are complete and new."""
+    def start_turn(self, state: BeliefState, user: str, topic: str) -> None:
+        """Take the new state: choose the venues, and book where the details are complete and new."""
         before, self.state, self.attempted = self.state, state, []
         self._agreed = bool(_AGREES.search(user)) and not _DECLINES.search(user)
         self._new_searches = [domain for domain in {**before, **state} if self._searches_anew(domain, before)]
@@ -101,11 +115,12 @@ class DialogueManager:
             self.offers[topic] = matches[(matches.index(self.offers[topic]) + 1) % len(matches)]
             self._new_searches.append(topic)
         for domain in state:
-            if (request := self._request(domain)) and request.details != self._tried.get(domain):
+            request = self._request(domain)
+            if request and request.details != self._tried.get(domain):
                 self._book(request)
 
     def _searches_anew(self, domain: str, before: BeliefState) -> bool:
-        """Taking up the venue on offer by its name is no new search."""
+        """Whether the constraints have changed. Naming the venue on offer does not count."""
         old, new = (search_of(domain, state.get(domain, {})) for state in (before, self.state))
         return new not in (old, old | {"name": plain(self.offers.get(domain, {}).get("name", ""))})
 
@@ -118,8 +133,9 @@ class DialogueManager:
             self.offers[domain] = matches[0]
 
     def book_if_agreed(self, domain: str) -> None:
-        """Book what is on offer if the user's words allow it. A train is then for one, unless they said."""
-        if self._agreed and (request := self._request(domain, lone_traveller=True)):
+        """Book what is on offer if the user has just agreed. A train is for one unless they gave a number."""
+        request = self._request(domain, lone_traveller=True) if self._agreed else None
+        if request:
             self._book(request)
 
     def _book(self, request: BookingRequest) -> None:
@@ -133,11 +149,12 @@ class DialogueManager:
                 self.bookings[domain] = request, made
 
     def booking(self, domain: str) -> Booking | None:
-        """The booking of what the state now asks for."""
+        """The domain's booking, if it is still for the venue and the details in the state."""
         held, booking = self.bookings.get(domain, (None, None))
         return booking if held and held == self._request(domain, lone_traveller=True) else None
 
     def bookable(self) -> list[str]:
+        """The domains that have a booking, or could get one in this turn."""
         return [
             domain
             for domain in self.state
@@ -156,7 +173,7 @@ class DialogueManager:
         ]
         return meant[0] if len(meant) == 1 and topic not in self._new_searches else None
 
-    def keep_to(self, domain: str, venue: Row) -> None:
+    def hold_offer(self, domain: str, venue: Row) -> None:
         """Hold on to a venue that was named before the user had narrowed the search at all."""
         self.offers.setdefault(domain, venue)
 
@@ -167,13 +184,15 @@ class DialogueManager:
         slots = {slot for slot, value in self.state.get(domain, {}).items() if value != DONT_CARE}
         if "arrive" in slots:
             slots.add("leave")  # Either time will do for a taxi.
-        if domain == "train" and (offer := self.offers.get(domain)):
+        offer = self.offers.get(domain)
+        if domain == "train" and offer:
             # One end of a journey goes without saying if every matching train has it.
             trains = self._matches(domain)
             slots.update(end for end in {*_ROUTE} - slots if all(row[end] == offer[end] for row in trains))
         return [slot for slot in self._needed.get(domain, ()) if slot not in slots]
 
     def _request(self, domain: str, lone_traveller: bool = False) -> BookingRequest | None:
+        """None if a detail is missing. With `lone_traveller`, a train needs no number of people."""
         slots, missing = self.state.get(domain, {}), self._missing(domain)
         if lone_traveller and domain == "train" and missing == ["people"]:
             slots, missing = slots | {"people": "1"}, []
@@ -187,8 +206,8 @@ class DialogueManager:
         return None
 
     def facts(self, domain: str) -> Facts:
-        matches = self._matches(domain)
-        if matches and domain in self.offers and matches[0] is not (offer := self.offers[domain]):
+        matches, offer = self._matches(domain), self.offers.get(domain)
+        if matches and offer is not None and matches[0] is not offer:
             matches = [offer, *(row for row in matches if row is not offer)]
         booking = self.booking(domain)
         return Facts(

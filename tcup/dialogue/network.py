@@ -24,6 +24,8 @@ _KEEP_BIAS = 6.0
 
 
 class Options(NamedTuple):
+    """The network's output. An option is one way for a slot to get a value."""
+
     log_probs: Tensor
     """[turns, slots, options]"""
     values: Tensor
@@ -32,7 +34,7 @@ class Options(NamedTuple):
     """[turns, topics] logits."""
 
 
-class Round(nn.Module):
+class SlotAttention(nn.Module):
     """Each slot's vector attends to the words."""
 
     def __init__(self, width: int, dropout: float) -> None:
@@ -90,7 +92,7 @@ class TrackerNetwork(nn.Module):
             nn.GRU(2 * width if layer else width, width, bidirectional=True) for layer in range(sizes.layers)
         )
         self.project = nn.Linear(2 * width, 3 * width)
-        self.rounds = nn.ModuleList(Round(width, sizes.dropout) for _ in range(sizes.rounds))
+        self.rounds = nn.ModuleList(SlotAttention(width, sizes.dropout) for _ in range(sizes.rounds))
         self.norm = nn.LayerNorm(width)
         self.point = nn.Linear(width, width)
         self.topic = nn.Linear(width, len(TOPICS))
@@ -129,7 +131,7 @@ class TrackerNetwork(nn.Module):
     def _read(
         self, packing: Packing, tokens: Tensor, meant: Tensor, speakers: Tensor, memory: Tensor
     ) -> tuple[Tensor, ...]:
-        """Three [turns, steps, width] views of the words: to attend by, to take from and to point at."""
+        """Three [turns, steps, width] tensors: attention keys, attention values and pointer targets."""
         meant = packing.pack(meant)
         tags = [
             _one_hot(packing.pack(speakers), USER + 1),
@@ -154,7 +156,7 @@ class TrackerNetwork(nn.Module):
 
 
 def _one_hot(numbers: Tensor, size: int) -> Tensor:
-    """Torch's own checks the numbers on the host, which would stop a GPU."""
+    """Torch's `one_hot` checks its input on the host, which would wait for a GPU."""
     return (numbers[..., None] == torch.arange(size, device=numbers.device)).float()
 
 
@@ -168,7 +170,7 @@ def state_loss(options: Options, gold: Tensor, kept: Tensor) -> Tensor:
 def likeliest(options: Options, eagerness: float = 1.0) -> Tensor:
     """[turns, slots] the value whose options have the most probability together.
 
-    Any value counts `eagerness` times against leaving the slot empty.
+    The probability of leaving the slot empty is first divided by `eagerness`.
     """
     values = options.values.clamp_min(0).long()
     totals = options.log_probs.new_zeros(*values.shape[:2], int(values.max()) + 1)

@@ -1,13 +1,19 @@
-"""Turns the policy's draft into what the system says.
+"""Natural language generation (NLG): turns the policy's draft into what the system says.
 
-A sentence that would be untrue is left out, and a plain one stands in for anything useful that it held.
+A sentence that would be untrue is left out, and a fixed one gives any useful detail that it held.
 """
 
 import re
 from typing import NamedTuple
 
-from tcup.dialogue.faithfulness import Claims, amenities_in, asks_again, reports_booking, reports_failure
-from tcup.dialogue.lexicalise import IDENTIFIERS, as_text, filled
+from tcup.dialogue.faithfulness import (
+    FaithfulnessCheck,
+    amenities_in,
+    asks_again,
+    reports_booking,
+    reports_failure,
+)
+from tcup.dialogue.lexicalise import IDENTIFIERS, as_text, lexicalise
 from tcup.dialogue.manager import Facts
 from tcup.dialogue.ontology import NAMED_DOMAINS, Venues
 
@@ -83,21 +89,25 @@ NOT_UNDERSTOOD = Response(
 )
 
 
-class Wording:
+class ResponseGenerator:
+    """Makes a draft true to the facts, and fills its placeholders."""
+
     def __init__(self, venues: Venues) -> None:
-        self._claims = Claims(venues)
+        self._faithfulness = FaithfulnessCheck(venues)
 
     def response(self, draft: str, facts: Facts, user: str = "") -> Response:
         sentences = list(dict.fromkeys(self._truthful(draft, facts, user.lower()))) or [_ANYTHING_ELSE]
         sentences.sort(key=lambda sentence: sentence.endswith("?") and "[" not in sentence)
-        words = [filled(sentence.split(), facts) or [] for sentence in sentences]
+        words = [lexicalise(sentence.split(), facts) or [] for sentence in sentences]
         return Response(" ".join(sentences), as_text(words))
 
     def _truthful(self, draft: str, facts: Facts, user: str) -> list[str]:
         if facts.attempted and not facts.booking:
             return _sentences(_REFUSED)
         sentences = _sentences(draft)
-        kept = [each for each in sentences if _can_fill(each, facts) and self._claims.hold(each, facts)]
+        kept = [
+            each for each in sentences if _can_fill(each, facts) and self._faithfulness.passes(each, facts)
+        ]
         failed = any(map(reports_failure, sentences))
         if facts.searchable and not facts.matches:
             says_so = failed and "name" not in facts.slots
@@ -109,9 +119,9 @@ class Wording:
         if offers_blindly and facts.searchable and not _ANY_WILL_DO.search(user):
             return [_QUESTIONS["destination"] if facts.domain == "train" else _OPENING]
         if facts.booking and not facts.attempted and "[ref]" in draft and _ASKS_FOR_A_CHANGE.search(user):
-            # The tracker heard no new detail, so a confirmation would pass for that of the change.
+            # The tracker found no new detail, and the user would take a confirmation for the change.
             kept = _fillable(_UNCHANGED, facts)
-        # Nothing has failed, and the rest of a draft that says so builds on it.
+        # Nothing has failed here, so a draft that reports a failure is dropped whole.
         kept = _with_booking([] if failed else kept, draft, facts)
         return _with_amenities(_with_details(kept, draft, facts, user), draft, facts, user)
 
@@ -136,9 +146,8 @@ def _with_details(kept: list[str], draft: str, facts: Facts, user: str) -> list[
     # After a new search, a response must say something, and a detail must say whose it is.
     must_offer = facts.new_search and (not kept or any(detail in wanted for detail in _DETAILS))
     for placeholder, sentence in (_PLAIN | _ON_REQUEST).items():
-        if (placeholder in wanted or (placeholder in IDENTIFIERS and must_offer)) and _lacks(
-            kept, placeholder
-        ):
+        needed = placeholder in wanted or (placeholder in IDENTIFIERS and must_offer)
+        if needed and _lacks(kept, placeholder):
             plain = _fillable(sentence, facts)
             kept = [*plain, *kept] if placeholder in IDENTIFIERS else [*kept, *plain]
     if not (kept or asked) and facts.domain == "hospital":  # Its database has phone numbers alone.
@@ -150,6 +159,7 @@ def _with_details(kept: list[str], draft: str, facts: Facts, user: str) -> list[
 
 
 def _with_amenities(kept: list[str], draft: str, facts: Facts, user: str) -> list[str]:
+    """Say whether the hotel has parking or internet, if the draft or the user brought it up."""
     if facts.domain != "hotel" or "[choice]" in draft:
         return kept
     venue, said = facts.matches[0], amenities_in(" ".join(kept))
@@ -174,4 +184,4 @@ def _sentences(text: str) -> list[str]:
 
 
 def _can_fill(sentence: str, facts: Facts) -> bool:
-    return "[" not in sentence or filled(sentence.split(), facts) is not None
+    return "[" not in sentence or lexicalise(sentence.split(), facts) is not None

@@ -27,6 +27,8 @@ from tcup.nets.vocabulary import SPECIALS
 
 Slot = tuple[str, str]
 """A domain and one of its slots."""
+Row = Mapping[str, str]
+"""A venue or a train in the database."""
 
 TRACKED: tuple[Slot, ...] = tuple((domain, slot) for domain, slots in SLOTS.items() for slot in slots)
 NAMED_DOMAINS = ("attraction", "hotel", "restaurant")
@@ -34,8 +36,24 @@ MENTIONED = "mentioned"
 SOURCES: tuple[Slot, ...] = (*TRACKED, *((domain, MENTIONED) for domain in NAMED_DOMAINS))
 """What a slot can copy from: a slot of the last state, or the venue that was last named in a domain."""
 
+BOOKING_DETAILS = {
+    "hotel": ("day", "people", "stay"),
+    "restaurant": ("day", "people", "time"),
+    "train": ("people",),
+}
+
+WHOLE, PART, UNLISTED = range(1, 4)
+"""How a mention was found: as a whole value, as part of a name, or as words that no list has."""
+
+_COMMON_WORDS = 300
+_WORD_USES, _VALUE_USES = 6, 4
+"""How often training must meet a word, or a value, to learn it."""
+_SAME_VALUE = 90
+"""The least similarity, from 0 to 100, of two spellings of one value."""
+
 
 def kind_of(domain: str, slot: str) -> str:
+    """The kind of value that a slot holds. Slots of one kind can copy from each other."""
     if slot in ("name", MENTIONED):
         return f"{domain} name"
     if slot in ("departure", "destination"):
@@ -51,6 +69,8 @@ KINDS = tuple(dict.fromkeys(kind_of(*slot) for slot in TRACKED))
 NAME_KINDS = tuple(kind_of(domain, "name") for domain in NAMED_DOMAINS)
 OPEN_KINDS = (*NAME_KINDS, "place", "station", "food")
 """A user can ask for one of these that the database does not have."""
+_POINTED_AT = (*NAME_KINDS, "place", "time")
+"""The kinds of value that the tracker must find in the words or copy."""
 
 
 def can_copy(slot: Slot, source: Slot) -> bool:
@@ -62,15 +82,6 @@ def flat(state: BeliefState) -> dict[Slot, str]:
     return {(domain, slot): value for domain, slots in state.items() for slot, value in slots.items()}
 
 
-Row = Mapping[str, str]
-
-BOOKING_DETAILS = {
-    "hotel": ("day", "people", "stay"),
-    "restaurant": ("day", "people", "time"),
-    "train": ("people",),
-}
-
-
 def search_of(domain: str, slots: Mapping[str, str]) -> dict[str, str]:
     """The slots that narrow a search."""
     ignored = BOOKING_DETAILS.get(domain, ())
@@ -78,6 +89,8 @@ def search_of(domain: str, slots: Mapping[str, str]) -> dict[str, str]:
 
 
 class Venues:
+    """The database's rows by domain, and a search over them."""
+
     def __init__(self, rows: Mapping[str, list[Row]]) -> None:
         self.rows = {domain: table for domain, table in rows.items() if domain in SLOTS}
         self.database = Database.from_rows(rows)
@@ -111,20 +124,11 @@ class Venues:
         return sorted(rows, key=lambda row: row["leave"], reverse=latest_first)
 
 
-WHOLE, PART, UNLISTED = range(1, 4)
-"""How words mean a value: as all of it, as part of a name, or as something that no list has."""
-
-_COMMON_WORDS = 300
-_WORD_USES, _VALUE_USES = 6, 4
-"""How often training must meet a word, or a value, to learn it."""
-_SAME_VALUE = 90
-_POINTED_AT = (*NAME_KINDS, "place", "time")
-
-
 class Mention(NamedTuple):
-    """What some words may mean."""
+    """Some words of an utterance that may be a slot's value."""
 
     how: int
+    """WHOLE, PART or UNLISTED."""
     values: tuple[tuple[str, str], ...]
     """Each kind of value that they may be, with that value."""
 
@@ -165,8 +169,10 @@ class Learned(BaseModel):
 
 @lru_cache(maxsize=2**15)
 def letters(word: str) -> str:
-    """What counts of a word when phrases are compared. Marks, the article and a final s do not."""
-    return "and" if word == "&" else "" if word == "the" else re.sub(r"\W|s$", "", word)
+    """The word as phrases are compared: without marks or a final s, and empty for the article."""
+    if word == "&":
+        return "and"
+    return "" if word == "the" else re.sub(r"\W|s$", "", word)
 
 
 def key_of(value: str) -> str:
@@ -174,6 +180,8 @@ def key_of(value: str) -> str:
 
 
 class Ontology:
+    """The values of the database and the train split, and the phrases that mean them."""
+
     def __init__(self, learned: Learned, rows: Mapping[str, Sequence[Row]]) -> None:
         self.learned = learned
         self.common = frozenset(learned.words[:_COMMON_WORDS])
@@ -194,23 +202,18 @@ class Ontology:
 
     def spelt(self, state: BeliefState) -> BeliefState:
         """The tracked slots of a state, with each value as the database spells it."""
-        return {
-            domain: kept
-            for domain, slots in state.items()
-            if (
-                kept := {
-                    slot: self.canonical(kind_of(domain, slot), value)
-                    for slot, value in slots.items()
-                    if (domain, slot) in TRACKED
-                }
-            )
-        }
+        spelt: BeliefState = {}
+        for (domain, slot), value in flat(state).items():
+            if (domain, slot) in TRACKED:
+                spelt.setdefault(domain, {})[slot] = self.canonical(kind_of(domain, slot), value)
+        return spelt
 
     def _canonical(self, kind: str, value: str) -> str:
         if value == DONT_CARE or kind in ("time", "count"):
             return value
         key, known = key_of(value), self._values[kind]
-        if key in self.phrases and (meant := dict(self.phrases[key].values).get(kind)):
+        meant = dict(self.phrases[key].values).get(kind) if key in self.phrases else None
+        if meant:
             return meant
         near = process.extractOne(key, list(known), scorer=fuzz.ratio, score_cutoff=_SAME_VALUE)
         return known[near[0]] if near else value
@@ -219,14 +222,12 @@ class Ontology:
         if kind in ("time", "count", "internet", "parking") or not key_of(value):
             return
         self.value_words.update(map(letters, split_words(value)))
-        for each in (kind, "place") if kind in (*NAME_KINDS, "station") else (kind,):
-            usual = slot_value("name", value)
-            for spelling in (
-                value,
-                usual,
-                *(other for other, meant in VENUE_SPELLINGS.items() if meant == usual),
-            ):
-                self._values[each].setdefault(key_of(spelling), value)
+        usual = slot_value("name", value)
+        spellings = [value, usual, *(other for other, meant in VENUE_SPELLINGS.items() if meant == usual)]
+        for spelling in spellings:
+            self._values[kind].setdefault(key_of(spelling), value)
+            if kind in (*NAME_KINDS, "station"):
+                self._values["place"].setdefault(key_of(spelling), value)
 
     def _whole_phrases(self) -> dict[str, Mention]:
         meanings = defaultdict(list)

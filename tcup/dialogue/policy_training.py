@@ -1,62 +1,99 @@
-"""TCUP's two stages inside the system. They learn from its own inputs, and are validated as a whole.
+"""TCUP's two stages inside the whole system.
 
-It is one more prepared corpus, so TCUP's two stages run on it as they are.
+The policy must learn from the inputs that it will really get: the tracker's states and the system's own
+bookings. So the train split is rebuilt with those, as one more prepared corpus, and TCUP's stages run on it
+unchanged. Validation runs the whole system.
 """
 
-import hashlib
 import json
+import os
 import shutil
+import time
 from collections.abc import Sequence
-from functools import partial
+from contextlib import suppress
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 import numpy as np
 
 from tcup.data.multiwoz import Corpus, load_corpus
-from tcup.data.multiwoz.dialogues import read_dialogues
+from tcup.data.multiwoz.dialogues import VENUES, read_dialogues
 from tcup.data.store import build_once, digest, read_lines, write_lines
 from tcup.dialogue.conversation import Conversation, UserTurn
-from tcup.dialogue.evaluation import CorpusEvaluation
+from tcup.dialogue.evaluation import RecordedSplit
 from tcup.dialogue.ontology import NAMED_DOMAINS
 from tcup.dialogue.settings import PolicySettings
-from tcup.dialogue.system import System, policy_drafter
+from tcup.dialogue.system import PolicyDrafter, System
 from tcup.dialogue.tracker import FOLDER, Tracker
-from tcup.files import cache_folder
+from tcup.files import cache_folder, remove, short_hash
 from tcup.latent.inference import DATABASE
 from tcup.latent.reinforce import ReinforceTrainer
 from tcup.latent.settings import ReinforceSettings
 from tcup.latent.supervised import SupervisedTrainer
 from tcup.latent.trainer import LatentTrainer
-from tcup.nets.checkpoint import link
+from tcup.nets.checkpoint import DESCRIPTION, WEIGHTS, link
 from tcup.nets.runtime import Runtime, Workers
 from tcup.nets.training import Validation
+from tcup.protocol.source import source_files
 
-# Raise this with any change to how a conversation reaches the policy's context.
-_VERSION = "own-inputs-2"
+TRIALS_AT_ONCE = {"cpu": 1, "cuda": 64}
+"""How many trials of a pack are validated as one batch.
+
+On a CPU, a trial gets the very batches that `evaluate` gives it, as others could round differently. On a GPU
+the limit is the host's memory, which holds every turn of every trial in the batch.
+"""
+_KEPT_CORPORA = 8
+"""The cache keeps the rebuilt train splits of this many trackers, and any that was used in the last hour."""
 
 
 def own_corpus(corpus: Corpus, tracker: Tracker) -> Corpus:
-    weights = hashlib.sha256()
-    for tensor in tracker.network.state_dict().values():
-        weights.update(tensor.cpu().numpy().tobytes())
-    fingerprint = digest(_VERSION, corpus.fingerprint, weights.hexdigest())
-    folder = cache_folder() / "derived" / fingerprint
-    return load_corpus(build_once(folder, partial(_build, corpus, tracker, fingerprint)))
+    """The corpus with its train split as the system meets it. It is built once for each tracker."""
+    weights = [tensor.cpu().numpy().tobytes() for tensor in tracker.network.state_dict().values()]
+    device = tracker.network.kinds.device.type
+    fingerprint = digest(_code_hash(), corpus.fingerprint, short_hash(b"".join(weights)), device)
+    folder = build_once(
+        cache_folder() / "own-inputs" / fingerprint, partial(_build, corpus, tracker, fingerprint)
+    )
+    _mark_as_used(folder)
+    _drop_unused(folder.parent)
+    return load_corpus(folder)
 
 
-def _stand_in(conversations: Sequence[Conversation]) -> list[str]:
-    """Speaks for the policy, which does not exist yet. Like it, it offers a venue after each new search."""
-    return [
-        "i recommend [name] . would you like more information ?"
-        if each.topic in NAMED_DOMAINS and each.manager.facts(each.topic).new_search
-        else ""
-        for each in conversations
-    ]
+@cache
+def _code_hash() -> str:
+    """Changes with any code that shapes the rebuilt split."""
+    files = source_files([__name__], with_models=True)
+    return short_hash(b"".join(files[name].read_bytes() for name in sorted(files)))
+
+
+def _mark_as_used(folder: Path) -> None:
+    with suppress(OSError):  # The cache may be read-only.
+        os.utime(folder)
+
+
+def _drop_unused(corpora: Path) -> None:
+    with suppress(OSError):  # Another stage may be doing the same.
+        used = sorted((folder.stat().st_mtime, folder) for folder in corpora.iterdir() if folder.is_dir())
+        for when, folder in used[:-_KEPT_CORPORA]:
+            if when < time.time() - 3600:
+                # Renamed first, so that no stage finds half of it.
+                remove(folder.rename(folder.with_name(f"{folder.name}.old")))
+
+
+def _fixed_drafts(pack: Sequence[Sequence[Conversation]]) -> list[list[str]]:
+    """Stands in for the policy, which is not trained yet. It offers a venue after each new search."""
+    [conversations] = pack
+    drafts = []
+    for each in conversations:
+        searched = each.topic in NAMED_DOMAINS and each.manager.facts(each.topic).new_search
+        drafts.append("i recommend [name] . would you like more information ?" if searched else "")
+    return [drafts]
 
 
 def _build(corpus: Corpus, tracker: Tracker, fingerprint: str, folder: Path) -> None:
     users = [[UserTurn(user) for user in dialogue.users] for dialogue in read_dialogues(corpus, "train")]
-    contexts = [[turn.context for turn in turns] for turns in System(tracker, _stand_in).run(users)]
+    [dialogues] = System(tracker, _fixed_drafts).run(users)
+    contexts = [[turn.context for turn in turns] for turns in dialogues]
     turns = (
         columns
         | {
@@ -83,11 +120,13 @@ def _build(corpus: Corpus, tracker: Tracker, fingerprint: str, folder: Path) -> 
     (folder / "corpus.json").write_text(json.dumps(summary | {"fingerprint": fingerprint}))
 
 
-class _InSystem(LatentTrainer):
-    def join(self, parent: Path, corpus: Corpus, runtime: Runtime) -> Corpus:
-        """Take the parent checkpoint's tracker, and give the corpus to learn from."""
+class _SystemTrainer(LatentTrainer):
+    """What both stages add to TCUP's: the tracker, and the whole system's validation."""
+
+    def load_tracker(self, parent: Path, corpus: Corpus, runtime: Runtime) -> Corpus:
+        """Take the parent's tracker, with this corpus's database, and give the corpus to learn from."""
         self._tracker_files, self._recorded = parent / FOLDER, corpus
-        self._tracker = Tracker.load(parent)
+        self._tracker = Tracker.load(parent, corpus.folder)
         self._tracker.network.to(runtime.device)
         return own_corpus(corpus, self._tracker)
 
@@ -95,23 +134,30 @@ class _InSystem(LatentTrainer):
     def recorded(self) -> Corpus:
         return self._recorded
 
+    @cached_property
+    def _validation_split(self) -> RecordedSplit:
+        return RecordedSplit(self._recorded, "validation")
+
     def scores(self) -> list[Validation]:
-        priors = self.priors()
-        systems = (
-            System(self._tracker, policy_drafter(self.model, priors.only([trial])))
-            for trial in range(len(priors))
-        )
-        replays = (CorpusEvaluation(system, self.recorded, "validation") for system in systems)
-        return [Validation(replay.metrics(), replay.breakdown()) for replay in replays]
+        priors, at_once = self.priors(), TRIALS_AT_ONCE[self.runtime.device.type]
+        validations = []
+        for first in range(0, len(priors), at_once):
+            some = priors.only(slice(first, first + at_once))
+            system = System(self._tracker, PolicyDrafter(self.model, some), trials=len(some))
+            for evaluation in self._validation_split.evaluate(system):
+                validations.append(Validation(evaluation.metrics(), evaluation.breakdown()))
+        return validations
 
     def save(self, folder: Path, trial: int = 0) -> None:
+        _mark_as_used(self.corpus.folder)
         super().save(folder, trial)  # type: ignore[safe-super]
         (folder / FOLDER).mkdir()
-        for file in self._tracker_files.iterdir():
-            link(file, folder / FOLDER / file.name)
+        for name in (DESCRIPTION, WEIGHTS):
+            link(self._tracker_files / name, folder / FOLDER / name)
+        shutil.copyfile(self._recorded.folder / VENUES, folder / FOLDER / VENUES)
 
 
-class SystemSupervisedTrainer(_InSystem, SupervisedTrainer):
+class SystemSupervisedTrainer(_SystemTrainer, SupervisedTrainer):
     def __init__(
         self,
         settings: PolicySettings,
@@ -121,10 +167,10 @@ class SystemSupervisedTrainer(_InSystem, SupervisedTrainer):
         runtime: Runtime,
         workers: Workers,
     ) -> None:
-        super().__init__(settings, self.join(parent, corpus, runtime), seed, runtime, workers)
+        super().__init__(settings, self.load_tracker(parent, corpus, runtime), seed, runtime, workers)
 
 
-class SystemReinforceTrainer(_InSystem, ReinforceTrainer):
+class SystemReinforceTrainer(_SystemTrainer, ReinforceTrainer):
     def __init__(
         self,
         settings: Sequence[ReinforceSettings],
@@ -133,4 +179,4 @@ class SystemReinforceTrainer(_InSystem, ReinforceTrainer):
         runtime: Runtime,
         workers: Workers,
     ) -> None:
-        super().__init__(settings, parent, self.join(parent, corpus, runtime), runtime, workers)
+        super().__init__(settings, parent, self.load_tracker(parent, corpus, runtime), runtime, workers)

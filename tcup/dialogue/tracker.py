@@ -22,11 +22,13 @@ from tcup.nets.vocabulary import PAD
 from tcup.protocol.trainable import Breakdown
 
 FOLDER = "tracker"
-"""Inside a checkpoint."""
+"""The tracker's folder inside a checkpoint."""
 _KIND = "multiwoz-tracker"
 
 
 class Tracker:
+    """Predicts the dialogue state and the topic from the words and the previous state."""
+
     def __init__(self, sizes: TrackerSizes, learned: Learned, venues: Venues) -> None:
         self.sizes, self.learned, self.venues = sizes, learned, venues
         self.ontology = Ontology(learned, venues.rows)
@@ -48,25 +50,25 @@ class Tracker:
             arrays = examples.meanings, *examples.inputs(np.arange(len(examples.tokens)))
             with repeatable():
                 packing = Packing.of((examples.tokens != PAD).sum(1), device)
-                options = self.network(packing, *(torch.from_numpy(array).to(device) for array in arrays))
+                tensors = [torch.from_numpy(array).to(device, non_blocking=True) for array in arrays]
+                options = self.network(packing, *tensors)
             states = examples.decode(likeliest(options, eagerness).cpu().numpy())
             found += zip(states, (TOPICS[topic] for topic in options.topics.argmax(-1).tolist()), strict=True)
         return found
 
     def follow(self, dialogues: Sequence[Dialogue]) -> list[list[BeliefState]]:
-        """Its states when it reads the human responses, as published trackers do, and its own last state."""
+        """Each turn's state, from its own last state and the human response, as trackers are scored."""
         memories = [Memory() for _ in dialogues]
         states: list[list[BeliefState]] = [[] for _ in dialogues]
-        for turn, going in side_by_side([len(dialogue.users) for dialogue in dialogues]):
-            readings = [self.overheard(memories[each], dialogues[each], turn) for each in going]
-            for each, (memory, *said), (state, topic) in zip(
-                going, readings, self.step(readings), strict=True
-            ):
-                memories[each] = memory.after(said[0], said[1], state, topic)
+        for turn, going in in_lockstep([len(dialogue.users) for dialogue in dialogues]):
+            readings = [self.corpus_reading(memories[each], dialogues[each], turn) for each in going]
+            for each, reading, (state, topic) in zip(going, readings, self.step(readings), strict=True):
+                memories[each] = reading.memory.after(reading.response, reading.user, state, topic)
                 states[each].append(state)
         return states
 
-    def overheard(self, memory: Memory, dialogue: Dialogue, turn: int) -> Reading:
+    def corpus_reading(self, memory: Memory, dialogue: Dialogue, turn: int) -> Reading:
+        """The input for a recorded turn, with the human response before it."""
         return self.reading(memory, dialogue.responses[turn - 1] if turn else "", dialogue.users[turn])
 
     def save(self, checkpoint: Path) -> None:
@@ -90,19 +92,19 @@ class Tracker:
         return tracker
 
 
-def side_by_side(lengths: Sequence[int]) -> Iterator[tuple[int, list[int]]]:
+def in_lockstep(lengths: Sequence[int]) -> Iterator[tuple[int, list[int]]]:
     """Each turn's number, with the dialogues that reach it, so that a network can take them as one batch."""
     for turn in range(max(lengths)):
         yield turn, [dialogue for dialogue, length in enumerate(lengths) if turn < length]
 
 
-JOINT_GOAL_ACCURACY = "joint_goal_accuracy"
-
-
 def joint_goal_breakdown(
     dialogues: Sequence[Dialogue], states: Sequence[Sequence[BeliefState]], ontology: Ontology
 ) -> Breakdown:
-    """As is usual, it counts don't-care as a value, and leaves the hospital out."""
+    """Each dialogue's turns, and how many have the whole state right.
+
+    As is usual, don't-care counts as a value, and the hospital is left out.
+    """
 
     def scored(state: BeliefState) -> BeliefState:
         return ontology.spelt({domain: slots for domain, slots in state.items() if domain != "hospital"})
@@ -115,4 +117,4 @@ def joint_goal_breakdown(
 
 
 def accuracy_of(totals: np.ndarray) -> dict[str, float]:
-    return {JOINT_GOAL_ACCURACY: float(100 * totals[1] / totals[0])}
+    return {"joint_goal_accuracy": float(100 * totals[1] / totals[0])}

@@ -23,8 +23,12 @@ from tcup.nets.training import Trainer, Validation
 from tcup.nets.vocabulary import PAD, START, UNKNOWN
 
 _WARM_UP = 0.05
+_TOPIC_WEIGHT = 0.3
 _AUGMENTED = 0.08
-"""The share of turns whose venues and foods pose as unlisted ones. The corpus itself has too few."""
+"""Value augmentation: the share of turns whose venues and foods are shown as if no list had them.
+
+The corpus itself has too few such values to learn from.
+"""
 _SORTED_BATCHES = 16
 """This many batches are sorted by length together, so that each has little padding."""
 
@@ -47,7 +51,8 @@ class TrackerTrainer(Trainer):
         for dialogue in dialogues:
             memory = Memory()
             for turn, (state, topic) in enumerate(zip(dialogue.states, dialogue.topics, strict=True)):
-                readings.append(reading := tracker.overheard(memory, dialogue, turn))
+                reading = tracker.corpus_reading(memory, dialogue, turn)
+                readings.append(reading)
                 states.append(tracker.ontology.spelt(state))
                 memory = memory.after(reading.response, reading.user, states[-1], topic)
         self.examples, self.turns = Examples(readings, tracker.learned), len(readings)
@@ -68,7 +73,7 @@ class TrackerTrainer(Trainer):
         options = self.model(packing, self.meanings, *inputs)
         state = state_loss(options, states, kept=inputs[3][:, : len(TRACKED)]) / turns
         topic = functional.cross_entropy(options.topics.float(), topics, reduction="sum") / turns
-        return {"loss": state + 0.3 * topic, "state_loss": state, "topic_loss": topic}
+        return {"loss": state + _TOPIC_WEIGHT * topic, "state_loss": state, "topic_loss": topic}
 
     def terms(self, batch: np.ndarray) -> dict[str, Tensor]:
         share = self.workers.share(len(batch))
@@ -85,18 +90,21 @@ class TrackerTrainer(Trainer):
         return self.graphed(*self.noisy(batch))
 
     def fixed_shape_step(self, *tensors: Tensor) -> dict[str, Tensor]:
+        """A step on padded inputs, which a CUDA graph can replay."""
         packing = Packing.with_padding((tensors[0] != PAD).sum(1), LONGEST_INPUT)
         return self.descend(lambda: self.mean_losses(packing, tensors, len(tensors[0])))
 
     def noisy(self, batch: np.ndarray) -> list[Tensor]:
         """The network's inputs with some of their words hidden, then the gold states and topics."""
         tokens, mentions, speakers, *memory = self.examples.inputs(batch)
-        settings, (for_response, for_augmentation) = self.settings, self.random.random((2, len(batch), 1))
-        unheard = (speakers == RESPONSE) & (for_response < settings.response_dropout)
-        shown = np.where(for_augmentation < _AUGMENTED, self.examples.augmented_values[mentions], mentions)
-        hidden = unheard | (shown != mentions) | (self.random.random(tokens.shape) < settings.word_dropout)
-        tokens[hidden & (tokens > START)] = UNKNOWN
-        arrays = tokens, shown * ~unheard, speakers, *memory, self.gold_states[batch], self.gold_topics[batch]
+        settings = self.settings
+        for_response, for_augmentation = self.random.random((2, len(batch), 1))
+        dropped_response = (speakers == RESPONSE) & (for_response < settings.response_dropout)
+        dropped_word = self.random.random(tokens.shape) < settings.word_dropout
+        shown = np.where(for_augmentation < _AUGMENTED, self.examples.augmented_mentions[mentions], mentions)
+        tokens[(dropped_response | dropped_word | (shown != mentions)) & (tokens > START)] = UNKNOWN
+        shown[dropped_response] = 0
+        arrays = tokens, shown, speakers, *memory, self.gold_states[batch], self.gold_topics[batch]
         return [torch.from_numpy(array).to(self.runtime.device, non_blocking=True) for array in arrays]
 
     def batches(self, seed: int, epoch: int) -> list[np.ndarray]:

@@ -69,3 +69,12 @@ def run_folder(tmp_path_factory):
 @pytest.fixture(scope="session")
 def trained(run_folder, small_system):
     return tcup.train("multiwoz-end-to-end", out=run_folder, overrides=small_system)
+
+
+@pytest.fixture(scope="session")
+def checkpoints(trained, run_folder):
+    """The last checkpoint of each stage, by the stage's name."""
+    return {
+        stage["name"]: max((run_folder / "stages" / stage["key"] / "checkpoints").iterdir())
+        for stage in trained["stages"]
+    }

@@ -8,7 +8,7 @@ TABLE = {"food": "italian", "day": "friday", "people": "2", "time": "19:00"}
 JOURNEY = {"destination": "kings lynn", "day": "monday"}
 
 
-class Ledger:
+class RecordingService:
     def __init__(self):
         self.calls = []
 
@@ -18,14 +18,14 @@ class Ledger:
 
 
 def test_a_service_is_asked_once_for_each_complete_request(venues):
-    ledger = Ledger()
-    manager, references = DialogueManager(venues, ledger, TRACKED), []
+    service = RecordingService()
+    manager, references = DialogueManager(venues, service, TRACKED), []
     for changes in ({"time": "dontcare"}, {}, {}, {"time": "21:00"}, {"time": "21:00"}, {"time": "20:00"}):
-        manager.take({"restaurant": TABLE | changes}, "", "restaurant")
+        manager.start_turn({"restaurant": TABLE | changes}, "", "restaurant")
         references.append((booking := manager.booking("restaurant")) and booking.reference)
     assert references == [None, "R1", "R1", None, None, "R3"]
     name = "pizza hut city centre"
-    assert ledger.calls == [
+    assert service.calls == [
         (name, "19:00", None),
         (name, "21:00", Booking("R1")),
         (name, "20:00", Booking("R1")),
@@ -33,9 +33,9 @@ def test_a_service_is_asked_once_for_each_complete_request(venues):
 
 
 def test_a_new_venue_is_booked_only_with_the_user_s_consent(manager):
-    manager.take({"restaurant": TABLE}, "", "restaurant")
+    manager.start_turn({"restaurant": TABLE}, "", "restaurant")
     for user, booked in (("chinese instead", False), ("don't book it yet", False), ("yes please", True)):
-        manager.take({"restaurant": TABLE | {"food": "chinese"}}, user, "restaurant")
+        manager.start_turn({"restaurant": TABLE | {"food": "chinese"}}, user, "restaurant")
         manager.book_if_agreed("restaurant")
         assert bool(manager.booking("restaurant")) == booked
     assert manager.bookings["restaurant"][0].venue["name"] == "golden wok"
@@ -50,7 +50,7 @@ def test_the_venue_stays_until_it_no_longer_fits_or_the_user_wants_another(manag
         ({"type": "guesthouse"}, "what is the phone number?"),
         ({"type": "hotel"}, ""),
     ):
-        manager.take({"hotel": slots}, user, "hotel")
+        manager.start_turn({"hotel": slots}, user, "hotel")
         offers.append(manager.facts("hotel").matches[0]["phone"])
     assert offers == ["0222", "0222", "0111", "0111", "0333"]
 
@@ -59,7 +59,7 @@ def test_the_venue_stays_until_it_no_longer_fits_or_the_user_wants_another(manag
     ("time", "train"), [({}, "TR1"), ({"leave": "10:00"}, "TR2"), ({"arrive": "16:00"}, "TR2")]
 )
 def test_the_train_nearest_the_time_is_booked_for_one_from_the_only_possible_station(manager, time, train):
-    manager.take({"train": JOURNEY | time}, "book it", "train")
+    manager.start_turn({"train": JOURNEY | time}, "book it", "train")
     assert not manager.bookings
     manager.book_if_agreed("train")
     request, _ = manager.bookings["train"]
@@ -67,7 +67,7 @@ def test_the_train_nearest_the_time_is_booked_for_one_from_the_only_possible_sta
 
 
 def test_of_a_name_and_a_wish_that_clash_the_newer_stands(manager):
-    manager.take({"restaurant": {"name": "golden wok", "food": "chinese"}}, "", "restaurant")
+    manager.start_turn({"restaurant": {"name": "golden wok", "food": "chinese"}}, "", "restaurant")
     state = {"restaurant": {"name": "golden wok", "food": "italian"}}
     assert manager.reconciled(state, "", "restaurant", {"italian"}) == {"restaurant": {"food": "italian"}}
     state = {"restaurant": {"name": "la margherita", "food": "chinese"}}
@@ -78,7 +78,7 @@ def test_of_a_name_and_a_wish_that_clash_the_newer_stands(manager):
 
 def test_a_question_can_go_back_to_an_earlier_venue(manager):
     for _ in range(2):
-        manager.take({"attraction": {"area": "centre"}, "hotel": {"area": "east"}}, "", "hotel")
+        manager.start_turn({"attraction": {"area": "centre"}, "hotel": {"area": "east"}}, "", "hotel")
     assert manager.referred_to("the phone number of the college?", "hotel") == "attraction"
     assert manager.referred_to("is it near the college?", "hotel") is None
 

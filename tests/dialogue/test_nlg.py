@@ -6,7 +6,7 @@ from tcup.data.multiwoz.state import DOMAINS
 from tcup.data.multiwoz.values import PLACEHOLDERS
 from tcup.dialogue.bookings import SimulatedBookings
 from tcup.dialogue.manager import DialogueManager
-from tcup.dialogue.nlg import Wording
+from tcup.dialogue.nlg import ResponseGenerator
 from tcup.dialogue.ontology import TRACKED, Venues
 
 ITALIAN = {"food": "italian"}
@@ -16,8 +16,8 @@ TICKETS = {"destination": "kings lynn", "day": "monday", "people": "3"}
 
 def said(venues, domain, slots, draft):
     manager = DialogueManager(venues, SimulatedBookings(), TRACKED)
-    manager.take({domain: slots}, "", domain)
-    text = Wording(venues).response(draft, manager.facts(domain)).text
+    manager.start_turn({domain: slots}, "", domain)
+    text = ResponseGenerator(venues).response(draft, manager.facts(domain)).text
     return text.replace(booking.reference, "REF") if (booking := manager.booking(domain)) else text
 
 
@@ -95,8 +95,10 @@ def test_the_user_hears_how_a_search_or_booking_went(venues, slots, draft, start
 
 
 def test_a_detail_that_was_asked_for_is_given_with_its_venue(venues, manager):
-    manager.take({"hotel": {"area": "east"}}, "", "hotel")
-    response = Wording(venues).response("shall i book it ?", manager.facts("hotel"), "And the Phone number?")
+    manager.start_turn({"hotel": {"area": "east"}}, "", "hotel")
+    response = ResponseGenerator(venues).response(
+        "shall i book it ?", manager.facts("hotel"), "And the Phone number?"
+    )
     assert response.text == "I recommend Warkworth House. The phone number is 0222. Shall I book it?"
 
 
@@ -109,8 +111,8 @@ def test_a_detail_that_was_asked_for_is_given_with_its_venue(venues, manager):
     ],
 )
 def test_a_question_about_the_venue_is_answered(venues, manager, user, answer):
-    manager.take({"restaurant": {"name": "golden wok"}}, "", "restaurant")
-    response = Wording(venues).response("shall i book it ?", manager.facts("restaurant"), user)
+    manager.start_turn({"restaurant": {"name": "golden wok"}}, "", "restaurant")
+    response = ResponseGenerator(venues).response("shall i book it ?", manager.facts("restaurant"), user)
     assert response.text == f"{answer}Shall I book it?"
 
 
@@ -122,16 +124,20 @@ def test_a_hospital_department_s_number_stands_in_for_the_address_that_is_not_on
 
 
 def test_a_train_s_times_are_given_when_asked_for(venues, manager):
-    manager.take({"train": {"destination": "kings lynn", "day": "monday"}}, "", "train")
-    response = Wording(venues).response("it is [trainid] .", manager.facts("train"), "When does it arrive?")
+    manager.start_turn({"train": {"destination": "kings lynn", "day": "monday"}}, "", "train")
+    response = ResponseGenerator(venues).response(
+        "it is [trainid] .", manager.facts("train"), "When does it arrive?"
+    )
     assert response.text == "It is TR1. It arrives at 10:00."
 
 
 def test_a_change_that_was_not_heard_is_not_confirmed(venues, manager):
     for _ in range(2):
-        manager.take({"restaurant": TABLE}, "", "restaurant")
+        manager.start_turn({"restaurant": TABLE}, "", "restaurant")
     draft = "booking was successful . it is [ref] ."
-    response = Wording(venues).response(draft, manager.facts("restaurant"), "Sorry, make that three")
+    response = ResponseGenerator(venues).response(
+        draft, manager.facts("restaurant"), "Sorry, make that three"
+    )
     assert response.text.startswith(
         "I have not changed the booking, which is for 2 on Friday. Your reference"
     )

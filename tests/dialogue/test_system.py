@@ -41,7 +41,7 @@ def ask_before_booking(dialogue):
             log[turn - 1 : turn - 1] = [{"text": "What is the phone number?", "metadata": {}}, offer | answer]
 
 
-def test_the_record_holds_the_whole_system_s_scores(trained, run_folder):
+def test_the_sweep_s_folder_holds_the_whole_system_s_scores(trained, run_folder):
     [trial] = tcup.status(run_folder)["trials"]
     for metric in ("joint_goal_accuracy", "success", "bleu"):
         assert trial["metrics"][metric] == trained["validation"][metric]
@@ -85,8 +85,8 @@ def test_inputs_that_the_trainable_lacks_are_refused(trained):
         tcup.evaluate(trained["checkpoint"], inputs="silver")
 
 
-def test_a_tracker_alone_is_scored_but_cannot_talk(trained, run_folder):
-    [checkpoint] = (run_folder / "stages" / trained["stages"][0]["key"] / "checkpoints").iterdir()
+def test_a_tracker_alone_is_scored_but_cannot_talk(checkpoints):
+    checkpoint = checkpoints["tracker"]
     result = tcup.evaluate(checkpoint)
     assert (result["inputs"], result["joint_goal_accuracy"] > 70) == ("gold-responses", True)
     with pytest.raises(InputError, match="only the tracker"):
