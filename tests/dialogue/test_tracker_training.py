@@ -11,7 +11,7 @@ from tcup.nets.runtime import Runtime, Workers
 
 
 def trainer(device="cpu", dtype=torch.float32, **changes):
-    settings = TrackerSettings(width=8, layers=2, epochs=2, batch_size=32, **changes)
+    settings = TrackerSettings(width=8, layers=2, epochs=2, batch_size=16, **changes)
     runtime = Runtime(torch.device(device), dtype)
     return TrackerTrainer(settings, prepare_dialogues(demo_archive(40)), 0, runtime, Workers())
 
