@@ -1,30 +1,41 @@
 """Gathers what is known about sweeps into one HTML page."""
 
 import dataclasses
+import logging
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from importlib.resources import files
-from typing import Any
+from typing import TypedDict
 
-from tcup.analysis.figures.comparison import comparison_figures
-from tcup.analysis.figures.figure import Figure, require, scores_on
-from tcup.analysis.figures.files import save_figures
-from tcup.analysis.figures.front import Published, front_figure, hypervolume_figure
-from tcup.analysis.figures.trials import curve_figures, grid_figures, groupings, importance_figures
+from tcup.analysis.charts import Figure, save_figures, vega_lite
 from tcup.analysis.formats import Table, columns_of
 from tcup.analysis.front import described_front, dropped_note, published_systems
-from tcup.analysis.latents import Projection, latent_figures, origin
+from tcup.analysis.latents import Projection, latent_figures, origin, require_umap
 from tcup.analysis.outputs import checked_file, checked_folder, write_file
+from tcup.analysis.plots import Published, comparison_figures, front_figure, hypervolume_figure, scores_on
 from tcup.analysis.results import Sweep, SweepResults, open_sweeps
 from tcup.analysis.selection import eligible, knee
 from tcup.analysis.tables import audit_table, comparison_tables, front_tables, pairs
+from tcup.analysis.trial_plots import curve_figures, grid_figures, groupings, importance_figures
 from tcup.analysis.variants import stored_comparison
 from tcup.errors import InputError
+from tcup.messages import Say, saying
 from tcup.protocol.trainable import Transcript
 from tcup.spec.messages import suggestion
 from tcup.storage.locations import Location
 from tcup.storage.state import SweepState
+
+log = logging.getLogger(__name__)
+
+_DAMAGE_SHOWN = 10
+
+
+class ReportResult(TypedDict):
+    report: str
+    figures: list[str]
+    files: list[str]
+    notes: list[str]
 
 
 @dataclass
@@ -34,15 +45,13 @@ class Section:
 
 
 def page(title: str, sections: Sequence[Section]) -> str:
+    import vl_convert
     from jinja2 import Environment, StrictUndefined
-    from plotly.offline import get_plotlyjs
-
-    from tcup.analysis.figures.interactive import plotly_json
 
     templates = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    templates.filters.update(plotly=plotly_json, columns=columns_of, kind=lambda block: type(block).__name__)
+    templates.filters.update(spec=vega_lite, columns=columns_of, kind=lambda block: type(block).__name__)
     template = templates.from_string((files(__package__) / "page.html").read_text("utf-8"))
-    return template.render(title=title, sections=sections, plotly=get_plotlyjs())
+    return template.render(title=title, sections=sections, vega=vl_convert.javascript_bundle())
 
 
 def report_sections(
@@ -90,6 +99,8 @@ def _overview(state: SweepState) -> Section:
     section = Section("Overview", [f"Trials: {counts}. Objectives: {aims}. Corpus: {config.data.name}."])
     if config.data.demo:
         section.blocks.append("The corpus is generated, so these scores compare with no published figure.")
+    if config.data_share < 1:
+        section.blocks.append(f"These models were trained on {100 * config.data_share:.3g}% of the data.")
     if errors := Counter(filter(None, map(state.error, state.trials.values()))):
         rows = [{"trials": count, "error": error} for error, count in errors.most_common(10)]
         section.blocks.append(Table("Failures", rows))
@@ -122,7 +133,7 @@ def _knee_sections(pool: SweepResults, projection: Projection) -> list[Section]:
     chosen = knee(eligible(pool, {}, {}, None), pool.config)
     state, evaluations = chosen.sweep.state, chosen.sweep.evaluations
     scored = evaluations.score(chosen, "validation")
-    where = scores_on("validation", evaluations.data(chosen).demo)
+    where = scores_on("validation", evaluations.data(chosen).demo, state.config.data_share)
     audit = dataclasses.asdict(scored.audit) if scored.audit else None
     about = Section(
         "The knee",
@@ -143,9 +154,6 @@ def _knee_sections(pool: SweepResults, projection: Projection) -> list[Section]:
     return [about, Section("Latent space", [*latents]), Section("Sample dialogues", [*scored.samples])]
 
 
-_DAMAGE_SHOWN = 10
-
-
 def report(
     folders: Location | Sequence[Location],
     to: Location,
@@ -156,31 +164,30 @@ def report(
     evaluate: bool = True,
     data: Location | None = None,
     trainable: str | None = None,
-    say: Callable[[str], None] = lambda message: None,
-) -> dict[str, Any]:
+    say: Say | None = None,
+) -> ReportResult:
     """Write one HTML file that works offline, and each figure as PNG, SVG and PDF in the folder `figures`.
 
     Unless `evaluate` is off, the knee of the first sweep is run for its audit, latents and dialogues.
     `by` is the setting to group learning curves by.
     """
-    sweeps = open_sweeps(folders, data, trainable, say)
     target = checked_file(to, (".html", ".htm"))
     folder = None if figures is None else checked_folder(figures, "--figures")
-    require("plotly", "a report")
     if umap:
-        require("umap", "--umap")
-    sections, notes = report_sections(sweeps, by, evaluate, "UMAP" if umap else "PCA")
+        require_umap("--umap")
+    with saying(say):
+        sweeps = open_sweeps(folders, data, trainable, log.info)
+        sections, notes = report_sections(sweeps, by, evaluate, "UMAP" if umap else "PCA")
     for sweep in sweeps:
         if found := [f"Damaged in {sweep.label}: {each}" for each in sweep.state.damage]:
             sections[0].blocks += found[:_DAMAGE_SHOWN]
             notes += found[:_DAMAGE_SHOWN]
-    headers = [sweep.storage.config for sweep in sweeps]
-    title = " and ".join(dict.fromkeys(f"{each.name} on {each.data.name}" for each in headers))
+    configs = [sweep.storage.config for sweep in sweeps]
+    title = " and ".join(dict.fromkeys(f"{each.name} on {each.data.name}" for each in configs))
     drawn = [block for section in sections for block in section.blocks if isinstance(block, Figure)]
     return {
         "report": write_file(target, page(title, sections).encode(errors="replace")),
         "figures": [figure.name for figure in drawn],
         "files": save_figures(drawn, folder) if folder else [],
-        "pdfs": save_figures(drawn, folder, ["pdf"]) if folder else [],
         "notes": notes,
     }

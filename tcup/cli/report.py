@@ -50,14 +50,13 @@ def report(
             evaluate=evaluate,
             data=data,
             trainable=trainable,
-            say=note,
         )
     for message in result["notes"]:
         note(printable(message))
     if as_json:
         print_json(result)
     else:
-        print(printable("\n".join([*result["files"], *result["pdfs"], f"Report: {result['report']}"])))
+        print(printable("\n".join([*result["files"], f"Report: {result['report']}"])))
 
 
 def latents(
@@ -82,7 +81,6 @@ def latents(
             to=to,
             beside=beside or (),
             trainable=trainable,
-            say=note,
         )
     if as_json:
         return print_json(result)
@@ -91,4 +89,4 @@ def latents(
         for place, each in enumerate(filter(None, [result["before"], result, *result["beside"]]), 1)
     ]
     print_rows(scores_title("Caliński-Harabasz scores", result["split"], result["demo"]), rows)
-    return print(printable("\n".join(result["plots"] + result["pdfs"])) or "Pass --to FOLDER for UMAP plots.")
+    return print(printable("\n".join(result["plots"])) or "Pass --to FOLDER for UMAP plots.")

@@ -20,20 +20,22 @@ def test_a_collapsed_latent_has_no_score_and_is_still_drawn():
     collapsed = Latents(np.ones((6, 1)), {"side": list("aaabbb")})
     assert cluster_scores(collapsed) == {"side": None}
     [figure] = latent_figures({"rl": collapsed}, "UMAP", "")
-    assert [(series.name, series.x) for series in figure.panels[0].series] == [("a", [0] * 3), ("b", [0] * 3)]
+    drawn = sorted((row["group"], row["x"], row["y"]) for row in figure.panels[0].data["values"])
+    assert drawn == [(label, 0, 0) for label in "aaabbb"]
 
 
-def test_the_command_shows_before_and_after(front, quiz, tcup_cli, tmp_path):
+def test_the_command_shows_before_and_after(front, quiz, tcup_cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")  # On 60 turns, compiling takes far longer than it saves.
     best, *_, supervised = (point["checkpoint"] for point in tcup.pareto(front())["front"])
     done = tcup_cli("latents", best, "--to", tmp_path / "plots", "--trainable", "quiz:QUIZ", "--json")
     assert done.returncode == 0, done.stderr
     result = json.loads(done.stdout)
     assert result["before"]["checkpoint"] == supervised
     assert result["calinski_harabasz"]["domain"] > 3 * result["before"]["calinski_harabasz"]["domain"]
-    names = [f"latents-{label}.{kind}" for label in ("domain", "action") for kind in ("png", "svg")]
+    names = [f"latents-{label}.{kind}" for label in ("domain", "action") for kind in ("png", "svg", "pdf")]
     assert result["plots"] == [str(tmp_path / "plots" / name) for name in names]
-    assert result["pdfs"] == [name.replace(".png", ".pdf") for name in result["plots"][::2]]
-    texts = list(ElementTree.parse(result["plots"][1]).getroot().itertext())
+    svg = ElementTree.parse(result["plots"][1])
+    texts = [" ".join(each.itertext()) for each in svg.findall(".//{*}text")]
     assert quiz.MARKUP in texts
     assert [text[:12] for text in texts if ", CH " in text] == ["1: sl step 1", "2: rl step 1"]
 
