@@ -10,7 +10,7 @@ import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from tcup.analysis.outputs import write_file
 
@@ -21,9 +21,12 @@ if TYPE_CHECKING:
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#332288", "#882255")
 GREY, INK = "#a9afb7", "#30343b"
 
-_PAGE_WIDTH = 860
-_COLUMN_WIDTH, _COLUMN_POINTS = 368, 234
-"""A paper's column in pixels and in points: 3.25 inches, in which text of 11 pixels is 7 points high."""
+Medium = Literal["page", "picture", "paper"]
+
+_WIDTHS: dict[Medium, int] = {"page": 1040, "picture": 860, "paper": 368}
+"""In pixels. For paper they are scaled to a column's width, where text of 11 pixels is 7 points high."""
+_COLUMN_POINTS = 234
+_SVG_SIZE = re.compile(r'width="([\d.]+)" height="([\d.]+)"')
 _LOOK = {
     "font": "Helvetica, Arial, sans-serif",
     "aria": False,
@@ -39,6 +42,7 @@ _LEGEND = {
     "labelFontSize": 11,
     "labelLimit": 0,
     "symbolOpacity": 1,
+    "symbolStrokeWidth": 0,
 }
 _LABEL_LENGTH = 28
 _LABEL_LINES = (
@@ -87,7 +91,7 @@ def scatter(rows: Rows, markers: Mapping[str, Marker], x: str | None, y: str | N
     )
     base = alt.Chart().encode(across, up, alt.Color("group:N", **colours))
     points = base.mark_point(filled=True, opacity=0.85, strokeWidth=0).encode(
-        alt.Size("group:N", **sizes), alt.Shape("group:N", **shapes), tooltip="details:N"
+        alt.Size("group:O", **sizes), alt.Shape("group:N", **shapes), tooltip="details:N"
     )
     layers = [points]
     for axis in "xy":
@@ -132,11 +136,11 @@ def bars(rows: Rows, title: str) -> "LayerChart":
     names = alt.Scale(domain=[row["name"] for row in rows], paddingInner=0.3, paddingOuter=0.2)
     centred = alt.ExprRef(f"6.5 - 6.5 * length({_LABEL_LINES})")
     axis = alt.Axis(title=None, labelExpr=_LABEL_LINES, labelOffset=centred, labelLimit=0)
-    base = alt.Chart().encode(alt.Y("name:N", scale=names, axis=axis))
+    base = alt.Chart().encode(alt.Y("name:N", scale=names, axis=axis), tooltip="details:N")
     most_lines = max(len(textwrap.wrap(row["name"], _LABEL_LENGTH)) for row in rows)
     height = max(24, 13 * most_lines + 4) * len(rows)
     layers = [
-        base.mark_bar(color=COLOURS[5]).encode(alt.X("mean:Q", title=None, stack=None), tooltip="details:N"),
+        base.mark_bar(color=COLOURS[5]).encode(alt.X("mean:Q", title=None, stack=None)),
         base.mark_rule(color=INK).encode(x="low:Q", x2="high:Q"),
         *(base.mark_tick(color=INK, size=7, opacity=1).encode(x=end) for end in ("low:Q", "high:Q")),
         alt.Chart({"values": [{"zero": 0}]}).mark_rule(color=INK).encode(x="zero:Q"),
@@ -162,12 +166,13 @@ def heat_map(rows: Rows, title: str, x: tuple[str, list[str]], y: tuple[str, lis
     )
 
 
-def vega_lite(figure: Figure, *, for_paper: bool = False, margin: int = 70) -> dict[str, Any]:
+def vega_lite(figure: Figure, medium: Medium = "page", margin: int = 70) -> dict[str, Any]:
     """The figure's Vega-Lite specification. `margin` is the width to leave for the axis of each panel."""
     import altair as alt
 
+    for_paper = medium == "paper"
     columns = 1 if for_paper else min(figure.columns, len(figure.panels))
-    width = (_COLUMN_WIDTH if for_paper else _PAGE_WIDTH) // columns - margin
+    width = _WIDTHS[medium] // columns - margin
     panels = []
     for index, panel in enumerate(figure.panels):
         sized = panel.copy(deep=False)
@@ -176,7 +181,7 @@ def vega_lite(figure: Figure, *, for_paper: bool = False, margin: int = 70) -> d
             sized.height = min(figure.height, 250) if for_paper else figure.height
         if panel.title is not alt.Undefined:
             sized.title = alt.Title(textwrap.wrap(panel.title, max(width // 7, 20)))
-        if figure.zooms and not for_paper:
+        if figure.zooms and medium == "page":
             zoom = alt.selection_interval(f"zoom{index}", bind="scales", zoom="wheel![event.ctrlKey]")
             sized.layer = [panel.layer[0].add_params(zoom), *panel.layer[1:]]
         panels.append(sized)
@@ -204,32 +209,30 @@ def picture(figure: Figure, kind: str) -> bytes:
     """`kind` is png, svg or pdf. A PDF is as wide as a column of a paper, with one panel in each row."""
     import vl_convert
 
-    if kind != "pdf":
-        svg = vl_convert.vegalite_to_svg(vega_lite(figure), allowed_base_urls=[])
-        return svg.encode() if kind == "svg" else vl_convert.svg_to_png(svg, scale=1.8)
+    def svg(medium: Medium, margin: int = 70) -> str:
+        return vl_convert.vegalite_to_svg(vega_lite(figure, medium, margin), allowed_base_urls=[])
+
+    if kind == "svg":
+        return svg("picture").encode()
+    if kind == "png":
+        return vl_convert.svg_to_png(svg("picture"), scale=1.8)
     # Only a first drawing tells how much room the axis takes.
-    svg = vl_convert.vegalite_to_svg(vega_lite(figure, for_paper=True, margin=0), allowed_base_urls=[])
-    margin = min(round(_size(svg)[0]) - _COLUMN_WIDTH, _COLUMN_WIDTH * 2 // 3)
-    svg = vl_convert.vegalite_to_svg(vega_lite(figure, for_paper=True, margin=margin), allowed_base_urls=[])
-    width, height = _size(svg)
+    overflow = round(_size(svg("paper", 0))[0]) - _WIDTHS["paper"]
+    drawing = svg("paper", min(overflow, _WIDTHS["paper"] * 2 // 3))
+    width, height = _size(drawing)
     size = f'width="{_COLUMN_POINTS}" height="{height * _COLUMN_POINTS / width}"'
-    return vl_convert.svg_to_pdf(_SIZE.sub(size, svg, count=1))
-
-
-_SIZE = re.compile(r'width="([\d.]+)" height="([\d.]+)"')
+    return vl_convert.svg_to_pdf(_SVG_SIZE.sub(size, drawing, count=1))
 
 
 def _size(svg: str) -> tuple[float, float]:
-    width, height = _SIZE.findall(svg)[0]
+    width, height = _SVG_SIZE.findall(svg)[0]
     return float(width), float(height)
 
 
-def save_figures(
-    figures: Iterable[Figure], folder: Path, kinds: Sequence[str] = ("png", "svg", "pdf")
-) -> list[str]:
-    """Returns the paths of the files."""
+def save_figures(figures: Iterable[Figure], folder: Path) -> list[str]:
+    """Saves each as PNG, SVG and PDF, and returns the paths."""
     return [
         write_file(folder / (re.sub(r"[^\w-]+", "_", figure.name) + f".{kind}"), picture(figure, kind))
         for figure in figures
-        for kind in kinds
+        for kind in ("png", "svg", "pdf")
     ]

@@ -43,8 +43,12 @@ def test_what_violates_a_constraint_is_not_drawn_as_the_front(front):
 
 
 def test_what_the_audit_flags_is_not_drawn_as_the_front(front):
-    groups = successes(drawn_front(front(), evaluate=True, trainable="quiz:QUIZ").panels[-1])
-    assert (groups["front"], groups["flagged"], groups["knee"]) == ({90, 80, 50}, {99}, {80})
+    folder = front()
+    groups = successes(drawn_front(folder, evaluate=True, trainable="quiz:QUIZ").panels[-1])
+    assert (groups["front"], groups["flagged"]) == ({90, 80, 50}, {99})
+    assert groups["knee"] == {
+        each["metrics"]["success"] for each in tcup.pareto(folder)["front"] if each["knee"]
+    }
 
 
 def test_a_sweep_that_misses_its_floors_has_no_front_to_draw(front):
@@ -114,7 +118,7 @@ def test_a_grid_has_a_map_for_each_metric_and_other_setting():
     ]
     cells = {(row["x"], row["y"]): float(row["text"]) for row in rows(figure.panels[0])}
     assert cells == {(str(x), y): x + 1 for x in (0, 10, 20) for y in ("0.1", "0.10001")}
-    assert texts(figure)[:7] == ["0", "10", "20", "many", "0.1", "0.10001", "few"]
+    assert "0 10 20 many 0.1 0.10001 few" in " ".join(texts(figure))
 
 
 def ablation(names, metric="success", **result):

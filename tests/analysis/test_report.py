@@ -57,7 +57,7 @@ def test_the_report_draws_offline_and_saves_its_figures(trained, quiz, browser_p
     tooltip = page.locator("#vg-tooltip-element")
     front.locator(".role-mark path[fill='#0072b2']").last.hover(force=True)
     assert "rl.replay_fraction=0.5" in tooltip.inner_text()
-    page.locator("figure[data-name='ablation-differences'] .mark-rect path").first.hover(force=True)
+    page.locator("figure[data-name='ablation-ablation'] .mark-rect path").nth(1).hover(force=True)
     assert quiz.MARKUP in tooltip.inner_text()
     assert quiz.MARKUP in page.locator("details td").all_text_contents()
     assert page.locator("body img, section a").count() == 0
