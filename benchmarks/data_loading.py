@@ -1,6 +1,6 @@
 """Time and peak memory of reading MultiWOZ, cold and from the cache, and how both grow with the corpus.
 
-    python benchmarks/data_loading.py [--data ARCHIVE]
+    python benchmarks/data_loading.py [--data ARCHIVE] [--quick]
 
 With --data it also reads a copy whose data.json is indented, as the official one is. Every reading runs in a
 process of its own, with a cache of its own.
@@ -51,10 +51,12 @@ def write_indented(source: Path, folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path)
-    data = parser.parse_args().data
+    parser.add_argument("--quick", action="store_true", help="read only one small generated corpus")
+    options = parser.parse_args()
+    data = options.data
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        for dialogues in (2_000, 20_000):
+        for dialogues in [100] if options.quick else [2_000, 20_000]:
             write_demo_archive(scratch / "demo.zip", dialogues)
             measure(f"demo, {dialogues:,} dialogues", scratch / "demo.zip", scratch)
         if data:

@@ -1,25 +1,28 @@
 """The scorer's fast paths beside their plain forms, in CPU seconds.
 
     python benchmarks/scoring.py PREDICTIONS --data PATH [--references FILE] [--beside COMMAND]
+    python benchmarks/scoring.py --quick
 
 PREDICTIONS must cover the test split. COMMAND is another evaluator; it gets that file as its last argument.
 """
 
 import argparse
+import json
 import os
 import shlex
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
 import sacrebleu
 
+from tcup.data.demo import demo_archive
 from tcup.data.multiwoz import prepare_corpus
 from tcup.scoring.bleu import bleu_counts, bleu_tokens
-from tcup.scoring.multiwoz import Scorer, key_bits, success_tables
+from tcup.scoring.multiwoz import Scorer
 from tcup.scoring.multiwoz.normalisation import evenly_spaced, normalise_response, through_moses
 from tcup.scoring.multiwoz.predictions import align, read_dialogues
 
@@ -41,30 +44,18 @@ def show(what: str, fast: float, plain: float | None = None) -> None:
     print(f"{what:58}{1000 * fast:9.2f} ms{beside}")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("predictions", type=Path)
-    parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--references", type=Path)
-    parser.add_argument("--beside", type=shlex.split)
-    options = parser.parse_args()
-
+def measure(options: argparse.Namespace) -> None:
     corpus = prepare_corpus(options.data)
     responses = align(
         read_dialogues(options.predictions), str(options.predictions), corpus, "test", False
     ).responses
-    scorer, tables = Scorer(corpus, "test", options.references), success_tables(corpus, "test")
+    scorer = Scorer(corpus, "test", options.references)
     through_moses("Loads Moses.")
     show("Every metric of a split, responses not seen before", cpu_seconds(lambda: scorer.score(responses)))
     show("Every metric of a split, again", cpu_seconds(lambda: scorer.score(responses), 3))
-
-    bits = np.array([key_bits(response) for response in responses], np.uint8)
-    everyone = np.arange(len(scorer.lengths))
-    scorer.judge(responses)
     show(
-        f"Inform and Success of {len(everyone):,} dialogues: tables, plain form",
-        cpu_seconds(lambda: tables.outcomes(everyone, bits), 20),
-        cpu_seconds(lambda: scorer.judge(responses)),
+        f"Inform and Success of {len(scorer.lengths):,} dialogues",
+        cpu_seconds(lambda: scorer.judge(responses), 3),
     )
 
     said, human = (
@@ -94,6 +85,24 @@ def main() -> None:
         run(*ours),
         options.beside and run(*options.beside, options.predictions),
     )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("predictions", type=Path, nargs="?")
+    parser.add_argument("--data", type=Path)
+    parser.add_argument("--references", type=Path)
+    parser.add_argument("--beside", type=shlex.split)
+    parser.add_argument("--quick", action="store_true", help="score the humans of a small generated corpus")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        if options.quick:
+            options.data, options.predictions = demo_archive(100), Path(scratch, "human.json")
+            human = {labels.id: labels.references for labels in prepare_corpus(options.data).labels("test")}
+            options.predictions.write_text(json.dumps(human))
+        elif not (options.predictions and options.data):
+            parser.error("give PREDICTIONS and --data, or --quick")
+        measure(options)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,7 @@
 """MultiWOZ's scores in the form that the sweep side takes, for any method that gives a response per turn."""
 
-import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,22 +20,10 @@ BOUNDS: Mapping[str, tuple[float, float]] = {
     **dict.fromkeys(("inform", "success", "bleu", "repetition", "joint_goal_accuracy"), (0.0, 100.0)),
     **dict.fromkeys(("unigrams", "bigrams", "trigrams", "key_placeholders"), (0.0, math.inf)),
     **dict.fromkeys(("avg_length", "entropy", "cond_entropy"), (0.0, math.inf)),
+    "effective_responses": (1.0, math.inf),
     "combined": (0.0, 200.0),
     "msttr": (0.0, 1.0),
 }
-
-
-@cache
-def _warn_once(warning: str) -> None:
-    logging.getLogger("tcup").warning("%s", warning)
-
-
-def _details(assessment: Assessment) -> dict[str, Any]:
-    """Any command may have been given the references, so what is amiss with them is said here."""
-    warnings = assessment.scorer.reference_warnings()
-    for warning in warnings:
-        _warn_once(warning)
-    return assessment.details() | ({"warnings": warnings} if warnings else {})
 
 
 def evaluation_of(
@@ -65,7 +51,7 @@ def evaluation_of(
 
     return Evaluation(
         metrics=assessment.metrics,
-        details=_details(assessment),
+        details=assessment.details(),
         predictions=lambda: {
             name: [{"response": response} for response in responses[where]]
             for name, where in dialogues.items()
@@ -112,7 +98,7 @@ def evaluation_of_system(replay: "CorpusEvaluation") -> Evaluation:
 
     return Evaluation(
         metrics=replay.metrics(),
-        details=_details(assessment),
+        details=assessment.details(),
         predictions=predictions,
         transcripts=transcripts,
         breakdown=replay.breakdown,

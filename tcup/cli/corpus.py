@@ -1,12 +1,15 @@
 """`tcup data` and `tcup score`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from tcup.cli.options import DataPath, Json, References, SplitName, SplitOption, console, note, print_json
 from tcup.errors import InputError
+
+if TYPE_CHECKING:
+    from tcup.scoring.multiwoz.assessment import Scores
 
 
 def download(
@@ -60,6 +63,10 @@ def score(
     allow_short: Annotated[
         bool, typer.Option("--allow-short", help="Accept dialogues that lack their last turns.")
     ] = False,
+    partial: Annotated[
+        bool,
+        typer.Option("--partial", help="Leave out the dialogues that the file lacks, rather than fail them."),
+    ] = False,
     json: Json = False,
 ) -> None:
     """Score any system's MultiWOZ responses."""
@@ -67,28 +74,27 @@ def score(
 
     if data is None:
         raise InputError("give the corpus with --data PATH; `tcup data download multiwoz` gets it")
-    result = score_file(predictions, data, split.value, references, allow_short=allow_short)
+    result = score_file(predictions, data, split.value, references, allow_short=allow_short, partial=partial)
     if json:
         print_json(result)
     else:
         _show(result)
-    for warning in result["warnings"]:
-        note(f"warning: {warning}")
 
 
-def _show(result: dict[str, Any]) -> None:
+def _show(result: "Scores") -> None:
     from tcup.cli.tables import scores_table, scores_title, table
 
-    rows = {"this system": result, **result["audit"]["references"]}
+    rows: dict[str, Any] = {"this system": result, **result["audit"]["references"]}
     scores = {name: {key: row[key] for key in _SHOWN} for name, row in rows.items()}
     columns = ["dialogues", "inform", "success"]
     domains = ([domain, *(row[key] for key in columns)] for domain, row in result["domains"].items())
+    what = f"{result['dialogues']:,} dialogues"
+    if result["partial"]:
+        what += " (partial)"
+    elif result["missing_dialogues"]:
+        what += f", and {result['missing_dialogues']:,} missing that count as failed"
     out = console()
-    out.print(
-        scores_table(
-            scores_title(f"{result['dialogues']:,} dialogues", result["split"], result["demo"]), scores
-        )
-    )
+    out.print(scores_table(scores_title(what, result["split"], result["demo"]), scores))
     out.print("", table("By domain", ["domain", *columns], domains))
     out.print(f"\nScored with {result['states']} states and {result['active_domains']} active domains.")
     for flag in result["audit"]["flags"]:

@@ -1,8 +1,11 @@
 """Reads the files of a zip, a tar or a folder alike. Nothing is ever extracted to disk."""
 
+import bz2
+import gzip
 import io
 import lzma
 import os
+import stat
 import tarfile
 import zipfile
 import zlib
@@ -10,14 +13,19 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import IO, Any, Self
+from typing import IO, Any, NamedTuple, Self
 
+from tcup.data.limits import MAX_ENTRIES, MAX_FILE_BYTES, MAX_UNPACKED_BYTES
 from tcup.documents import decode_text, parse_json
 from tcup.errors import InputError
 
-MAX_MEMBER_BYTES = 2 * 2**30
-MAX_TOTAL_BYTES = 4 * 2**30
-MAX_MEMBERS = 100_000
+_MAX_ZIP_INDEX_BYTES = 32 * 2**20
+_MAX_TAR_INDEX_BYTES = 256 * 2**20  # a header is padded to at least 512 bytes
+_DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZ": bz2.open,
+    b"\xfd7": lzma.open,
+}
 
 # zipfile raises RuntimeError for an encrypted member or an unknown compression.
 _DAMAGE = (
@@ -30,25 +38,51 @@ _DAMAGE = (
     ValueError,
 )
 
-_Member = tuple[str, int, Callable[[], Any]]
-"""Its name, its size, and a function that opens it."""
+
+class _Entry(NamedTuple):
+    name: str
+    size: int = 0
+    open: Callable[[], Any] | None = None
+    """None for a folder."""
+
+
+class _Metered:
+    """A file that refuses to give more than `budget` bytes, as long as that is set.
+
+    zipfile and tarfile load an index of whatever size the archive claims, before any entry can be checked.
+    """
+
+    def __init__(self, file: IO[bytes], source: Path, budget: int) -> None:
+        self.budget: int | None = budget
+        self._file, self._source, self._asked = file, source, 0
+
+    def read(self, size: int = -1) -> bytes:
+        self._asked += max(size, 0)
+        if self.budget is not None and self._asked > self.budget:
+            raise InputError(
+                f"{self._source}: its headers are larger than the limit of {self.budget:,} bytes"
+            )
+        return self._file.read(size)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._file, name)
 
 
 class Archive:
-    """The regular files of a zip, a tar or a folder. Use it in a `with` block."""
+    """The files of a zip, a tar or a folder. Use it in a `with` block."""
 
     def __init__(self, source: Path, content: bytes | None = None) -> None:
         """With `content`, `source` only names the archive in messages."""
         self.source = source
         self._resources = ExitStack()
-        self._members: dict[str, tuple[int, Callable[[], IO[bytes]]]] = {}
+        self._members: dict[str, tuple[int, Callable[[], Any]]] = {}
         try:
             with self._explaining_damage():
                 if content is None and source.is_dir():
-                    self._index(_folder_members(source), packed=False)
+                    self._index(_folder_entries(source), packed=False)
                 else:
                     file = io.BytesIO(content) if content is not None else source.open("rb")
-                    self._index(self._packed_members(self._resources.enter_context(file)), packed=True)
+                    self._index(self._packed_entries(self._resources.enter_context(file)), packed=True)
         except BaseException:
             self._resources.close()
             raise
@@ -81,8 +115,7 @@ class Archive:
 
     def chunks(self, name: str) -> Iterator[bytes]:
         size, open_member = self._members[name]
-        if size > MAX_MEMBER_BYTES:
-            raise InputError(f"{self.origin(name)}: larger than the limit of {MAX_MEMBER_BYTES:,} bytes")
+        self._check_size(name, size)
         with self._explaining_damage(), open_member() as file:
             yield from iter(partial(file.read, 2**20), b"")
 
@@ -101,37 +134,61 @@ class Archive:
         """A member that is an archive itself."""
         return Archive(Path(self.origin(name)), self.read(name))
 
-    def _index(self, members: Iterator[_Member], packed: bool) -> None:
+    def _check_size(self, name: str, size: int) -> None:
+        if size > MAX_FILE_BYTES:
+            raise InputError(f"{self.origin(name)}: larger than the limit of {MAX_FILE_BYTES:,} bytes")
+
+    def _index(self, entries: Iterator[_Entry], packed: bool) -> None:
         total = 0
-        for count, (name, size, open_member) in enumerate(members, 1):
-            total += size
-            if count > MAX_MEMBERS:
-                raise InputError(f"{self.source}: more than the limit of {MAX_MEMBERS:,} files")
-            if packed and total > MAX_TOTAL_BYTES:
+        for count, (name, size, open_member) in enumerate(entries, 1):
+            if count > MAX_ENTRIES:
+                raise InputError(f"{self.source}: more than the limit of {MAX_ENTRIES:,} files and folders")
+            if packed:  # To reach its next entry, a tar must unpack this one.
+                self._check_size(name, size)
+                total += size
+            if total > MAX_UNPACKED_BYTES:
                 raise InputError(
-                    f"{self.source}: unpacks to more than the limit of {MAX_TOTAL_BYTES:,} bytes"
+                    f"{self.source}: unpacks to more than the limit of {MAX_UNPACKED_BYTES:,} bytes"
                 )
             path = PurePosixPath(name.replace("\\", "/"))
+            if open_member is None or "__MACOSX" in path.parts or path.name.startswith("._"):
+                continue
             if path.is_absolute() or ".." in path.parts:
                 raise InputError(f"{self.source}: the member {name!r} points outside the archive")
-            if "__MACOSX" not in path.parts and not path.name.startswith("._"):
-                self._members[str(path)] = size, open_member
+            self._members[str(path)] = size, open_member
 
-    def _packed_members(self, file: IO[bytes]) -> Iterator[_Member]:
+    def _packed_entries(self, file: IO[bytes]) -> Iterator[_Entry]:
         start = file.read(512)
         file.seek(0)
+        metered: Any
         if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-            zipped = self._resources.enter_context(zipfile.ZipFile(file))
+            metered = _Metered(file, self.source, _MAX_ZIP_INDEX_BYTES)
+            zipped = self._resources.enter_context(zipfile.ZipFile(metered))
             for info in zipped.infolist():
-                if not info.is_dir():
-                    yield info.filename, info.file_size, partial(zipped.open, info)
-        elif start.startswith((b"\x1f\x8b", b"BZh", b"\xfd7zXZ")) or start[257:262] == b"ustar":
-            tar = self._resources.enter_context(tarfile.open(fileobj=file))  # noqa: SIM115
+                read = self._refuse_link if stat.S_ISLNK(info.external_attr >> 16) else zipped.open
+                yield _Entry(
+                    info.filename, info.file_size, None if info.is_dir() else partial(read, info.filename)
+                )
+        elif start[257:262] == b"ustar" or start[:2] in _DECOMPRESSORS:
+            if start[257:262] != b"ustar":
+                file = self._resources.enter_context(_DECOMPRESSORS[start[:2]](file))
+            metered = _Metered(file, self.source, _MAX_TAR_INDEX_BYTES)
+            tar = self._resources.enter_context(tarfile.TarFile(fileobj=metered))
             for entry in tar:
-                if entry.isfile():
-                    yield entry.name, entry.size, partial(tar.extractfile, entry)
+                if entry.issym() or entry.islnk():
+                    yield _Entry(entry.name, 0, partial(self._refuse_link, entry.name))
+                else:
+                    yield _Entry(
+                        entry.name, entry.size, partial(tar.extractfile, entry) if entry.isfile() else None
+                    )
         else:
             raise InputError(f"{self.source}: not a zip archive, a tar archive or a folder")
+        metered.budget = None
+
+    def _refuse_link(self, name: str) -> None:
+        raise InputError(
+            f"{self.origin(name)}: a link inside an archive is not followed; give the unpacked folder"
+        )
 
     @contextmanager
     def _explaining_damage(self) -> Iterator[None]:
@@ -147,9 +204,19 @@ class Archive:
             ) from None
 
 
-def _folder_members(folder: Path) -> Iterator[_Member]:
-    for parent, folders, files in os.walk(folder):
+def _folder_entries(top: Path) -> Iterator[_Entry]:
+    """Links are followed, but never to a folder above `top`, nor to one that has been read."""
+    seen = set(top.resolve().parents)
+    for parent, folders, files in os.walk(top, followlinks=True):
+        folder = Path(parent)
+        if folder.resolve() in seen:
+            folders.clear()
+            continue
+        seen.add(folder.resolve())
         folders[:] = sorted(name for name in folders if not name.startswith("."))
-        for path in (Path(parent, name) for name in sorted(files)):
+        yield _Entry(parent)
+        for path in (folder / name for name in sorted(files)):
             if path.is_file():
-                yield path.relative_to(folder).as_posix(), path.stat().st_size, partial(path.open, "rb")
+                yield _Entry(path.relative_to(top).as_posix(), path.stat().st_size, partial(path.open, "rb"))
+            elif path.is_symlink() and not path.exists() and not path.name.startswith("."):
+                raise InputError(f"{path}: a link to {path.readlink()}, which is not there")

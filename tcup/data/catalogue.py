@@ -2,14 +2,13 @@
 
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from difflib import get_close_matches
 from fnmatch import fnmatch
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import NotRequired
 
 from tcup.data.acts import prepared
 from tcup.data.acts.corpus import Kind
@@ -19,9 +18,9 @@ from tcup.data.archive import Archive
 from tcup.data.demo import write_demo_archive
 from tcup.data.multiwoz import prepare_corpus
 from tcup.data.multiwoz.layout import is_multiwoz
-from tcup.data.store import writing_to
+from tcup.data.store import Summary, writing_to
 from tcup.errors import InputError, TcupError
-from tcup.files import cache_folder
+from tcup.files import atomic_write, cache_folder
 from tcup.patching import patched
 
 _TIMEOUT_SECONDS = 30
@@ -55,15 +54,20 @@ class Remote:
             if fault := _damage(Path(file)):
                 raise TcupError(f"what {url} sent {fault}; nothing was kept")
 
-        with _drafting(path) as draft, patched(pooch.get_logger(), disabled=True):
+        with (
+            writing_to(folder),
+            tempfile.TemporaryDirectory(dir=folder) as scratch,
+            patched(pooch.get_logger(), disabled=True),
+        ):
             try:
-                checked = pooch.retrieve(url, self.sha256, path=draft.parent, downloader=download)
+                checked = pooch.retrieve(url, self.sha256, path=scratch, downloader=download)
             except OSError as error:  # those of `requests` included
                 advice = "get the file another way and give its path to --data"
                 raise TcupError(f"could not download {url} ({error}); {advice}") from None
             except ValueError:
                 raise TcupError(f"what {url} sent {wrong_checksum}; nothing was kept") from None
-            shutil.copyfile(checked, draft)  # pooch's own file is readable by its owner alone
+            with atomic_write(path) as draft:
+                shutil.copyfile(checked, draft)  # pooch's own file is readable by its owner alone
         return path
 
 
@@ -75,16 +79,9 @@ class Generated:
     write: Callable[[Path], None]
 
     def fetch(self, folder: Path, mirror: str | None, progress: bool) -> Path:
-        with _drafting(folder / self.name) as draft:
+        with writing_to(folder), atomic_write(folder / self.name) as draft:
             self.write(draft)
         return folder / self.name
-
-
-@contextmanager
-def _drafting(path: Path) -> Iterator[Path]:
-    with writing_to(path.parent), tempfile.TemporaryDirectory(dir=path.parent, prefix=".draft-") as scratch:
-        yield (draft := Path(scratch, path.name))
-        draft.replace(path)
 
 
 def _damage(path: Path) -> str | None:
@@ -95,11 +92,23 @@ def _damage(path: Path) -> str | None:
         return "is not a whole archive"
 
 
+class DataInfo(Summary):
+    """What `data_info` returns."""
+
+    path: str
+    demo: NotRequired[bool]
+    """MultiWOZ only."""
+    venues: NotRequired[int]
+    """DSTC2 only, as is `database`."""
+    database: NotRequired[bool]
+
+
 @dataclass(frozen=True)
 class Entry:
+    """One corpus of the catalogue."""
+
     recognises: Callable[[Archive], bool]
-    describe: Callable[[Path], dict[str, Any]]
-    """JSON with at least the `name`, and the `dialogues` and `turns` of each of the `splits`."""
+    describe: Callable[[Path], DataInfo]
     files: tuple[Remote | Generated, ...] = ()
     by_hand: str = ""
     """Without `files`, how a user gets it."""
@@ -107,18 +116,19 @@ class Entry:
     """The corpus may also be given as a file that is no archive, with a name that fits this pattern."""
 
 
-def _describe_multiwoz(source: Path) -> dict[str, Any]:
+def _describe_multiwoz(source: Path) -> DataInfo:
     corpus = prepare_corpus(source)
-    return {
-        "name": corpus.name,
-        "demo": corpus.demo,
-        "fingerprint": corpus.fingerprint,
-        "splits": corpus.sizes,
-    }
+    return DataInfo(
+        path=str(source),
+        name=corpus.name,
+        demo=corpus.demo,
+        fingerprint=corpus.fingerprint,
+        splits=corpus.sizes,
+    )
 
 
-def _describe_acts(kind: Kind, source: Path) -> dict[str, Any]:
-    return prepared.summary_of(prepared.prepare_corpus(source, kind))
+def _describe_acts(kind: Kind, source: Path) -> DataInfo:
+    return {"path": str(source), **prepared.summary_of(prepared.prepare_corpus(source, kind))}
 
 
 CORPORA = {
@@ -153,7 +163,7 @@ CORPORA = {
 }
 
 
-def data_info(path: Path | str) -> dict[str, Any]:
+def data_info(path: Path | str) -> DataInfo:
     """Read a corpus as downloaded, and give its `name` and the `dialogues` and `turns` of its `splits`."""
     source = Path(path).expanduser()
     entries = [entry for entry in CORPORA.values() if fnmatch(source.name.lower(), entry.plain_file)]
@@ -165,7 +175,7 @@ def data_info(path: Path | str) -> dict[str, Any]:
             f"{source}: none of the corpora that tcup reads ({', '.join(CORPORA)}); "
             "give the archive itself, or its unpacked folder"
         )
-    return {"path": str(source), **entries[0].describe(source)}
+    return entries[0].describe(source)
 
 
 def download(

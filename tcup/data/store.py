@@ -3,19 +3,35 @@
 import gzip
 import hashlib
 import json
-import tempfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from pydantic import Field, NonNegativeInt
 
 from tcup.data.archive import Archive
 from tcup.errors import InputError, TcupError
-from tcup.files import cache_folder, file_lock
+from tcup.files import atomic_write, cache_folder, file_lock, short_hash
 from tcup.protocol.stage import Settings
+
+# Raise this when a reader starts to refuse something. Cached corpora are then read again, and keep their
+# fingerprints.
+_CHECKS = 2
+
+
+class SplitSize(TypedDict):
+    dialogues: int
+    turns: int
+
+
+class Summary(TypedDict):
+    """What every prepared corpus says of itself."""
+
+    name: str
+    fingerprint: str
+    splits: dict[str, SplitSize]
 
 
 def prepared_folder(
@@ -31,13 +47,13 @@ def prepared_folder(
     share one. A source that has not been touched since the last call is not read again.
     """
     corpora = cache_folder() / "corpora"
-    shortcut = cache_folder() / "sources" / digest(kind, stamp(source))
+    shortcut = cache_folder() / "sources" / digest(kind, _CHECKS, stamp(source))
     with suppress(OSError):
         if (name := shortcut.read_text()) and (corpora / name).is_dir():
             return corpora / name
     with Archive(source) as archive:
         fingerprint = digest(kind, _member_digests(archive, set(select(archive))))
-        folder = corpora / f"{kind}-{fingerprint}"
+        folder = corpora / f"{kind}-{fingerprint}-{_CHECKS}"
         build_once(folder, lambda draft: build(archive, draft, fingerprint))
     # Losing the shortcut only costs time, and a half-written one names no folder.
     with suppress(OSError):
@@ -52,11 +68,9 @@ def build_once(folder: Path, build: Callable[[Path], None]) -> Path:
         return folder
     with writing_to(folder.parent), file_lock(folder):
         if not folder.is_dir():
-            with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".draft-") as scratch:
-                draft = Path(scratch, folder.name)
+            with atomic_write(folder) as draft:
                 draft.mkdir()
                 build(draft)
-                draft.rename(folder)
     return folder
 
 
@@ -82,7 +96,7 @@ def writing_to(folder: Path) -> Iterator[None]:
 
 def digest(*values: Any) -> str:
     """A short hash of JSON values."""
-    return hashlib.sha256(json.dumps(values).encode()).hexdigest()[:20]
+    return short_hash(json.dumps(values), 20)
 
 
 def write_lines(path: Path, documents: Iterable[Any]) -> None:
@@ -104,7 +118,7 @@ def read_lines(path: Path) -> Iterator[Any]:
 
 
 def stamp(source: Path) -> list[Any]:
-    """Changes whenever the content of `source` may have."""
+    """The sizes and times of the files at `source`, which change whenever their content does."""
     try:
         paths = [source]
         if source.is_dir():
@@ -129,6 +143,8 @@ def _member_digests(archive: Archive, selected: set[str]) -> list[tuple[str, str
 
 
 class ShareSettings(Settings):
+    """Trains on a part of the training split."""
+
     train_fraction: float = Field(1.0, gt=0, le=1)
     """The share of the training dialogues to train on."""
     train_seed: NonNegativeInt = 0
@@ -139,6 +155,6 @@ class ShareSettings(Settings):
         return self.model_dump(mode="json", exclude=unused)
 
     def chosen(self, ids: Sequence[str]) -> set[str]:
-        """At least two, if there are so many. The choice depends on the ids, and not on their order."""
+        """The dialogues to train on, and at least two. The order of `ids` makes no difference."""
         order = sorted(ids, key=lambda name: digest(self.train_seed, name))
         return set(order[: max(2, round(self.train_fraction * len(ids)))])

@@ -77,7 +77,7 @@ assert (build_once(Path(sys.argv[1]), build) / "done").exists()
     assert [racer.returncode for racer in racers] == [0, 0, 0]
 
 
-def test_remembered_computes_once_for_each_key(source):
+def test_cached_computes_once_for_each_key(source):
     assert list(cached(["a"], lambda: [1, {"b": 2}])) == [1, {"b": 2}]
     assert list(cached(["a"], lambda: [3])) == [1, {"b": 2}]
     assert list(cached(["b"], lambda: [3])) == [3]

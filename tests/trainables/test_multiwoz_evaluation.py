@@ -3,8 +3,9 @@ import json
 import pytest
 
 from tcup.data.demo import demo_corpus
+from tcup.errors import InputError
 from tcup.scoring.multiwoz.assessment import score
-from tcup.scoring.multiwoz.audit import EVERY_PLACEHOLDER
+from tcup.scoring.multiwoz.audit import EVERY_PLACEHOLDER, gaming_flags
 from tcup_trainables.multiwoz_evaluation import evaluation_of
 
 
@@ -33,12 +34,17 @@ def test_the_parts_agree_with_the_metrics(corpus, human, tmp_path):
     assert [turn["reference"] for transcript in transcripts for turn in transcript.turns] == human
 
 
-def test_doubtful_references_are_named_once(corpus, human, tmp_path, caplog):
+def test_suspect_references_are_refused(corpus, human, tmp_path):
     references = {labels.id: ["hello"] * len(labels.references) for labels in corpus.labels("test")}
     (tmp_path / "r.json").write_text(json.dumps(references))
-    for _ in range(2):
-        [warning] = evaluation_of(corpus, "test", human, tmp_path / "r.json").details["warnings"]
-    assert "Far fewer references" in warning and caplog.messages == [f"warning: {warning}"]
+    for _ in range(2):  # the second time from the cache
+        with pytest.raises(InputError, match="Far fewer references"):
+            evaluation_of(corpus, "test", human, tmp_path / "r.json")
+
+
+def test_a_model_is_scored_whatever_it_says(corpus, human):
+    babble = [f"<pad> [colour] 01223 350688 word{turn}" for turn in range(len(human))]
+    assert evaluation_of(corpus, "test", babble).metrics["success"] == 0
 
 
 @pytest.mark.parametrize(
@@ -59,6 +65,9 @@ def test_doubtful_references_are_named_once(corpus, human, tmp_path, caplog):
 )
 def test_the_audit(corpus, human, rewrite, latents, flag):
     responses = [rewrite(response) for response in human]
-    audit = evaluation_of(corpus, "test", responses, None, lambda: {"active_latent_share": latents}).audit()
+    evaluation = evaluation_of(corpus, "test", responses, None, lambda: {"active_latent_share": latents})
+    audit = evaluation.audit()
+    # Training has only the metrics, and must find every sign in the responses from those.
+    assert gaming_flags(evaluation.metrics, audit.references["human"]) == (audit.flags if latents else [])
     assert [flag in sentence for sentence in audit.flags] == ([True] if flag else [])
     assert audit.references["every_placeholder"]["success"] > audit.references["human"]["success"]

@@ -1,6 +1,5 @@
 """The form that DSTC2 and Frames are read into: words, acts, dialogues and the knowledge base."""
 
-import hashlib
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
@@ -11,6 +10,7 @@ from typing import Literal, NamedTuple
 from pydantic import ValidationError
 
 from tcup.errors import InputError
+from tcup.files import short_hash
 
 PLACEHOLDER = re.compile(r"\[(\w+)\]")
 _WORD = re.compile(r"\[\w+\]|\d+(?:[.,:]\d+)+|\w+|[^\w\s]")
@@ -74,7 +74,7 @@ class Item(NamedTuple):
 
     @classmethod
     def of(cls, act: str, slot: str, value: str | None) -> "Item":
-        """From the value as it was said."""
+        """The item for a spoken value, which becomes its slot's placeholder."""
         return cls(act, slot, "" if value is None else DONT_CARE if value == DONT_CARE else f"[{slot}]")
 
 
@@ -82,12 +82,12 @@ Action = tuple[Item, ...]
 
 
 def action_of(items: Iterable[Item]) -> Action:
-    """Each item once. A turn that is labelled with no act has the act `none`."""
+    """Drop repeated items. A turn without any gets the act `none`."""
     return tuple(dict.fromkeys(items)) or (Item("none"),)
 
 
 def ordered(items: Iterable[Item]) -> Action:
-    """The fixed order, in which equal actions are equal. A bare act adds nothing to one with parameters."""
+    """Sort an action so that it can be compared. An act without parameters is dropped if it also has some."""
     distinct = set(items)
     return tuple(sorted(distinct - {Item(item.act) for item in distinct if item.slot}))
 
@@ -163,10 +163,8 @@ def turns_of(dialogues: Iterable[Dialogue]) -> list[Turn]:
 
 
 def shuffled(dialogues: Iterable[Dialogue], purpose: str) -> list[Dialogue]:
-    """An order that depends on the ids alone, and so on no library's random numbers."""
-    return sorted(
-        dialogues, key=lambda dialogue: hashlib.sha256(f"{purpose}/{dialogue.id}".encode()).digest()
-    )
+    """Shuffle by a hash of the ids, so that the order is the same with every version of every library."""
+    return sorted(dialogues, key=lambda dialogue: short_hash(f"{purpose}/{dialogue.id}", 64))
 
 
 def hold_out(corpus: ActCorpus) -> tuple[list[Dialogue], list[Dialogue]]:

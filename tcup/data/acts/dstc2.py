@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, TypeAdapter
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from tcup.data.acts.corpus import (
     DONT_CARE,
@@ -22,6 +22,7 @@ from tcup.data.acts.corpus import (
     state_of,
 )
 from tcup.data.archive import Archive
+from tcup.data.limits import MAX_CHARACTERS, MAX_TURNS, limited_json
 from tcup.errors import InputError
 
 DATABASE = "restaurant_db.json"
@@ -32,7 +33,11 @@ _POSTCODE = re.compile(r"\b[a-z]\.[a-z] \d+, \d [a-z]\.[a-z]\b", re.IGNORECASE)
 
 
 class _Record(BaseModel):
-    model_config = ConfigDict(alias_generator=lambda name: name.replace("_", "-"), coerce_numbers_to_str=True)
+    model_config = ConfigDict(
+        alias_generator=lambda name: name.replace("_", "-"),
+        coerce_numbers_to_str=True,
+        str_max_length=MAX_CHARACTERS,
+    )
 
 
 class _Act(_Record):
@@ -86,11 +91,11 @@ class _LabelledTurn(_Record):
 
 
 class _Log(_Record):
-    turns: list[_LoggedTurn]
+    turns: list[_LoggedTurn] = Field(max_length=MAX_TURNS)
 
 
 class _Labels(_Record):
-    turns: list[_LabelledTurn]
+    turns: list[_LabelledTurn] = Field(max_length=MAX_TURNS)
 
 
 _LAYOUTS: dict[str, type[_Record]] = {"log.json": _Log, "label.json": _Labels}
@@ -118,6 +123,13 @@ def read_dstc2(archive: Archive) -> ActCorpus:
                     f"{archive.origin(name)}: has no list of dialogues, such as {LISTS['train']}"
                 )
             sessions = packed | sessions
+    split_of: dict[str, str] = {}
+    for split, listed in sessions.items():
+        for name, _, _ in listed:
+            if split_of.setdefault(name, split) != split:
+                raise InputError(
+                    f"{archive.source}: {name} is in {LISTS[split_of[name]]} and in {LISTS[split]}"
+                )
     splits = {
         split: tuple(_dialogue(*session) for session in sessions[split])
         for split in LISTS
@@ -147,8 +159,10 @@ def _sessions(archive: Archive, listing: str) -> Iterator[tuple[str, _Log, _Labe
         )
     records: dict[str, Any] = {}
     for member in filter(wanted.__contains__, archive.names):
-        with naming_the_key(archive.origin(member)):
-            records[member] = _LAYOUTS[posixpath.basename(member)].model_validate_json(archive.text(member))
+        origin = archive.origin(member)
+        with naming_the_key(origin):
+            text = limited_json(archive.text(member), origin)
+            records[member] = _LAYOUTS[posixpath.basename(member)].model_validate_json(text)
     for name, (log, labels) in files.items():
         logged, labelled = len(records[log].turns), len(records[labels].turns)
         if logged != labelled:

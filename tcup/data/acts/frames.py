@@ -18,6 +18,7 @@ from tcup.data.acts.corpus import (
     state_of,
 )
 from tcup.data.archive import Archive
+from tcup.data.limits import MAX_CHARACTERS, MAX_ENTRIES, MAX_TURNS, limited_json
 from tcup.errors import InputError
 
 # Frames has no official split. These are the GDP paper's sizes, in turns.
@@ -51,7 +52,7 @@ class _Searches(BaseModel):
 
 class _Turn(BaseModel):
     author: Literal["user", "wizard"]
-    text: str
+    text: str = Field(max_length=MAX_CHARACTERS)
     labels: _Labels
     db: _Searches = _Searches()
 
@@ -64,10 +65,10 @@ class _Turn(BaseModel):
 
 class _Dialogue(BaseModel):
     id: str
-    turns: list[_Turn]
+    turns: list[_Turn] = Field(max_length=MAX_TURNS)
 
 
-_LAYOUT = TypeAdapter(Annotated[list[_Dialogue], Field(min_length=1)])
+_LAYOUT = TypeAdapter(Annotated[list[_Dialogue], Field(min_length=1, max_length=MAX_ENTRIES)])
 
 
 def frames_members(archive: Archive) -> list[str]:
@@ -89,8 +90,11 @@ def parse_frames(text: str, origin: str) -> ActCorpus:
     if not text.lstrip().startswith("["):
         raise InputError(f"{origin}: not Frames, which is a JSON list of dialogues")
     with naming_the_key(origin):
-        dialogues = _LAYOUT.validate_json(text)
+        dialogues = _LAYOUT.validate_json(limited_json(text, origin))
+    places: dict[str, int] = {}
     for index, dialogue in enumerate(dialogues):
+        if places.setdefault(dialogue.id, index) != index:  # The copies could land in different splits.
+            raise InputError(f"{origin}: {index}.id: duplicate dialogue {dialogue.id!r}")
         for number, turn in enumerate(dialogue.turns):
             if turn.author != (due := ("user", "wizard")[number % 2]):
                 raise InputError(f"{origin}: {index}.turns.{number}.author: it is the {due}'s turn")

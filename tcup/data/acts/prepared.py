@@ -1,6 +1,5 @@
 """Finds DSTC2 or Frames at a path, and keeps it in the cache."""
 
-import hashlib
 import json
 from dataclasses import replace
 from pathlib import Path
@@ -11,12 +10,21 @@ from pydantic import TypeAdapter
 from tcup.data.acts.corpus import NAMES, ActCorpus, Kind, naming_the_key
 from tcup.data.acts.dstc2 import dstc2_members, is_dstc2, read_dstc2
 from tcup.data.acts.frames import frames_members, parse_frames, read_frames
-from tcup.data.archive import MAX_MEMBER_BYTES, Archive
+from tcup.data.archive import Archive
+from tcup.data.limits import MAX_FILE_BYTES
 from tcup.data.multiwoz.layout import is_multiwoz
-from tcup.data.store import ShareSettings, build_once, digest, prepared_folder, read_lines, write_lines
+from tcup.data.store import (
+    ShareSettings,
+    Summary,
+    build_once,
+    digest,
+    prepared_folder,
+    read_lines,
+    write_lines,
+)
 from tcup.documents import read_text
 from tcup.errors import InputError
-from tcup.files import cache_folder
+from tcup.files import cache_folder, short_hash
 
 HOW_TO_GET: dict[Kind, str] = {
     "dstc2": "`tcup data download dstc2` fetches DSTC2",
@@ -34,8 +42,8 @@ def prepare_corpus(source: Path, kind: Kind | None = None) -> Path:
     if source.suffix.lower() == ".json" and not source.is_dir():
         if kind == "dstc2":
             raise _wrong_kind(source, kind, "a JSON file")
-        text = read_text(source, MAX_MEMBER_BYTES)
-        folder = cache_folder() / "corpora" / f"{_READER}-{digest(hashlib.sha256(text.encode()).hexdigest())}"
+        text = read_text(source, MAX_FILE_BYTES)
+        folder = cache_folder() / "corpora" / f"{_READER}-{short_hash(text)}"
         return build_once(folder, lambda draft: _save(parse_frames(text, str(source)), draft))
 
     def select(archive: Archive) -> list[str]:
@@ -68,8 +76,8 @@ def load_corpus(folder: Path) -> ActCorpus:
         return _STORED.validate_python(document)
 
 
-def summary_of(folder: Path) -> dict[str, Any]:
-    """`name`, `fingerprint`, the sizes of the `splits`, and for DSTC2 its `venues`."""
+def summary_of(folder: Path) -> Summary:
+    """For DSTC2, it also has the number of `venues` and whether they come from a `database`."""
     return json.loads((folder / _SUMMARY).read_text())
 
 
@@ -80,7 +88,7 @@ def _save(corpus: ActCorpus, folder: Path) -> None:
         split: {"dialogues": len(dialogues), "turns": sum(len(dialogue.turns) for dialogue in dialogues)}
         for split, dialogues in corpus.splits.items()
     }
-    # Of the content, so that the archives and their unpacked folder share their stages.
+    # The fingerprint is of the content, so that the archives and their unpacked folder share their stages.
     summary: dict[str, Any] = {"name": corpus.kind, "fingerprint": digest(document), "splits": splits}
     if corpus.kind == "dstc2":
         summary |= {"venues": len(corpus.venues), "database": corpus.database}

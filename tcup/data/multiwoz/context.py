@@ -130,7 +130,7 @@ def encode_turn(
 
 
 def check_names(state: BeliefState, domains: list[str]) -> None:
-    """A misspelt name would otherwise be ignored without a word."""
+    """Refuse unknown domains and slots, which the features would ignore."""
     for domain in [*state, *domains]:
         if domain not in DOMAINS:
             raise InputError(f"unknown domain {domain!r}; the domains are {', '.join(DOMAINS)}")

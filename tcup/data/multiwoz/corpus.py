@@ -14,7 +14,7 @@ import numpy as np
 from tcup.data.multiwoz.context import FEATURES
 from tcup.data.multiwoz.database import Database
 from tcup.data.multiwoz.state import BeliefState
-from tcup.data.store import ShareSettings, build_once, digest, read_lines, write_lines
+from tcup.data.store import ShareSettings, SplitSize, build_once, digest, read_lines, write_lines
 from tcup.documents import read_json
 from tcup.errors import InputError
 from tcup.files import cache_folder
@@ -78,8 +78,7 @@ class Corpus:
     name: str
     fingerprint: str
     demo: bool
-    sizes: dict[str, dict[str, int]]
-    """The number of `dialogues` and `turns` of each split."""
+    sizes: dict[str, SplitSize]
     _turns: dict[str, Turns] = field(default_factory=dict, repr=False, compare=False)
 
     @cached_property
@@ -131,7 +130,7 @@ def _read_turns(path: Path) -> Turns:
 
 
 def training_share(corpus: Corpus, share: ShareSettings) -> Corpus:
-    """Validation and test stay whole."""
+    """The corpus with only a share of its training dialogues. Validation and test stay whole."""
     if share.train_fraction == 1:
         return corpus
     fingerprint = digest(corpus.fingerprint, share.train_fraction, share.train_seed)

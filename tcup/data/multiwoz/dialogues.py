@@ -24,7 +24,7 @@ _READER = "multiwoz-dialogues-1"
 
 
 class Dialogue(NamedTuple):
-    """The lists have an item for each system turn."""
+    """A dialogue in its own words. The lists have an item for each system turn."""
 
     id: str
     users: list[str]
@@ -95,8 +95,10 @@ def _dialogue(name: str, log: list[Mapping[str, Any]]) -> Dialogue:
         acted = _act_domains(user) or _act_domains(system)
         likeliest = [domain for domain in changed if domain in acted] or acted or changed
         topic = topic if topic in likeliest or not likeliest else likeliest[0]
-        for column, item in zip(dialogue[1:], (user["text"], system["text"], state, topic), strict=True):
-            column.append(item)  # type: ignore[attr-defined]
+        dialogue.users.append(user["text"])
+        dialogue.responses.append(system["text"])
+        dialogue.states.append(state)
+        dialogue.topics.append(topic)
         before = state
     return dialogue
 

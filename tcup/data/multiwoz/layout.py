@@ -4,10 +4,13 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import accumulate
+from pathlib import PurePosixPath
 from typing import Any
 
+import numpy as np
+
 from tcup.data.archive import Archive
+from tcup.data.limits import MAX_TURNS
 from tcup.data.multiwoz.database import DATABASE_DOMAINS
 from tcup.documents import MAX_DEPTH
 from tcup.errors import InputError
@@ -16,6 +19,9 @@ DEMO_MARK = "tcup-demo.json"
 """A file by which a generated corpus is known."""
 
 ACTS_2_2 = "dialog_acts.json"
+DIALOGUES_2_2 = re.compile(r"(?:^|/)(train|dev|test)/dialogues_\d+\.json$", re.I)
+_CONVLAB_3 = "dialogues.json"
+_MAX_BRACKETS = 200 * MAX_TURNS  # in one dialogue
 _SPLIT_LISTS = {"validation": "valListFile", "test": "testListFile"}
 _CONVLAB_FILES = {"train": "train.json", "validation": "val.json", "test": "test.json"}
 
@@ -26,9 +32,11 @@ class NeedsVersion21(InputError):
 
 @contextmanager
 def expecting_multiwoz(where: str) -> Iterator[None]:
-    """Cheaper than checking every field of 100 MB beforehand, and it still names the place."""
+    """Turns an error in reading a misshapen document into a message. Validating it first would be slow."""
     try:
         yield
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None
     except KeyError as error:
         raise InputError(f"{where} lacks the key {error}") from None
     except (TypeError, AttributeError, IndexError, ValueError) as error:
@@ -40,16 +48,26 @@ def dialogue_id(name: str) -> str:
     return name.strip().lower().removesuffix(".json")
 
 
+def _folder_of_2_2(archive: Archive) -> PurePosixPath | None:
+    folders = [PurePosixPath(name).parents[1] for name in archive.names if DIALOGUES_2_2.search(name)]
+    return min(folders, key=lambda folder: len(folder.parts), default=None)
+
+
 def data_file(archive: Archive) -> str | None:
     """The official layout's dialogues, unless they are of a version 2.1 that is kept inside 2.2's folder."""
-    data, newer = archive.find("data.json", "data.json.zip"), archive.find(ACTS_2_2)
-    return None if data and newer and newer.count("/") < data.count("/") else data
+    data, newer = archive.find("data.json", "data.json.zip"), _folder_of_2_2(archive)
+    if data is None or newer is None:
+        return data
+    older = PurePosixPath(data).parent
+    if older != newer and len(older.parts) == len(newer.parts):
+        raise InputError(f"{archive.source}: holds two versions, {older} and {newer}; give one of them")
+    return data if len(older.parts) <= len(newer.parts) else None
 
 
 def is_multiwoz(archive: Archive) -> bool:
-    return bool(
-        archive.find("data.json", "hotel_db.json", "val.json.zip", "test.json.zip", "val.json", ACTS_2_2)
-    )
+    """Also true of a copy that cannot be read, for which `Layout.of` gives the reason."""
+    names = ("data.json", "hotel_db.json", "val.json.zip", "test.json.zip", "val.json", ACTS_2_2, _CONVLAB_3)
+    return bool(archive.find(*names) or _folder_of_2_2(archive))
 
 
 @dataclass(frozen=True)
@@ -78,8 +96,15 @@ class Layout:
         else:
             found = {archive.find(name, f"{name}.zip"): split for split, name in _CONVLAB_FILES.items()}
             files, lists = {name: split for name, split in found.items() if name}, {}
-        if not files and archive.find(ACTS_2_2):
+        if not files and (archive.find(ACTS_2_2) or _folder_of_2_2(archive)):
+            if not archive.find(ACTS_2_2):
+                raise InputError(f"{archive.source}: lacks {ACTS_2_2}, which MultiWOZ 2.2 must have")
             raise NeedsVersion21(f"{archive.source}: MultiWOZ 2.2 has no goals, so it needs version 2.1")
+        if not files and archive.find(_CONVLAB_3):
+            raise InputError(
+                f"{archive.source}: this is ConvLab-3's unified format ({_CONVLAB_3}), which tcup does not "
+                "read; `tcup data download multiwoz` gets MultiWOZ in its official layout"
+            )
         if not files:
             raise InputError(
                 f"{archive.source}: not a MultiWOZ corpus: it has neither data.json nor ConvLab-2's "
@@ -109,12 +134,21 @@ class Layout:
                     raise InputError(f"{origin}: duplicate dialogue {key!r}")
                 seen.add(name)
                 yield origin, listed.get(name, split), name, content
+        for split, member in self.split_lists.items():
+            # The dialogues that these ids stand for would otherwise be trained on.
+            unknown = [name for name in listed if listed[name] == split and name not in seen]
+            if unknown and seen:
+                raise InputError(
+                    f"{self.archive.origin(member)}: {len(unknown):,} of its ids match no dialogue, such as "
+                    f"{unknown[0][:40]!r}; it must have one id on each line, and nothing else"
+                )
 
     def listed_splits(self) -> dict[str, str]:
+        """The split of each id in the split lists."""
         splits: dict[str, str] = {}
         for split, member in self.split_lists.items():
-            # Plain lines, also when the file is called .json; a real JSON list reads the same way.
-            for name in map(dialogue_id, re.findall(r'[^\s",\[\]]+', self.archive.text(member))):
+            # Plain lines, also when the file is called .json. A JSON list or a CSV file reads the same way.
+            for name in map(dialogue_id, re.findall(r"""[^\s"',;\[\]]+""", self.archive.text(member))):
                 if splits.setdefault(name, split) != split:
                     raise InputError(f"{self.archive.origin(member)}: {name} is in two splits")
         return splits
@@ -135,16 +169,20 @@ def _entries(content: bytes, origin: str) -> Iterator[tuple[str, Any]]:
 
     if not re.match(rb"\s*{", content):
         raise InputError(f"{origin}: expected a JSON object of dialogues by id")
-    if _depth(content) > MAX_DEPTH:  # ijson has no limit, and its memory grows with the depth squared
-        raise InputError(f"{origin}: nested too deeply")
+    _check_brackets(content, origin)
     try:
         yield from ijson.kvitems(content, "", use_float=True)
     except (ijson.JSONError, ValueError) as error:
         raise InputError(f"{origin}: cut off or not valid JSON: {' '.join(str(error).split())}") from None
 
 
-def _depth(content: bytes) -> int:
-    """How deep the brackets outside JSON's strings go."""
+def _check_brackets(content: bytes, origin: str) -> None:
+    """ijson has no limits: it builds a dialogue of any size, and its memory grows with the depth squared."""
     marks = re.sub(rb"\\.", b"", content).translate(None, bytes(set(range(256)) - set(b'"[]{}')))
-    brackets = re.sub(rb'"[^"]*"', b"", marks.replace(b'""', b""))
-    return max(accumulate(1 if mark in b"[{" else -1 for mark in brackets))
+    outside_strings = re.sub(rb'"[^"]*"', b"", marks.replace(b'""', b"")).replace(b'"', b"")
+    steps = np.frombuffer(outside_strings.translate(bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")), np.int8)
+    depths = steps.cumsum(dtype=np.int8)  # It passes the limit before it can overflow.
+    if depths.max() > MAX_DEPTH:
+        raise InputError(f"{origin}: nested too deeply")
+    if np.diff(np.flatnonzero(depths == 1), append=len(depths)).max() > _MAX_BRACKETS:
+        raise InputError(f"{origin}: a dialogue is too large; the limit is {MAX_TURNS:,} turns")

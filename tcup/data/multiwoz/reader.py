@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from tcup.data.archive import Archive
+from tcup.data.limits import MAX_TURNS, limited_text
 from tcup.data.multiwoz.context import ContextEncoder
 from tcup.data.multiwoz.corpus import FORMAT, SPLITS, Corpus, Goal, Labels, load_corpus
 from tcup.data.multiwoz.database import Database
 from tcup.data.multiwoz.delexicalise import Span, delexicalise_response, delexicalise_user
 from tcup.data.multiwoz.layout import Layout, NeedsVersion21, dialogue_id, expecting_multiwoz
-from tcup.data.multiwoz.state import DOMAINS, BeliefState, read_state, without_dont_care
+from tcup.data.multiwoz.state import ANY_SLOT, DOMAINS, BeliefState, read_state, without_dont_care
 from tcup.data.multiwoz.values import slot_name
 from tcup.data.multiwoz.versions import completed
 from tcup.data.store import prepared_folder, write_lines
@@ -21,6 +22,19 @@ from tcup.errors import InputError
 
 # Raise this with any change to tokens, features or labels: it is part of every corpus's fingerprint.
 _READER = "multiwoz-2"
+
+_GOAL_PARTS = {"info", "fail_info", "reqt", "book", "fail_book"}
+_REQUESTS = ANY_SLOT | {
+    "address",
+    "cartype",
+    "duration",
+    "entrancefee",
+    "phone",
+    "postcode",
+    "price",
+    "trainid",
+}
+_MOST_UNREADABLE_TRAIN_GOALS = 0.01  # Nothing is scored on them. Validation and test may have none.
 
 
 def prepare_corpus(source: Path) -> Corpus:
@@ -53,21 +67,27 @@ def state_of(system_turn: Mapping[str, Any]) -> BeliefState:
 
 def _build(archive: Archive, folder: Path, fingerprint: str) -> None:
     layout = Layout.of(archive)
+    rows = {domain: archive.json(name) for domain, name in layout.databases.items()}
     with expecting_multiwoz(f"{archive.source}: a database"):
-        database = Database.from_rows(
-            {domain: archive.json(name) for domain, name in layout.databases.items()}
-        )
+        database = Database.from_rows(rows)
+    acts = archive.json(layout.acts) if layout.acts else {}
     with expecting_multiwoz(f"{archive.source}: dialogue_acts.json"):
-        acts = (
-            {dialogue_id(key): turns for key, turns in archive.json(layout.acts).items()}
-            if layout.acts
-            else {}
-        )
+        acts = {dialogue_id(key): turns for key, turns in acts.items()}
+
     splits: dict[str, list[tuple[dict[str, Any], Labels]]] = {split: [] for split in SPLITS}
+    faults: dict[str, list[str]] = {split: [] for split in SPLITS}
     for origin, split, name, content in layout.dialogues():
         with expecting_multiwoz(f"{origin}: dialogue {name}"):
             if len(content["log"]) > 1:
                 splits[split].append(_read_dialogue(name, content, acts.get(name, {}), database))
+                if fault := _goal_fault(content["goal"]):
+                    faults[split].append(f"{origin}: the goal of {name} {fault}")
+    for split, found in faults.items():
+        if len(found) > (_MOST_UNREADABLE_TRAIN_GOALS * len(splits[split]) if split == "train" else 0):
+            raise InputError(
+                f"{found[0]}. Any response would meet what tcup cannot read of a goal, "
+                f"and {len(found):,} of the {split} split's goals are like this"
+            )
     if not any(splits.values()):
         raise InputError(f"{archive.source}: holds no dialogue with a system turn")
 
@@ -76,18 +96,11 @@ def _build(archive: Archive, folder: Path, fingerprint: str) -> None:
     for split, dialogues in splits.items():
         write_lines(folder / f"{split}.turns.jsonl.gz", (turns for turns, _ in dialogues))
         write_lines(folder / f"{split}.labels.jsonl.gz", (labels for _, labels in dialogues))
-        sizes[split] = {
-            "dialogues": len(dialogues),
-            "turns": sum(len(turns["users"]) for turns, _ in dialogues),
-        }
+        sizes[split] = {"dialogues": len(dialogues), "turns": sum(len(each.states) for _, each in dialogues)}
     demo = layout.demo_mark is not None
-    summary = {
-        "name": "demo" if demo else "multiwoz",
-        "demo": demo,
-        "fingerprint": fingerprint,
-        "sizes": sizes,
-    }
-    (folder / "corpus.json").write_text(json.dumps({"format": FORMAT, **summary}, indent=2))
+    summary = {"format": FORMAT, "name": "demo" if demo else "multiwoz", "demo": demo}
+    summary |= {"fingerprint": fingerprint, "sizes": sizes}
+    (folder / "corpus.json").write_text(json.dumps(summary, indent=2))
 
 
 def _read_dialogue(
@@ -95,14 +108,10 @@ def _read_dialogue(
 ) -> tuple[dict[str, Any], Labels]:
     """A dialogue's part of the columns of `Turns`, and its labels."""
     log = content["log"]
-    turns: dict[str, Any] = {
-        "id": name,
-        "users": [],
-        "responses": [],
-        "features": [],
-        "domains": [],
-        "acts": [],
-    }
+    if len(log) > MAX_TURNS:
+        raise InputError(f"has more than the limit of {MAX_TURNS:,} turns")
+    turns: dict[str, Any] = {"id": name}
+    turns |= {column: [] for column in ("users", "responses", "features", "domains", "acts")}
     labels = Labels(name, _goals(content["goal"]), [], [], [])
     encoder = ContextEncoder(database)
     for number, (user, system) in enumerate(zip(log[::2], log[1::2], strict=False), 1):
@@ -110,9 +119,10 @@ def _read_dialogue(
         booked = [domain for domain, parts in metadata.items() if parts["book"].get("booked")]
         acts = system.get("dialog_act", separate_acts.get(str(number)))
         acts = acts if isinstance(acts, dict) else None  # 2.0 writes "No Annotation"
-        reference, target = delexicalise_response(system["text"], _spans(system, acts), database.lexicon)
+        said, answer = limited_text(user["text"]), limited_text(system["text"])
+        reference, target = delexicalise_response(answer, _spans(system, acts), database.lexicon)
 
-        turns["users"].append(delexicalise_user(user["text"], state, database.lexicon))
+        turns["users"].append(delexicalise_user(said, state, database.lexicon))
         turns["responses"].append(target)
         turns["features"].append(np.packbits(encoder.step(state, booked)).tobytes().hex())
         turns["domains"].append(encoder.active_domain)
@@ -129,6 +139,20 @@ def _spans(turn: Mapping[str, Any], acts: Mapping[str, Any] | None) -> list[Span
     if acts is None:
         return None
     return [Span(act, slot, value) for act, pairs in acts.items() for slot, value in pairs]
+
+
+def _goal_fault(goal: Mapping[str, Any]) -> str | None:
+    """What the scorer would ignore in a goal, if anything. `message` and `topic` are no part of it."""
+    for domain, wish in goal.items():
+        if domain in DOMAINS and wish:
+            unknown = wish.keys() - _GOAL_PARTS
+            unknown |= set(read_state({domain: wish.get("info", {})}).get(domain, ())) - ANY_SLOT
+            unknown |= set(map(slot_name, wish.get("reqt", ()))) - _REQUESTS
+            if unknown:
+                return f"has the unknown key {min(unknown)!r} under {domain}"
+        elif isinstance(wish, dict) and wish.keys() & _GOAL_PARTS:
+            return f"has the unknown domain {domain!r}; the domains are {', '.join(DOMAINS)}"
+    return None if any(map(goal.get, DOMAINS)) else f"names none of the domains {', '.join(DOMAINS)}"
 
 
 def _goals(goal: Mapping[str, Any]) -> dict[str, Goal]:

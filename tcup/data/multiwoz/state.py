@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
+from tcup.data.limits import limited_text
 from tcup.data.multiwoz.values import DONT_CARE, UNSET, slot_name, slot_value
 from tcup.errors import InputError
 
@@ -21,6 +22,7 @@ SLOTS = {
     "train": ("arrive", "day", "departure", "destination", "leave", "people"),
 }
 DOMAINS = tuple(SLOTS)
+ANY_SLOT = frozenset(slot for slots in SLOTS.values() for slot in slots)
 
 _SECTIONS = ("semi", "book")
 _SHORT_NAMES = {"depart": "departure", "dest": "destination", "price": "pricerange"}
@@ -30,8 +32,8 @@ _FORM = 'a state must look like {"hotel": {"area": "north"}} or {"hotel-area": "
 def spell_state(state: Any, spell: Callable[[str, str], str] = slot_value) -> BeliefState:
     """A state as people and systems write it, in one spelling.
 
-    A value that `spell` makes blank goes, and so does a domain that has only such. A domain that is given
-    without slots stays, since the standard evaluator lets it offer every venue.
+    Slots whose value `spell` makes blank are dropped, and so is a domain that has only those. A domain that
+    is given as `{}` stays, since the standard evaluator lets it offer every venue.
     """
     if not isinstance(state, dict):
         raise InputError(_FORM)
@@ -40,8 +42,8 @@ def spell_state(state: Any, spell: Callable[[str, str], str] = slot_value) -> Be
         if content == {}:
             spelt.setdefault(domain_name(key), {})
         for path, value in _values(str(key), content):
-            domain, slot = _domain_and_slot(path)
-            value = spell(slot, value)
+            domain, slot = _domain_and_slot(limited_text(path))
+            value = spell(slot, limited_text(value))
             if value and spelt.setdefault(domain, {}).setdefault(slot, value) != value:
                 raise InputError(f"the state has two values for {domain}-{slot}")
     return spelt

@@ -15,6 +15,7 @@ from typing import Any
 from tcup.data.archive import Archive
 from tcup.data.multiwoz.layout import (
     ACTS_2_2,
+    DIALOGUES_2_2,
     Layout,
     NeedsVersion21,
     data_file,
@@ -27,7 +28,6 @@ from tcup.errors import InputError
 
 _KIND = "multiwoz-completed-2"
 _VERSION_2_1 = re.compile(r"multi.?woz.?2\.?1", re.I)
-_DIALOGUE_FILE = re.compile(r"(?:^|/)(train|dev|test)/dialogues_\d+\.json$", re.I)
 _LISTS = {"dev": "valListFile.txt", "test": "testListFile.txt"}
 _OFFICIAL_FILES = (
     *("data.json", "data.json.zip", "dialogue_acts.json"),
@@ -52,7 +52,7 @@ def completed(source: Path, lack: NeedsVersion21) -> Path:
 
 def _members(archive: Archive) -> list[str]:
     named = {archive.find(name) for name in (ACTS_2_2, *_OFFICIAL_FILES)}
-    return [name for name in archive.names if name in named or _DIALOGUE_FILE.search(name)]
+    return [name for name in archive.names if name in named or DIALOGUES_2_2.search(name)]
 
 
 def _build(base: Path, archive: Archive, folder: Path, fingerprint: str) -> None:
@@ -76,11 +76,10 @@ def _convert(archive: Archive, older: Layout, folder: Path) -> None:
     for origin, _, name, content in older.dialogues():
         with expecting_multiwoz(f"{origin}: dialogue {name}"):
             kept[name] = content["goal"], [_bookings(turn) for turn in content["log"][1::2]]
-    member = archive.find(ACTS_2_2)
-    if member is None:
-        raise InputError(f"{archive.source}: lacks {ACTS_2_2}, which MultiWOZ 2.2 must have")
+    member = archive.find(ACTS_2_2) or ACTS_2_2
+    document = archive.json(member)
     with expecting_multiwoz(archive.origin(member)):
-        acts = {dialogue_id(key): turns for key, turns in archive.json(member).items()}
+        acts = {dialogue_id(key): turns for key, turns in document.items()}
 
     entries: list[str] = []
     names: dict[str, list[str]] = {"train": [], "dev": [], "test": []}
@@ -99,7 +98,7 @@ def _convert(archive: Archive, older: Layout, folder: Path) -> None:
 
 
 def _check_whole(archive: Archive, names: Mapping[str, list[str]], held_out: set[str]) -> None:
-    """A split is several files, and scores on some of them would pass for the split's."""
+    """Refuse a copy that lacks a file of `dev` or `test`, whose scores would pass for the whole split's."""
     lost = held_out.difference(*names.values())
     if len(lost) > len(held_out) / 100:
         raise InputError(
@@ -111,13 +110,14 @@ def _check_whole(archive: Archive, names: Mapping[str, list[str]], held_out: set
 def _dialogues(archive: Archive) -> Iterator[tuple[str, str, str, Any]]:
     """The file, split, id and content of each dialogue."""
     files = [
-        (name, found[1].lower()) for name in sorted(archive.names) if (found := _DIALOGUE_FILE.search(name))
+        (name, found[1].lower()) for name in sorted(archive.names) if (found := DIALOGUES_2_2.search(name))
     ]
     if not files:
         raise InputError(f"{archive.source}: lacks dialogues_001.json in the folders train, dev and test")
     for member, split in files:
-        with expecting_multiwoz(origin := archive.origin(member)):
-            dialogues = [(dialogue_id(each["dialogue_id"]), each) for each in archive.json(member)]
+        origin, document = archive.origin(member), archive.json(member)
+        with expecting_multiwoz(origin):
+            dialogues = [(dialogue_id(each["dialogue_id"]), each) for each in document]
         yield from ((origin, split, name, dialogue) for name, dialogue in dialogues)
 
 
@@ -155,7 +155,7 @@ def _log(
 
 
 def _metadata(user_turn: Mapping[str, Any], bookings: Mapping[str, Any]) -> dict[str, Any]:
-    """The domains keep the frames' order, which settles ties in the estimate of the active domain."""
+    """A 2.2 state in 2.1's form. Domains keep the frames' order, which settles ties for the active one."""
     metadata: dict[str, Any] = {}
     for frame in user_turn["frames"]:
         for name, spellings in frame["state"]["slot_values"].items():

@@ -1,29 +1,87 @@
-"""Everything that can be said about one set of responses, each part computed when it is first needed."""
+"""One system's scores, details and audit, and `score`, which gives them for a predictions file."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Literal, TypedDict, cast
 
 from tcup.data.multiwoz import prepare_corpus
+from tcup.data.multiwoz.corpus import Labels
 from tcup.data.multiwoz.state import BeliefState
-from tcup.scoring.multiwoz.audit import audit_measures, gaming_flags, reference_rows
-from tcup.scoring.multiwoz.checks import domain_warnings, state_warnings, text_warnings
+from tcup.errors import InputError
+from tcup.scoring.multiwoz.audit import MEASURES, gaming_flags, reference_rows
+from tcup.scoring.multiwoz.checks import Finding, domain_findings, response_findings, state_findings
 from tcup.scoring.multiwoz.predictions import align, read_dialogues
 from tcup.scoring.multiwoz.scorer import Scorer
 from tcup.scoring.multiwoz.success import DialogueResult
 
+log = logging.getLogger(__name__)
+
+
+class DomainScores(TypedDict):
+    inform: float
+    success: float
+    dialogues: int
+
+
+class Details(TypedDict):
+    """What was scored and how, and the scores by domain."""
+
+    demo: bool
+    dialogues: int
+    turns: int
+    states: Literal["gold", "predicted"]
+    active_domains: Literal["estimated", "predicted"]
+    domains: dict[str, DomainScores]
+
+
+class AuditResult(TypedDict):
+    measures: dict[str, float]
+    flags: list[str]
+    references: dict[str, dict[str, float]]
+    """The scores of fixed systems, to read the system's own against."""
+
+
+class Scores(Details):
+    """What `score` returns. The glossary defines the metrics."""
+
+    inform: float
+    success: float
+    bleu: float
+    combined: float
+    avg_length: float
+    entropy: float
+    cond_entropy: float
+    msttr: float
+    unigrams: int
+    bigrams: int
+    trigrams: int
+    key_placeholders: float
+    repetition: float
+    effective_responses: float
+    split: str
+    missing_dialogues: int
+    partial: bool
+    """Whether the scores leave out a part of the split, and so cannot be compared with published ones."""
+    audit: AuditResult
+    warnings: list[str]
+
 
 @dataclass(frozen=True)
 class Assessment:
+    """A response for each of the scorer's turns. Each result is computed when it is first needed."""
+
     scorer: Scorer
     responses: Sequence[str]
     states: Sequence[BeliefState] | None = None
     """The system's own, in place of the gold ones."""
     active_domains: Sequence[Sequence[str]] | None = None
     """The system's own, in place of the estimate."""
+    unanswered: Sequence[Labels] = ()
+    """Further dialogues, which count as failed."""
 
     @cached_property
     def results(self) -> list[DialogueResult]:
@@ -31,10 +89,9 @@ class Assessment:
 
     @cached_property
     def metrics(self) -> dict[str, float]:
-        return self.scorer.score(self.responses, self.results)
+        return self.scorer.score(self.responses, self.results, self.unanswered)
 
-    def details(self) -> dict[str, Any]:
-        """What was scored and how, and the scores by domain, as JSON."""
+    def details(self) -> Details:
         return {
             "demo": self.scorer.corpus.demo,
             "dialogues": len(self.results),
@@ -44,24 +101,23 @@ class Assessment:
             "domains": self._by_domain(),
         }
 
-    def audit(self, more_measures: Mapping[str, float] | None = None) -> dict[str, Any]:
-        """The `measures`, the `flags` that they raise, and the `references` to read the scores against."""
+    def audit(self, more_measures: Mapping[str, float] | None = None) -> AuditResult:
         rows = reference_rows(self.scorer)
-        measures = {**audit_measures(self.responses, self.metrics, rows["human"]), **(more_measures or {})}
+        measures = {name: self.metrics[name] for name in MEASURES}
+        measures |= {"human_key_placeholders": rows["human"]["key_placeholders"], **(more_measures or {})}
         return {"measures": measures, "flags": gaming_flags(measures, rows["human"]), "references": rows}
 
-    def warnings(self) -> Iterator[str]:
-        """One sentence for each sign that the input is not what the scorer takes it for."""
-        scorer = self.scorer
-        yield from text_warnings(self.responses, scorer.human, "responses")
-        yield from scorer.reference_warnings()
+    def findings(self) -> Iterator[Finding]:
+        """The signs that a file was misread. A checkpoint's own output is not checked, as no file is read."""
+        yield from response_findings(self.responses, self.scorer.human)
         if self.states is not None:
-            yield from state_warnings(self.states, scorer.labels, scorer.corpus.database)
+            yield from state_findings(self.states, self.scorer.labels, self.scorer.corpus.database)
         if self.active_domains is not None:
-            yield from domain_warnings(self.active_domains, scorer.labels)
+            yield from domain_findings(self.active_domains, self.scorer.labels)
 
-    def _by_domain(self) -> dict[str, dict[str, float]]:
-        goals, matched, served = Counter[str](), Counter[str](), Counter[str]()
+    def _by_domain(self) -> dict[str, DomainScores]:
+        goals = Counter(domain for labels in self.unanswered for domain in labels.goals)
+        matched, served = Counter[str](), Counter[str]()
         for dialogue in self.results:
             for domain, result in dialogue.domains.items():
                 goals[domain] += 1
@@ -73,25 +129,6 @@ class Assessment:
         }
 
 
-def assess_file(
-    predictions: Path | str, data: Path | str, split: str, references: Path | str | None, allow_short: bool
-) -> dict[str, Any]:
-    """The scores, details and audit of a predictions file, as JSON."""
-    dialogues = read_dialogues(Path(predictions).expanduser())
-    corpus = prepare_corpus(Path(data))
-    system = align(dialogues, str(predictions), corpus, split, allow_short)
-    scorer = Scorer(corpus, split, Path(references).expanduser() if references else None, only=system.lengths)
-    assessment = Assessment(scorer, system.responses, system.states, system.active_domains)
-    return {
-        **assessment.metrics,
-        "split": split,
-        **assessment.details(),
-        "missing_dialogues": corpus.sizes[split]["dialogues"] - len(system.lengths),
-        "audit": assessment.audit(),
-        "warnings": [*system.warnings, *assessment.warnings()],
-    }
-
-
 def score(
     predictions: Path | str,
     data: Path | str,
@@ -99,11 +136,48 @@ def score(
     references: Path | str | None = None,
     *,
     allow_short: bool = False,
-) -> dict[str, Any]:
+    partial: bool = False,
+) -> Scores:
     """Score a predictions file against the corpus at `data`, and return what `tcup score --json` prints.
 
-    Without `references`, BLEU is against the corpus's own responses. With `allow_short`, a dialogue may lack
-    its last turns.
+    Without `references`, BLEU is against the corpus's own responses. A dialogue that the file lacks counts as
+    failed, unless `partial` leaves it out. With `allow_short`, a dialogue may lack its last turns. A file
+    whose scores would mislead raises an `InputError`.
     """
+    dialogues = read_dialogues(Path(predictions).expanduser())
+    corpus = prepare_corpus(Path(data))
+    system = align(dialogues, str(predictions), corpus, split, allow_short)
+    scorer = Scorer(corpus, split, Path(references).expanduser() if references else None, only=system.lengths)
+    missing = [labels for labels in corpus.labels(split) if labels.id not in system.lengths]
+    assessment = Assessment(
+        scorer, system.responses, system.states, system.active_domains, () if partial else missing
+    )
 
-    return assess_file(predictions, data, split, references, allow_short)
+    findings = list(assessment.findings())
+    if faults := [finding.text for finding in findings if finding.misleads]:
+        raise InputError(f"{predictions}: its scores would mislead. {' '.join(faults)}")
+    warnings = [*system.warnings, *(finding.text for finding in findings)]
+    if missing:
+        lack = (
+            f"The file lacks {len(missing):,} of the {corpus.sizes[split]['dialogues']:,} {split} dialogues"
+        )
+        treated = (
+            "the scores are of the others alone"
+            if partial
+            else "they count as failed, unless you give --partial"
+        )
+        warnings.insert(0, f"{lack}, such as {missing[0].id}; {treated}.")
+    for warning in warnings:
+        log.warning("%s", warning)
+
+    scored_turns = len(system.responses) + sum(len(labels.states) for labels in assessment.unanswered)
+    result = {
+        **assessment.metrics,
+        "split": split,
+        **assessment.details(),
+        "missing_dialogues": len(missing),
+        "partial": scored_turns < corpus.sizes[split]["turns"],
+        "audit": assessment.audit(),
+        "warnings": warnings,
+    }
+    return cast(Scores, result)

@@ -1,21 +1,15 @@
 """Looks for signs that a system's Success comes from the metric's blind spots.
 
 Success counts only whether six placeholders occur, so a stream of them scores as well as any system.
-
-The rows up to TCUP-Cat are table 1 of the TCUP paper, whose systems name their own active domains. GALAXY and
-DiactTOD are from the MultiWOZ leaderboard.
 """
 
-import math
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from tcup.data.store import cached
-from tcup.scoring.multiwoz.normalisation import normalise_response
 from tcup.scoring.multiwoz.scorer import Scorer
 
 EVERY_PLACEHOLDER = "[name] [trainid] [phone] [address] [postcode] [ref]"
-MEASURES = ("key_placeholders", "repetition", "trigrams")
+MEASURES = ("key_placeholders", "repetition", "trigrams", "effective_responses")
 
 _CACHE_KEY = "audit-rows-2"
 
@@ -33,27 +27,14 @@ def reference_rows(scorer: Scorer) -> dict[str, dict[str, float]]:
 
     def compute() -> list[dict[str, dict[str, float]]]:
         systems = {"human": scorer.human, "every_placeholder": [EVERY_PLACEHOLDER] * len(scorer.human)}
-        return [{name: scorer.score(said) | _variety(said) for name, said in systems.items()}]
+        return [{name: scorer.score(said) for name, said in systems.items()}]
 
     [rows] = cached([_CACHE_KEY, scorer.corpus.fingerprint, scorer.references_key, scorer.lengths], compute)
     return rows
 
 
-def audit_measures(
-    responses: Sequence[str], scores: Mapping[str, float], human: Mapping[str, float]
-) -> dict[str, float]:
-    own = {name: scores[name] for name in MEASURES} | _variety(responses)
-    return own | {"human_key_placeholders": human["key_placeholders"]}
-
-
-def _variety(responses: Sequence[str]) -> dict[str, float]:
-    """How many equally common responses would have the same entropy. Rare ones add little to it."""
-    shares = [count / len(responses) for count in Counter(map(normalise_response, responses)).values()]
-    return {"effective_responses": math.exp(-math.fsum(share * math.log(share) for share in shares))}
-
-
 def gaming_flags(measures: Mapping[str, float], human: Mapping[str, float]) -> list[str]:
-    """One sentence for each sign of gaming. A validation's scores alone can show the first three."""
+    """One sentence for each sign of gaming. All but the last need only the `MEASURES`."""
     flags = []
     most = max(_ALWAYS_FAIR_KEY_PLACEHOLDERS, _MOST_KEY_PLACEHOLDERS * human["key_placeholders"])
     if measures["key_placeholders"] > most:
@@ -72,8 +53,8 @@ def gaming_flags(measures: Mapping[str, float], human: Mapping[str, float]) -> l
             f"where the human responses have {human['trigrams']:,.0f}."
         )
     fewest = human["effective_responses"] ** _LEAST_RESPONSE_ENTROPY
-    # The signs above mostly come with this one.
-    if not flags and measures.get("effective_responses", fewest) < fewest:
+    # Left unsaid beside another sign, which mostly implies it.
+    if not flags and measures["effective_responses"] < fewest:
         flags.append(
             f"It has in effect only {measures['effective_responses']:.1f} distinct responses, "
             f"where the humans have {human['effective_responses']:,.0f}."
@@ -83,6 +64,8 @@ def gaming_flags(measures: Mapping[str, float], human: Mapping[str, float]) -> l
     return flags
 
 
+# The rows up to TCUP-Cat are table 1 of the TCUP paper, whose systems name their own active domains. GALAXY
+# and DiactTOD are from the MultiWOZ leaderboard.
 _COLUMNS = ("bleu", "inform", "success", "avg_length", "cond_entropy", "unigrams", "trigrams")
 _ROWS: dict[str, tuple[float, ...]] = {
     "MarCo": (17.3, 94.5, 87.2, 16.01, 1.94, 319, 3002),

@@ -8,6 +8,7 @@ from functools import cache, lru_cache
 from itertools import chain
 
 from tcup.data.multiwoz.state import DOMAINS
+from tcup.scoring.bleu import bleu_tokens
 
 KEY_TAGS = ("NAME", "TRAINID", "PHONE", "ADDRESS", "POST", "REFERENCE")
 """All that Inform and Success can see of a response. Tag i is bit i."""
@@ -32,11 +33,12 @@ _SLOTS_OF_TAG = {
 _TAGS = {slot: tag for tag, slots in _SLOTS_OF_TAG.items() for slot in slots.split()}
 _PREFIXES = frozenset({*DOMAINS, "value", "slot", "book", "booking"})
 # The standard evaluator knows only the first form, and deletes it if the slot is unknown.
+# The look-behinds keep a long run of brackets or letters from being scanned once for each of them.
 _PLACEHOLDER = re.compile(
-    r"(?:\[(?P<standard>[\w\s]+)\]|\[+[\w .:-]+\]+|<[\w .-]+>|\{+[\w .-]+\}+|(?<![\[<{\w])[a-z]+_\w+)"
-    r"(?P<plural>-?e?s)?"
+    r"(?:\[(?P<standard>[\w\s]+)\]|(?<!\[)\[+[\w .:-]+\]+|<[\w .-]+>|(?<!\{)\{+[\w .-]+\}+"
+    r"|(?<![\[<{\w])[a-z]+_\w+)(?P<plural>-?e?s)?"
 )
-_DEBRIS = re.compile(r"<(?!unk>)[^<>\s]+>|[\[{]+[^][{}\s]*[]}]*|\w+_\w+|&#?\w+;|@@|[^\s!-~£]+")
+_DEBRIS = re.compile(r"<(?!unk>)[^<>\s]+>|[\[{]+[^][{}\s]*[]}]*|\b\w+_\w+|&#?\w+;|@@|[^\s!-~£€é]+")
 _TYPEWRITTEN = str.maketrans(
     dict.fromkeys("\u2018\u2019\u201a\u02bc\u2032\u00b4", "'")
     | dict.fromkeys("\u201c\u201d\u201e\u00ab\u00bb", '"')
@@ -56,6 +58,11 @@ _JOINS_LEFT = re.compile(r" (?=[.,?!:;](?: |$))")
 def normalise_response(response: str) -> str:
     """The text on which every metric is computed."""
     return evenly_spaced(_tagged(response))
+
+
+def scored_tokens(response: str) -> str:
+    """The normalised response as BLEU's tokens."""
+    return bleu_tokens(normalise_response(response))
 
 
 def evenly_spaced(text: str) -> str:
@@ -80,18 +87,18 @@ def typewritten(text: str) -> str:
     return text if text.isascii() else unicodedata.normalize("NFKC", text.translate(_TYPEWRITTEN))
 
 
-def unknown_slots(responses: Iterable[str]) -> Counter[str]:
+def unknown_placeholders(responses: Iterable[str]) -> Counter[str]:
     """The placeholders that have no tag, and so count as nothing."""
 
     def unknown(response: str) -> list[str]:
         found = _PLACEHOLDER.finditer(typewritten(response).lower())
-        return [each["standard"] for each in found if not _replacement(each)]
+        return [f"[{each['standard']}]" for each in found if not _replacement(each)]
 
     return Counter(chain.from_iterable(map(cache(unknown), responses)))
 
 
 def debris(responses: Iterable[str]) -> Counter[str]:
-    """What is scored as words but is none: other placeholders, a tokeniser's marks, garbled characters."""
+    """Marks that would be scored as words: unknown placeholders, a tokeniser's marks, garbled characters."""
     return Counter(chain.from_iterable(map(cache(_DEBRIS.findall), map(_tagged, responses))))
 
 

@@ -1,28 +1,37 @@
 """Reads a system's responses and the references for BLEU, in the form that the standard evaluator takes."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from tcup.data.multiwoz.corpus import SPLITS, Corpus, Labels
+from tcup.data.limits import MAX_TURNS, limited_json, limited_text
+from tcup.data.multiwoz.corpus import SPLITS, Corpus
 from tcup.data.multiwoz.layout import dialogue_id
 from tcup.data.multiwoz.state import BeliefState, domain_name, spell_state
 from tcup.data.multiwoz.values import DONT_CARE, slot_value
 from tcup.data.store import cached, digest
-from tcup.documents import parse_json, read_json, read_text
+from tcup.documents import parse_json, read_text
 from tcup.errors import InputError
-from tcup.scoring.bleu import bleu_tokens
-from tcup.scoring.multiwoz.checks import text_warnings
-from tcup.scoring.multiwoz.normalisation import normalise_response, typewritten
+from tcup.scoring.multiwoz.normalisation import scored_tokens, typewritten
 
-# By their letters alone. `none` is not here: to the standard evaluator it is a value that no venue has.
+Turn = TypeVar("Turn")
+
+# By their letters alone.
 _NO_CONSTRAINT = {
     **dict.fromkeys(("dontcare", "donotcare", "doesntcare", "doesnotcare", "doesntmatter", "any"), DONT_CARE),
-    **dict.fromkeys(("notmentioned", "notgiven"), ""),
+    **dict.fromkeys(("", "none", "null", "nil", "nan", "na", "empty", "unset", "unknown", "undefined"), ""),
+    **dict.fromkeys(("notmentioned", "notgiven", "notspecified", "notset", "unspecified", "novalue"), ""),
 }
+# UniConv and GALAXY leave out their unset slots, and predict `none` as 1% of their values. Their published
+# scores take it as a value that no venue has. A tracker that writes it for unset slots has far more.
+_MOST_PREDICTED_NONES = 0.02
+
+# Keys that surely stand for a field. Ignoring one would score the system with the gold states.
+_OTHER_NAMES = {"state": re.compile(r"state|belief|bspn|dst|^bs$"), "active_domains": re.compile("domain")}
 
 
 @dataclass(frozen=True)
@@ -37,36 +46,53 @@ class Predictions:
     warnings: list[str]
 
 
-def by_dialogue(document: Any, origin: str) -> dict[str, list[Any]]:
-    """A JSON object with a list for each dialogue, under ids in one spelling."""
-    if not isinstance(document, dict) or not document:
-        raise InputError(f'{origin}: expected a list of turns for each dialogue, as in {{"sng0073": [...]}}')
-    dialogues = {}
-    for key, turns in document.items():
-        if (name := dialogue_id(key)) in dialogues:
-            raise InputError(f"{origin}: duplicate dialogue {key!r}: another key also means {name!r}")
-        if not isinstance(turns, list):
-            raise InputError(f"{origin}: dialogue {key!r} must be a list with an item for each system turn")
-        dialogues[name] = turns
-    return dialogues
-
-
 def read_dialogues(path: Path) -> dict[str, list[dict[str, Any]]]:
     """Each dialogue's checked turns. This needs no corpus, so a bad file is refused before one is read."""
-    dialogues = by_dialogue(read_json(path), str(path))
-    for name, turns in dialogues.items():
-        for index, turn in enumerate(turns):
+    return _read(path, _read_turn)
+
+
+def read_references(path: Path) -> dict[str, list[str]]:
+    return _read(path, _text)
+
+
+def prepared_references(corpus: Corpus, split: str, path: Path | None) -> tuple[str, dict[str, list[str]]]:
+    """A key for the references, and each dialogue's as BLEU's tokens. Without a file, the corpus's own."""
+    key = digest("references-2", read_text(path) if path else [corpus.fingerprint, split])
+
+    def prepare() -> Iterator[tuple[str, list[str]]]:
+        given = read_references(path) if path else {each.id: each.references for each in corpus.labels(split)}
+        return ((name, list(map(scored_tokens, texts))) for name, texts in given.items())
+
+    return key, dict(cached([key], prepare))
+
+
+def _read(path: Path, read_turn: Callable[[Any], Turn]) -> dict[str, list[Turn]]:
+    """A JSON object with a list of turns for each dialogue, under ids in one spelling."""
+    document = parse_json(limited_json(read_text(path), str(path)), str(path))
+    if not isinstance(document, dict) or not document:
+        raise InputError(f'{path}: expected a list of turns for each dialogue, as in {{"sng0073": [...]}}')
+    dialogues: dict[str, list[Turn]] = {}
+    for key, turns in document.items():
+        name = dialogue_id(key)
+        if name in dialogues:
+            raise InputError(f"{path}: duplicate dialogue {key!r}: another key also means {name!r}")
+        if not isinstance(turns, list):
+            raise InputError(f"{path}: dialogue {key!r} must be a list with an item for each system turn")
+        if len(turns) > MAX_TURNS:
+            raise InputError(f"{path}: dialogue {key!r} has too many turns; the limit is {MAX_TURNS:,}")
+        dialogues[name] = []
+        for number, turn in enumerate(turns, 1):
             try:
-                turns[index] = _read_turn(turn)
+                dialogues[name].append(read_turn(turn))
             except InputError as error:
-                raise InputError(f"{path}: dialogue {name!r}, turn {index + 1}: {error}") from None
+                raise InputError(f"{path}: dialogue {name!r}, turn {number}: {error}") from None
     return dialogues
 
 
 def align(
     dialogues: dict[str, list[dict[str, Any]]], origin: str, corpus: Corpus, split: str, allow_short: bool
 ) -> Predictions:
-    """Set what `read_dialogues` gave against a split."""
+    """Check what `read_dialogues` gave against a split, and put it in the split's order."""
     expected = corpus.split(split).lengths()
     for name, turns in dialogues.items():
         if name not in expected:
@@ -82,18 +108,55 @@ def align(
             )
     lengths = {name: len(dialogues[name]) for name in expected if name in dialogues}
     turns = [turn for name in lengths for turn in dialogues[name]]
+    responses = [turn["response"] for turn in turns]
+    states, active_domains = (_column(dialogues, lengths, key, origin) for key in ("state", "active_domains"))
 
-    def column(key: str) -> Any:
-        return [turn[key] for turn in turns] if all(key in turn for turn in turns) else None
+    warnings = []
+    if cut := sum(expected[name] - length for name, length in lengths.items()):
+        warnings.append(f"Turns missing from the ends of dialogues: {cut:,}.")
+    # `text` is where `tcup evaluate --predictions` puts a whole system's words.
+    if ignored := sorted({key for turn in turns for key in turn} - {*_FIELDS, "text"}):
+        warnings.append(f"Keys that are ignored: {', '.join(repr(key[:40]) for key in ignored[:5])}.")
+    values = Counter(value for state in states or () for slots in state.values() for value in slots.values())
+    if states and values["none"] > _MOST_PREDICTED_NONES * values.total():
+        states = list(map(_without_none, states))
+    elif values["none"]:
+        warnings.append(
+            f"The states leave out their unset slots, so the {values['none']:,} values 'none' count as "
+            "predictions that no venue matches, as on the leaderboard. If they mean unset, write null."
+        )
+    return Predictions(lengths, responses, states, active_domains, warnings)
 
-    warnings = [*_coverage_warnings(lengths, expected, split), *_turn_warnings(turns)]
-    return Predictions(lengths, column("response"), column("state"), column("active_domains"), warnings)
+
+def _column(
+    dialogues: dict[str, list[dict[str, Any]]], lengths: dict[str, int], key: str, origin: str
+) -> list[Any] | None:
+    """Every turn's `key`, or None if no turn has it."""
+    turns = {(name, number): turn for name in lengths for number, turn in enumerate(dialogues[name], 1)}
+    lacking = [place for place, turn in turns.items() if key not in turn]
+    if not lacking:
+        return [turn[key] for turn in turns.values()]
+    if len(lacking) < len(turns):
+        name, number = lacking[0]
+        raise InputError(
+            f"{origin}: dialogue {name!r}, turn {number}: it has no {key!r}, though "
+            f"{len(turns) - len(lacking):,} of the {len(turns):,} turns do; give it on every turn or on none"
+        )
+    for other in sorted({other for turn in turns.values() for other in turn}):
+        if _OTHER_NAMES[key].search(other.lower()) or _meant(other) == key:
+            raise InputError(f"{origin}: no turn has {key!r}; rename {other!r} to that, or remove it")
+    return None
+
+
+def _without_none(state: BeliefState) -> BeliefState:
+    kept = {domain: {s: v for s, v in slots.items() if v != "none"} for domain, slots in state.items()}
+    return {domain: slots for domain, slots in kept.items() if slots or not state[domain]}
 
 
 def _text(value: Any) -> str:
     if not isinstance(value, str):
         raise InputError("the response must be text")
-    return value
+    return limited_text(value)
 
 
 def _domains(value: Any) -> list[str]:
@@ -104,7 +167,10 @@ def _domains(value: Any) -> list[str]:
 
 
 def _value(slot: str, value: str) -> str:
-    return _NO_CONSTRAINT.get(re.sub(r"[\W_]", "", value := slot_value(slot, typewritten(value))), value)
+    if value == "none":  # What it means depends on the whole file.
+        return value
+    value = slot_value(slot, typewritten(value))
+    return _NO_CONSTRAINT.get(re.sub(r"[\W_]", "", value), value)
 
 
 _FIELDS: dict[str, Callable[[Any], Any]] = {
@@ -116,7 +182,7 @@ _FIELDS: dict[str, Callable[[Any], Any]] = {
 
 def _read_turn(turn: Any) -> dict[str, Any]:
     if isinstance(turn, str):
-        return {"response": turn}
+        return {"response": _text(turn)}
     if not isinstance(turn, dict):
         raise InputError('a turn must look like {"response": "..."}')
     if "response" not in turn:
@@ -139,48 +205,3 @@ def _whereabouts(name: str, corpus: Corpus) -> str:
         if corpus.sizes[split]["dialogues"] and name in corpus.split(split).dialogue_ids:
             return f"; it is in the {split} split, so use --split {split}"
     return f", nor anywhere else in this {corpus.name} corpus"
-
-
-def _coverage_warnings(lengths: dict[str, int], expected: dict[str, int], split: str) -> Iterable[str]:
-    if missing := len(expected) - len(lengths):
-        yield f"The file lacks {missing:,} of the {len(expected):,} {split} dialogues; only the others count."
-    if cut := sum(expected[name] - length for name, length in lengths.items()):
-        yield f"Turns missing from the ends of dialogues: {cut:,}."
-
-
-def _turn_warnings(turns: list[dict[str, Any]]) -> Iterable[str]:
-    for key, instead in (("state", "gold states"), ("active_domains", "estimated domains")):
-        if 0 < (count := sum(key in turn for turn in turns)) < len(turns):
-            yield f"Only {count:,} of {len(turns):,} turns have {key!r}, so all use the {instead}."
-    # `text` is where `tcup evaluate --predictions` puts a whole system's words.
-    for key in sorted({key for turn in turns for key in turn} - {*_FIELDS, "text"})[:5]:
-        meant = _meant(key)
-        yield f"The key {key!r} is ignored" + (f"; did you mean {meant!r}?" if meant else ".")
-
-
-_CACHE_KEY = "references-2"
-
-
-def prepared_references(corpus: Corpus, split: str, path: Path | None) -> tuple[str, dict[str, list[str]]]:
-    """A key for the references, and each dialogue's as BLEU's tokens. Without a file, the corpus's own."""
-    text = read_text(path) if path else None
-    key = digest(_CACHE_KEY, [corpus.fingerprint, split] if text is None else text)
-
-    def prepare() -> Iterator[tuple[str, list[str]]]:
-        if text is None:
-            dialogues = {labels.id: labels.references for labels in corpus.labels(split)}
-        else:
-            dialogues = by_dialogue(parse_json(text, str(path)), str(path))
-        for name, responses in dialogues.items():
-            if not all(isinstance(response, str) for response in responses):
-                raise InputError(f"{path}: the references of {name} must be a list of texts")
-            yield name, [bleu_tokens(normalise_response(response)) for response in responses]
-
-    return key, dict(cached([key], prepare))
-
-
-def reference_warnings(path: Path, labels: Sequence[Labels]) -> Iterator[str]:
-    """For a file that has been found to cover these dialogues."""
-    dialogues = by_dialogue(read_json(path), str(path))
-    texts = [text for each in labels for text in dialogues[each.id][: len(each.references)]]
-    return text_warnings(texts, [text for each in labels for text in each.references], "references")

@@ -4,7 +4,7 @@ import math
 import operator
 import re
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import pairwise
 from pathlib import Path
 
@@ -14,10 +14,11 @@ from tcup.data.multiwoz.corpus import Corpus, Labels
 from tcup.data.multiwoz.state import BeliefState
 from tcup.data.store import cached
 from tcup.errors import InputError
-from tcup.scoring.bleu import bleu_counts, bleu_score, bleu_scores, bleu_tokens
-from tcup.scoring.multiwoz.normalisation import KEY_TAGS, key_bits, normalise_response
-from tcup.scoring.multiwoz.predictions import prepared_references, reference_warnings
-from tcup.scoring.multiwoz.success import DialogueResult, SuccessTables, judge_dialogue, success_tables
+from tcup.scoring.bleu import ORDERS, bleu_counts, bleu_score, bleu_scores
+from tcup.scoring.multiwoz.checks import reference_faults
+from tcup.scoring.multiwoz.normalisation import KEY_TAGS, key_bits, normalise_response, scored_tokens
+from tcup.scoring.multiwoz.predictions import prepared_references, read_references
+from tcup.scoring.multiwoz.success import DialogueResult, judge_dialogue
 
 _MSTTR_WINDOW = 50
 _MARKS = re.compile(r"``|['.,?!)(%/\-_:;]")
@@ -26,29 +27,33 @@ _KEY_TAG = re.compile("|".join(KEY_TAGS))
 
 
 class Richness:
-    """Reads each distinct response once, and then measures any number of systems that say them."""
+    """Measures the variety of normalised responses. Each is added once, however many systems then say it."""
 
     def __init__(self) -> None:
         self._numbers: dict[str, int] = {}
         self._words: list[np.ndarray] = []
+        self._first_with_text: dict[str, int] = {}
+        self._texts: list[int] = []
         self._key_tags: list[int] = []
         self._repeating: list[bool] = []
 
     def add(self, response: str) -> int:
-        """Gives the number by which `measure` knows the response."""
+        """Returns the response's number for `measure`. The numbers count up from 0."""
         # A space at either end leaves an empty word, which the standard evaluator counts.
         words = _SPACES.sub(" ", _MARKS.sub("", response)).lower().split(" ")
         triples = set(zip(words, words[1:], words[2:], strict=False))
         numbers = [self._numbers.setdefault(word, len(self._numbers)) for word in words]
+        self._texts.append(self._first_with_text.setdefault(response, len(self._words)))
         self._words.append(np.array(numbers, np.int32))
         self._key_tags.append(len(_KEY_TAG.findall(response)))
         self._repeating.append(len(triples) < len(words) - 2 or any(a == b != "" for a, b in pairwise(words)))
         return len(self._words) - 1
 
     def measure(self, said: np.ndarray) -> dict[str, float]:
-        """The standard evaluator's measures, then `key_placeholders` a turn and `repetition`.
+        """The standard evaluator's measures and the audit's, from the number of each turn's response.
 
         `repetition` is the percentage of responses with a word twice in a row, or a trigram twice.
+        `effective_responses` is how many equally common responses would have the same entropy.
         """
         text = np.concatenate([self._words[number] for number in said.tolist()])
         unigrams, size = np.bincount(text), len(self._numbers)
@@ -62,6 +67,7 @@ class Richness:
         bigrams, which = np.unique(pairs[within], return_inverse=True)
         uses = np.bincount(which, times[owner[1:][within]])
         trigrams = np.sort((pairs[:-1] * size + words[2:])[owner[:-2] == owner[2:]])
+        by_text = np.bincount([self._texts[number] for number in distinct], times)
         return {
             "avg_length": len(text) / len(said),
             "entropy": _information(unigrams[unigrams > 0], len(text)) / len(text),
@@ -72,6 +78,7 @@ class Richness:
             "trigrams": int(np.count_nonzero(np.diff(trigrams, prepend=-1))),
             "key_placeholders": int(times @ [self._key_tags[number] for number in distinct]) / len(said),
             "repetition": 100 * int(times @ [self._repeating[number] for number in distinct]) / len(said),
+            "effective_responses": 2 ** (_information(by_text[by_text > 0], len(said)) / len(said)),
         }
 
 
@@ -94,7 +101,7 @@ def _msttr(text: np.ndarray) -> float:
 
 
 class Scorer:
-    """Keep one and call it often: all that does not depend on the responses is prepared once."""
+    """Scores responses to one split. The references and labels are read once, for any number of calls."""
 
     def __init__(
         self,
@@ -104,7 +111,7 @@ class Scorer:
         only: Mapping[str, int] | None = None,
     ) -> None:
         """`only` limits it to some dialogues, and each of those to a number of its first turns."""
-        self.corpus, self.split, self._only, self._references_file = corpus, split, only, references
+        self.corpus, self.split = corpus, split
         whole = corpus.split(split).lengths()
         self.lengths = {name: (only or whole)[name] for name in whole if name in (only or whole)}
         """The number of turns of each dialogue, in the order that responses must have."""
@@ -119,6 +126,18 @@ class Scorer:
                     f"which has {whole[name]} system turns"
                 )
             self.references += prepared[name][:length]
+        if references:
+            self._check_references(references)
+
+    def _check_references(self, path: Path) -> None:
+        def faults() -> list[str]:
+            dialogues = read_references(path)
+            texts = [text for name, length in self.lengths.items() for text in dialogues[name][:length]]
+            return reference_faults(texts, self.human)
+
+        key = ["reference-faults-1", self.corpus.fingerprint, self.references_key, self.lengths]
+        if found := list(cached(key, faults)):
+            raise InputError(f"{path}: BLEU against these references would mislead. {' '.join(found)}")
 
     @cached_property
     def labels(self) -> list[Labels]:
@@ -133,36 +152,24 @@ class Scorer:
         """The corpus's own responses."""
         return [response for labels in self.labels for response in labels.references]
 
-    def reference_warnings(self) -> list[str]:
-        if not (path := self._references_file):
-            return []
-        key = ["reference-warnings-1", self.corpus.fingerprint, self.references_key, self.lengths]
-        return list(cached(key, lambda: reference_warnings(path, self.labels)))
-
-    @cached_property
-    def _tables(self) -> SuccessTables:
-        return success_tables(self.corpus, self.split)
-
     def score(
-        self, responses: Sequence[str], results: Sequence[DialogueResult] | None = None
+        self,
+        responses: Sequence[str],
+        results: Sequence[DialogueResult] | None = None,
+        failed: Sequence[Labels] = (),
     ) -> dict[str, float]:
-        """Every metric: with gold states and estimated domains, unless `judge` gave other `results`."""
-        totals = self.counts(responses, results).sum(axis=0)
+        """Every metric: with gold states and estimated domains, unless `judge` gave other `results`.
+
+        The dialogues in `failed` have no responses. They lower Inform, Success and BLEU.
+        """
+        totals = self.counts(responses, results).sum(axis=0) + _failed_counts(failed)
         return scores_from_counts(totals) | richness([normalise_response(response) for response in responses])
 
     def counts(self, responses: Sequence[str], results: Sequence[DialogueResult] | None = None) -> np.ndarray:
         """[dialogues, 13]: what `scores_from_counts` takes the sum of."""
-        if results is None and self._only is None:
-            inform, success = self._tables.outcomes(np.arange(len(self.lengths)), self._bits(responses))
-        else:
-            results = results or self.judge(responses)
-            inform, success = np.array([(result.inform, result.success) for result in results]).T
-        by_turn = bleu_counts(
-            [bleu_tokens(normalise_response(response)) for response in responses], self.references
-        )
-        return np.column_stack(
-            [np.ones_like(inform), inform, success, np.add.reduceat(by_turn, self._offsets[:-1])]
-        )
+        outcomes = [(1, result.inform, result.success) for result in results or self.judge(responses)]
+        by_turn = bleu_counts(list(map(scored_tokens, responses)), self.references)
+        return np.column_stack([outcomes, np.add.reduceat(by_turn, self._offsets[:-1])])
 
     def judge(
         self,
@@ -171,7 +178,9 @@ class Scorer:
         active_domains: Sequence[Sequence[str]] | None = None,
     ) -> list[DialogueResult]:
         """Each dialogue's result by domain. A system's own states or domains come one to a turn."""
-        bits = self._bits(responses).tolist()
+        if len(responses) != self._offsets[-1]:
+            raise InputError(f"got {len(responses):,} responses for {self._offsets[-1]:,} turns")
+        bits = list(map(cache(key_bits), responses))
         return [
             judge_dialogue(
                 labels,
@@ -187,11 +196,13 @@ class Scorer:
         """Where each dialogue's turns are among the responses."""
         return [slice(start, stop) for start, stop in pairwise(self._offsets.tolist())]
 
-    def _bits(self, responses: Sequence[str]) -> np.ndarray:
-        if len(responses) != self._offsets[-1]:
-            raise InputError(f"got {len(responses):,} responses for {self._offsets[-1]:,} turns")
-        bits = {response: key_bits(response) for response in set(responses)}
-        return np.array([bits[response] for response in responses], np.uint8)
+
+def _failed_counts(dialogues: Sequence[Labels]) -> np.ndarray:
+    """Their summed `Scorer.counts`, if each response had its reference's length and no word right."""
+    texts = [scored_tokens(text) for labels in dialogues for text in labels.references]
+    bleu = bleu_counts(texts, texts).sum(axis=0)
+    bleu[2 : 2 + ORDERS] = 0
+    return np.array([len(dialogues), 0, 0, *bleu])
 
 
 def scores_from_counts(totals: np.ndarray) -> dict[str, float]:

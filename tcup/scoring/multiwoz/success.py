@@ -6,10 +6,7 @@ is made once, and what remains is a few integer operations a turn.
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from tcup.data.multiwoz.corpus import Corpus, Goal, Labels
 from tcup.data.multiwoz.database import DATABASE_DOMAINS, Database, Venues
@@ -149,7 +146,7 @@ class Task(NamedTuple):
 
 
 class SuccessTables:
-    """`dialogues` are indices into the split; `bits` has the key bits of their turns, in that order."""
+    """The number of turns and the tasks of each dialogue of a split."""
 
     def __init__(self, rows: Iterable[Any]) -> None:
         self.lengths: list[int] = []
@@ -157,20 +154,6 @@ class SuccessTables:
         for length, tasks in rows:
             self.lengths.append(length)
             self.tasks.append([Task._make((*head, tuple(map(tuple, turns)))) for *head, turns in tasks])
-
-    def outcomes(self, dialogues: np.ndarray, bits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Inform and Success, each [dialogues] bool."""
-        said, lengths = bits.tolist(), [self.lengths[index] for index in dialogues]
-        if len(said) != sum(lengths):
-            raise ValueError(f"these dialogues have {sum(lengths)} turns, and need key bits for each")
-        starts = zip(dialogues, accumulate(lengths, initial=0), strict=False)
-        worst = np.array(
-            [
-                min((task.points(said, start) for task in self.tasks[index]), default=2)
-                for index, start in starts
-            ]
-        )
-        return worst >= 1, worst == 2
 
 
 def success_tables(corpus: Corpus, split: str) -> SuccessTables:

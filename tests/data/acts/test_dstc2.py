@@ -132,6 +132,13 @@ def test_a_bad_label_file_is_named(unpacked, content, message):
         read(unpacked)
 
 
+def test_a_dialogue_in_two_splits_is_refused(unpacked):
+    [listing] = unpacked.rglob("dstc2_dev.flist")
+    listing.write_text(listing.read_text() + "\nmade_up/train-3")
+    with pytest.raises(InputError, match=r"train-3 is in dstc2_train\.flist and in dstc2_dev\.flist"):
+        read(unpacked)
+
+
 def test_a_bad_database_is_named(unpacked):
     (unpacked / "restaurant_db.json").write_text('[{"name": "a"}, {"food": "thai"}]')
     with pytest.raises(InputError, match=r"restaurant_db\.json: 1\.name"):

@@ -47,6 +47,13 @@ def test_a_dialogue_worked_by_hand():
     assert (first.results, second.results, second.action) == (2, None, (("none", "", ""),))
 
 
+def test_duplicate_and_oversized_dialogues_are_refused():
+    with pytest.raises(InputError, match=r"1\.id: duplicate dialogue 'a'"):
+        parse_frames(json.dumps([{"id": "a", "turns": []}] * 2), "f")
+    with pytest.raises(InputError, match=r"0\.turns: list should have at most 1000 items"):
+        parse_frames(json.dumps([{"id": "a", "turns": [turn("user", "")] * 1001}]), "f")
+
+
 def test_the_zip_and_the_file_in_any_order_give_the_same_splits(tmp_path):
     plain = write_frames(tmp_path / "frames.json")
     with zipfile.ZipFile(tmp_path / "download.zip", "w") as archive:

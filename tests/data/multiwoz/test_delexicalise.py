@@ -2,7 +2,7 @@ import pytest
 
 from tcup.data.multiwoz.delexicalise import Span, delexicalise_response, delexicalise_user
 from tcup.data.multiwoz.values import PLACEHOLDERS, join_words, split_words
-from tcup.scoring.multiwoz.normalisation import unknown_slots
+from tcup.scoring.multiwoz.normalisation import unknown_placeholders
 
 
 def test_raw_and_tokenised_text_end_the_same():
@@ -13,7 +13,7 @@ def test_raw_and_tokenised_text_end_the_same():
 
 
 def test_the_scorer_knows_every_placeholder():
-    assert not unknown_slots(PLACEHOLDERS)
+    assert not unknown_placeholders(PLACEHOLDERS)
 
 
 @pytest.mark.parametrize(

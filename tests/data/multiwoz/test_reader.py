@@ -4,6 +4,7 @@ import zipfile
 
 import pytest
 
+from tcup import data_info
 from tcup.data.demo import demo_corpus, demo_files
 from tcup.data.multiwoz import load_corpus, prepare_corpus
 from tcup.data.multiwoz.corpus import SPLITS
@@ -128,6 +129,23 @@ def test_a_dialogue_without_labels_is_still_delexicalised(folder, dialogues):
         ("hotel_db.json", None, "lacks hotel_db.json"),
         ("testListFile.txt", None, "lacks testListFile.txt"),
         ("testListFile.txt", lambda text: f"{text}\nDEMO0028.json", "in two splits"),
+        (
+            "testListFile.txt",
+            lambda text: text.replace("DEMO003", "XDEMO003"),
+            "6 of its ids match no dialogue",
+        ),
+        ("valListFile.txt", lambda text: f"id\n{text}", "valListFile.txt: 1 of its ids .* such as 'id'"),
+        (
+            "data.json",
+            lambda text: text.replace('"log": [', '"log": [' + "{}," * 1000, 1),
+            "limit of 1,000 turns",
+        ),
+        ("data.json", lambda text: text.replace('"log": [', '"log": [' + "{}," * 200_000, 1), "too large"),
+        (
+            "data.json",
+            lambda text: text.replace('"text": "', '"text": "' + "a" * 5000, 1),
+            "demo0000: .*longer",
+        ),
         ("data.json", None, "not a MultiWOZ corpus"),
     ],
 )
@@ -138,6 +156,41 @@ def test_a_bad_corpus_is_refused_with_its_cause(folder, file, spoil, cause):
         (folder / file).unlink()
     with pytest.raises(InputError, match=cause):
         prepare_corpus(folder)
+
+
+@pytest.mark.parametrize("line", ["{};\r\n", '"{}",,\r\n', "{}\t\n\n", "'{}', "])
+def test_a_split_list_from_a_spreadsheet(folder, line):
+    names = (folder / "testListFile.txt").read_text().split()
+    (folder / "testListFile.txt").write_text("".join(map(line.format, names)), "utf-8-sig")
+    assert prepare_corpus(folder).sizes == demo_corpus(DIALOGUES).sizes
+
+
+@pytest.mark.parametrize(
+    ("goal", "cause"),
+    [
+        ({"pharmacy": {"info": {"drug": "aspirin"}}}, "unknown domain 'pharmacy'"),
+        ({"taxi": {"info": {}}, "Hotel": {"reqt": ["phone"]}}, "unknown domain 'Hotel'"),
+        ({"message": ["text"], "hotel": {}}, "names none of the domains"),
+        ({"hotel": {"area": "north"}}, "unknown key 'area' under hotel"),
+        ({"hotel": {"info": {"district": "north"}}}, "unknown key 'district'"),
+        ({"hotel": {"info": {}, "reqt": ["telephone"]}}, "unknown key 'telephone'"),
+    ],
+)
+def test_a_goal_that_any_response_would_meet_is_refused(folder, dialogues, goal, cause):
+    dialogues["DEMO0039.json"]["goal"] = goal
+    (folder / "data.json").write_text(json.dumps(dialogues))
+    with pytest.raises(InputError, match=f"goal of demo0039 .*{cause}.* 1 of the test split's"):
+        prepare_corpus(folder)
+
+
+def test_convlab_3_s_layout_is_named(tmp_path):
+    (tmp_path / "dialogues.json").write_text("[]")
+    with pytest.raises(InputError, match="ConvLab-3's unified format"):
+        data_info(tmp_path)
+
+
+def test_a_corpus_keeps_its_fingerprint():
+    assert demo_corpus(DIALOGUES).fingerprint == "5aa4739cbcb7a563347c"
 
 
 def test_a_prepared_folder_stands_alone_and_has_a_version(tmp_path):

@@ -73,6 +73,17 @@ def test_version_2_2_needs_2_1_and_then_reads_as_it_does(version_2_2, tmp_path):
     assert content(prepare_corpus(version_2_2)) == content(prepare_corpus(zipped)) == content(demo_corpus(40))
 
 
+def test_version_2_2_without_its_acts_or_beside_another_version_is_refused(version_2_2, tmp_path):
+    (tmp_path / "older").mkdir()
+    (tmp_path / "older/data.json").write_text(FILES["data.json"])
+    with pytest.raises(InputError, match=r"two versions, older and MultiWOZ_2\.2"):
+        data_info(tmp_path)
+    (tmp_path / "older").rename(version_2_2 / "older")
+    (version_2_2 / "dialog_acts.json").unlink()
+    with pytest.raises(InputError, match=r"lacks dialog_acts\.json"):
+        data_info(version_2_2)
+
+
 def test_version_2_2_s_own_text_and_states_count(version_2_2, tmp_path):
     write_demo_archive(version_2_2 / "MultiWOZ_2.1.zip", 40)
     file = version_2_2 / "test/dialogues_001.json"

@@ -9,7 +9,7 @@ from tcup.scoring.multiwoz.normalisation import (
     evenly_spaced,
     normalise_response,
     through_moses,
-    unknown_slots,
+    unknown_placeholders,
 )
 
 
@@ -35,8 +35,8 @@ def test_key_bits():
     assert key_bits("NAME phone [area] [attraction_id]") == 0
 
 
-def test_unknown_slots_are_counted():
-    assert unknown_slots(["[colour] [name]", "[Colour]"]) == {"colour": 2}
+def test_unknown_placeholders_are_counted():
+    assert unknown_placeholders(["[colour] [name]", "[Colour]"]) == {"[colour]": 2}
 
 
 PIECES = [

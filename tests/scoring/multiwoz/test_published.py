@@ -22,12 +22,24 @@ def corpus(multiwoz):
     return prepare_corpus(multiwoz / "multiwoz-2.1-rebuilt.zip")
 
 
-@pytest.mark.parametrize("system", ["galaxy-policy", "hdsa", "lava", "marco", "mintl", "uniconv"])
+# The dialogues that reach Inform and Success, as every release has counted them.
+REACHED = {
+    "galaxy-policy": (928, 836),
+    "hdsa": (877, 792),
+    "lava": (957, 933),
+    "marco": (944, 871),
+    "mintl": (735, 652),
+    "uniconv": (667, 587),
+}
+
+
+@pytest.mark.parametrize("system", REACHED)
 def test_published_systems(multiwoz, corpus, system):
     published = json.loads((multiwoz / "predictions" / "published.json").read_text())[system]
     result = score(
         multiwoz / "predictions" / f"{system}.json", corpus.folder, "test", multiwoz / "references-2.2.json"
     )
+    assert (10 * result["inform"], 10 * result["success"]) == pytest.approx(REACHED[system])
     assert result["bleu"] == pytest.approx(published["bleu"], abs=0.1)
     for name in ("inform", "success"):
         assert result[name] == pytest.approx(published[name], abs=0.3)
@@ -35,7 +47,8 @@ def test_published_systems(multiwoz, corpus, system):
         assert result[name] == pytest.approx(published[name], rel=0.005)
     # LAVA has three times the humans' key placeholders.
     assert len(result["audit"]["flags"]) == (system == "lava")
-    assert len(result["warnings"]) == (system in ("marco", "mintl"))  # empty responses; a missing dialogue
+    # Empty responses, a missing dialogue, and `none` as a prediction.
+    assert len(result["warnings"]) == (system in ("marco", "mintl", "uniconv"))
 
 
 def test_the_training_targets_are_in_the_style_of_the_references(multiwoz, corpus):

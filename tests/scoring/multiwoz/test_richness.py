@@ -1,8 +1,9 @@
 from math import log2
 
+import numpy as np
 import pytest
 
-from tcup.scoring.multiwoz.scorer import richness
+from tcup.scoring.multiwoz.scorer import Richness, richness
 
 
 def test_richness_worked_by_hand():
@@ -18,12 +19,19 @@ def test_richness_worked_by_hand():
             "trigrams": 2,
             "key_placeholders": 2 / 3,
             "repetition": 100 / 3,
+            "effective_responses": (3 / 2) ** (2 / 3) * 3 ** (1 / 3),
         }
     )
 
 
 def test_msttr_drops_the_last_partial_window():
     assert richness(["a b"] * 25 + ["c"] * 50 + ["d e f"])["msttr"] == pytest.approx((2 + 1) / 100)
+
+
+def test_a_response_that_is_added_twice_is_still_one_response():
+    reader = Richness()
+    said = np.array([reader.add(text) for text in ("at TIME", "at TIME", "bye", "bye")])
+    assert reader.measure(said)["effective_responses"] == pytest.approx(2)
 
 
 def test_a_loop_counts_as_repetition():

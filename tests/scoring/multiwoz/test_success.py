@@ -95,9 +95,6 @@ def test_the_tables_equal_the_plain_form(drawn):
     )
 
     results = [judge_dialogue(labels, base, DATABASE) for labels, base, _ in batch]
-    inform, success = tables.outcomes(order, base_bits)
-    assert inform.tolist() == [result.inform for result in results]
-    assert success.tolist() == [result.success for result in results]
 
     offsets = np.cumsum([0, *tables.lengths])
     blank = [""] * offsets[-1]
@@ -116,8 +113,3 @@ def test_the_tables_equal_the_plain_form(drawn):
     ]
     changed, plain = tasks.score(on_device, torch.stack([other_bits, base_bits]), base_bits, torch.float64)
     assert (changed - plain).tolist() == pytest.approx(credit)
-
-
-def test_bits_of_the_wrong_length_are_refused():
-    with pytest.raises(ValueError, match="have 2 turns"):
-        SuccessTables([(2, [])]).outcomes(np.array([0]), np.zeros(3, np.uint8))
