@@ -20,7 +20,9 @@ def human(corpus):
 
 
 def test_the_parts_agree_with_the_metrics(corpus, human, tmp_path):
-    evaluation = evaluation_of(corpus, "test", [response.replace("[phone]", "it") for response in human])
+    turns = zip(human, corpus.split("test").domains, strict=True)
+    said = [text.replace("[phone]", "it") if domain == "taxi" else text for text, domain in turns]
+    evaluation = evaluation_of(corpus, "test", said)
     metrics, transcripts, breakdown = evaluation.metrics, evaluation.transcripts(), evaluation.breakdown()
 
     (tmp_path / "p.json").write_text(json.dumps(evaluation.predictions()))
