@@ -34,7 +34,7 @@ from tcup.latent.trainer import LatentTrainer
 from tcup.nets.checkpoint import DESCRIPTION, WEIGHTS, link
 from tcup.nets.runtime import Runtime, Workers
 from tcup.nets.training import Validation
-from tcup.protocol.source import source_files
+from tcup.protocol.digests import source_files
 
 TRIALS_AT_ONCE = {"cpu": 1, "cuda": 64}
 """How many trials of a pack are validated as one batch.
@@ -62,7 +62,7 @@ def own_corpus(corpus: Corpus, tracker: Tracker) -> Corpus:
 @cache
 def _code_hash() -> str:
     """Changes with any code that shapes the rebuilt split."""
-    files = source_files([__name__], with_models=True)
+    files = source_files([__name__], widely=True)
     return short_hash(b"".join(files[name].read_bytes() for name in sorted(files)))
 
 
