@@ -6,6 +6,7 @@ a field or an expression. Altair is imported when something is drawn, because th
 
 import math
 import re
+import resource
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from tcup.analysis.outputs import write_file
+from tcup.errors import TcupError
 
 if TYPE_CHECKING:
     from altair import LayerChart
@@ -26,6 +28,8 @@ Medium = Literal["page", "picture", "paper"]
 _WIDTHS: dict[Medium, int] = {"page": 1040, "picture": 860, "paper": 368}
 """In pixels. For paper they are scaled to a column's width, where text of 11 pixels is 7 points high."""
 _COLUMN_POINTS = 234
+_ADDRESS_SPACE_GIB = 128
+"""vl-convert's JavaScript engine reserves 64 GiB of addresses, and aborts the process if it cannot."""
 _SVG_SIZE = re.compile(r'width="([\d.]+)" height="([\d.]+)"')
 _LOOK = {
     "font": "Helvetica, Arial, sans-serif",
@@ -208,6 +212,10 @@ def _drawable(value: Any) -> Any:
 def picture(figure: Figure, kind: str) -> bytes:
     """`kind` is png, svg or pdf. A PDF is as wide as a column of a paper, with one panel in each row."""
     import vl_convert
+
+    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+    if limit != resource.RLIM_INFINITY and limit < _ADDRESS_SPACE_GIB * 2**30:
+        raise TcupError(f"cannot draw a figure while `ulimit -v` is below {_ADDRESS_SPACE_GIB} GiB")
 
     def svg(medium: Medium, margin: int = 70) -> str:
         return vl_convert.vegalite_to_svg(vega_lite(figure, medium, margin), allowed_base_urls=[])

@@ -91,10 +91,10 @@ def latent_figures(spaces: Mapping[str, Latents], projection: Projection, where:
     for name, labels in first.labels.items():
         # The commonest labels get a colour each.
         common = [label for label, _ in Counter(filter(None, labels)).most_common(len(COLOURS))]
-        markers = {label: Marker(colour, 14) for label, colour in zip(common, COLOURS, strict=False)}
+        markers = {label: Marker(colour, 18) for label, colour in zip(common, COLOURS, strict=False)}
         groups = [labels[turn] if labels[turn] in markers else _OTHER for turn in turns]
         if _OTHER in groups:
-            markers[_OTHER] = Marker(GREY, 14)
+            markers[_OTHER] = Marker(GREY, 18)
         panels = []
         for title, plane in planes.items():
             rows = [

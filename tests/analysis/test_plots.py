@@ -1,5 +1,6 @@
 import io
 import re
+import resource
 from xml.etree import ElementTree
 
 import pytest
@@ -159,6 +160,12 @@ def test_a_pdf_is_as_wide_as_a_column_and_has_no_type_3_font(name):
     content = charts.picture(ablation(["full", name])[0], "pdf")
     assert re.search(rb"/MediaBox \[ ?0 0 234 ", content)
     assert b"/FontFile" in content and b"/Type3" not in content
+
+
+def test_a_limit_on_addresses_stops_a_drawing_and_not_the_process(monkeypatch):
+    monkeypatch.setattr(resource, "getrlimit", lambda kind: (16 * 2**30, resource.RLIM_INFINITY))
+    with pytest.raises(tcup.TcupError, match="ulimit -v"):
+        charts.picture(ablation(["a"])[0], "png")
 
 
 def test_a_png_shows_its_bars():
