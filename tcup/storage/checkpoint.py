@@ -1,16 +1,14 @@
-"""Opens a checkpoint: a folder that stands alone."""
+"""Opens a checkpoint, which is a folder that holds all that is needed to load and score a model."""
 
-import functools
 import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from contextvars import ContextVar
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
@@ -24,20 +22,9 @@ from tcup.storage.locations import Location, open_store
 from tcup.storage.manifest import PROVENANCE, verify
 from tcup.storage.migrations import migrate_provenance
 from tcup.storage.schema import Provenance
+from tcup.storage.state import stage_name
 from tcup.storage.stores import copy_of
 from tcup.storage.sweep import CONFIG, REPAIR, SweepStorage
-
-P = ParamSpec("P")
-T = TypeVar("T")
-
-_ATTEMPTS = 10
-_HELD = 4
-_held: ContextVar[dict[str, tuple[Path, ExitStack]] | None] = ContextVar("held", default=None)
-"""Inside `despite_pruning`: by location, the latest checkpoints' folders, and what deletes their copies."""
-
-
-class _Pruned(Exception):
-    """A running sweep has deleted a checkpoint since the snapshot that listed it."""
 
 
 class Home(NamedTuple):
@@ -50,6 +37,8 @@ class Home(NamedTuple):
 
 @dataclass(frozen=True)
 class OpenCheckpoint:
+    """A verified checkpoint in a local folder, with the trainable that can load it."""
+
     folder: Path
     provenance: Provenance
     trainable: Trainable
@@ -78,11 +67,12 @@ class OpenCheckpoint:
 
 
 def read_provenance(location: Location) -> Provenance:
-    with _explained(location, home_of(location)):
-        return _provenance(location)
+    home = home_of(location)
+    with _explained(location, home):
+        return _provenance(location, home)
 
 
-def _provenance(location: Location) -> Provenance:
+def _provenance(location: Location, home: Home | None) -> Provenance:
     store = open_store(location)
     try:
         content = store.read(PROVENANCE)
@@ -95,10 +85,15 @@ def _provenance(location: Location) -> Provenance:
         raise InputError(
             f"{location}: not a checkpoint ({'no such folder' if missing else f'no {PROVENANCE}'})"
         )
-    return migrate_provenance(parse_versioned(Provenance, content, store.uri(PROVENANCE)))
+    provenance = parse_versioned(Provenance, content, store.shown(PROVENANCE))
+    # The copy of a warm start lies under another key than its own, as another sweep made it.
+    return migrate_provenance(
+        provenance, home.storage.config if home and home.key == provenance.key else None
+    )
 
 
 def home_of(location: Location) -> Home | None:
+    """None for a checkpoint outside a sweep, such as an export."""
     inside = re.fullmatch(r"(.+)/stages/(\w+)/checkpoints/(\d+)/?(\?.*)?", open_store(location).location)
     with suppress(InputError):  # A checkpoint stands alone, whatever has become of its sweep.
         if inside and (storage := SweepStorage.find(open_store(inside[1] + (inside[4] or "")))):
@@ -112,16 +107,12 @@ def open_checkpoint(location: Location, trainable: str | None = None) -> Iterato
 
     Its files have been verified, and a sweep that is running cannot take them away.
     """
-    home, held, place = home_of(location), _held.get(), os.fspath(location)
-    with ExitStack() as stack, _explained(location, home):
-        copy = held[place][0] if held and place in held else None
-        provenance = _provenance(copy or location)
-        method = stored_trainable(provenance.trainable, str(location), trainable)
-        folder = copy or _fetched(location, home, stack)
-        if held is not None and not copy:
-            held[place] = folder, stack.pop_all()
-            if len(held) > _HELD:
-                held.pop(next(iter(held)))[1].close()
+    home = home_of(location)
+    with tempfile.TemporaryDirectory(prefix="tcup-") as scratch:
+        with _explained(location, home):
+            provenance = _provenance(location, home)
+            method = stored_trainable(provenance.trainable, str(location), trainable)
+            folder = _fetched(location, home, Path(scratch))
         try:
             yield OpenCheckpoint(folder, provenance, method)
         except FileNotFoundError as error:  # Without checksums, only its trainable can miss a file.
@@ -130,11 +121,8 @@ def open_checkpoint(location: Location, trainable: str | None = None) -> Iterato
             raise
 
 
-def _fetched(location: Location, home: Home | None, stack: ExitStack) -> Path:
-    store, scratch = (
-        open_store(location),
-        Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tcup-"))),
-    )
+def _fetched(location: Location, home: Home | None, scratch: Path) -> Path:
+    store = open_store(location)
     try:
         folder = store.fetch("", scratch)
         if home and folder != scratch and driver_is_alive(home.storage.store):
@@ -158,41 +146,19 @@ def _explained(location: Location, home: Home | None) -> Iterator[None]:
     """Only its stage's file can tell a checkpoint that was deleted on purpose from one that is lost."""
     try:
         yield
-    except Exception as error:
-        run = home and home.storage.read_stage(home.key)
+    except InputError:
+        run = home.storage.read_stage(home.key) if home else None
         if not home or not run:
             raise
         if home.step not in run.stored:
-            if _held.get() is not None:
-                raise _Pruned from error
-            raise
+            raise InputError(
+                f"{location}: its sweep does not keep this checkpoint. A running sweep deletes one that has "
+                "been beaten; `tcup pareto` lists the front as it is now."
+            ) from None
         store = open_store(location)
-        if isinstance(error, InputError) and store.read(PROVENANCE) is None:
+        if store.read(PROVENANCE) is None:
             error = Damaged(store.shown(PROVENANCE), MISSING)
-        if isinstance(error, Damaged) and f"{error.where}/".startswith(f"{store.shown()}/"):
-            home.storage.suspect(home.key, home.step)
-            raise Damaged(error.where, f"{error.fault}. {REPAIR}") from None
-        raise
-
-
-def despite_pruning(command: Callable[P, T]) -> Callable[P, T]:
-    """For a command that opens the checkpoints of a snapshot, while the sweep may be running.
-
-    What it has opened stays at hand. If a checkpoint went before that, the command starts over.
-    """
-
-    @functools.wraps(command)
-    def patient(*arguments: P.args, **options: P.kwargs) -> T:
-        held: dict[str, tuple[Path, ExitStack]] = {}
-        token = _held.set(held)
-        try:
-            for _ in range(_ATTEMPTS):
-                with suppress(_Pruned):
-                    return command(*arguments, **options)
-        finally:
-            _held.reset(token)
-            for _, stack in held.values():
-                stack.close()
-        return command(*arguments, **options)
-
-    return patient
+        if not isinstance(error, Damaged):
+            raise
+        advice = f"If it is not on the front, first delete {home.storage.store.shown(stage_name(home.key))}."
+        raise Damaged(error.where, f"{error.fault}. {REPAIR} {advice}") from None

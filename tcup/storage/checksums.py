@@ -1,6 +1,5 @@
 """JSON that ends with a checksum of itself, so that a changed digit is noticed as well as a cut."""
 
-import hashlib
 import json
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,6 +8,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from tcup.errors import InputError
+from tcup.files import short_hash
 from tcup.storage.schema import FORMAT
 
 E = TypeVar("E", bound=BaseModel)
@@ -35,7 +35,7 @@ def dump_entry(entry: BaseModel) -> bytes:
 
 
 def parse_entry(kind: type[E], content: bytes, where: str) -> E:
-    """A file without a checksum, as earlier releases wrote it, is taken as it is."""
+    """Raises Damaged. A file without a checksum is taken as it is."""
     if _as_written(content):
         with suppress(ValidationError):
             return kind.model_validate_json(content)
@@ -50,15 +50,17 @@ def parse_entry(kind: type[E], content: bytes, where: str) -> E:
 
 
 def parse_versioned(kind: type[E], content: bytes, where: str) -> E:
-    """Read an entry that carries a format version."""
+    """Read an entry that carries a format version. The newest is the one that `kind` writes."""
+    field = kind.model_fields.get("format")
+    newest = FORMAT if field is None or field.is_required() else field.default
     document = _loaded(content, where)
     found = document.get("format") if isinstance(document, dict) else None
     if not isinstance(found, int):
         raise Damaged(where, _UNREADABLE)
-    if found > FORMAT:
+    if found > newest:
         raise InputError(
             f"{where}: written in format version {found} by a newer tcup"
-            f"{'' if _as_written(content) else ', or damaged'}; this one reads up to version {FORMAT}"
+            f"{'' if _as_written(content) else ', or damaged'}; this one reads up to version {newest}"
         )
     return parse_entry(kind, content, where)
 
@@ -81,7 +83,7 @@ def _spelt(document: Any) -> bytes:
 
 
 def _digest(body: bytes) -> bytes:
-    return hashlib.sha256(body).hexdigest()[:16].encode()
+    return short_hash(body).encode()
 
 
 def _with_checksum(content: bytes) -> bytes:

@@ -1,7 +1,7 @@
-"""Looks for damage among a record's checkpoints, and sets up the work that repairs a record."""
+"""Looks for damage among a sweep's checkpoints, and sets damaged stages to be trained again."""
 
 import dataclasses
-import math
+import logging
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,108 +10,109 @@ from pathlib import Path
 from tcup.storage.checksums import Damaged
 from tcup.storage.manifest import SMALL, verify
 from tcup.storage.schema import BLEND, FINISHED, StageRun
-from tcup.storage.spares import write_spares
-from tcup.storage.state import Damage, SweepState, checkpoint_name, stage_name, trial_name
-from tcup.storage.sweep import SweepStorage, state_name
+from tcup.storage.state import Damage, SweepState, checkpoint_name, trial_name
+from tcup.storage.sweep import REPAIR, SweepStorage, state_name
 
-_UNNEEDED_CHECKED = 200
-"""So many other checkpoints are looked at too. One beyond them is verified when it is opened."""
+log = logging.getLogger(__name__)
+
+_NAMED = 5
 
 
-def examined(storage: SweepStorage, thorough: bool = False) -> SweepState:
-    """A snapshot whose `damage` covers checkpoints too. Only a `thorough` look hashes large files."""
+def examined(storage: SweepStorage) -> SweepState:
+    """The sweep's state, with `damage` from a quick look at the checkpoints that it needs.
+
+    In S3 a look is a download, so a checkpoint there is verified only when it is opened.
+    """
     state = storage.read()
-    found = [*state.damage, *_folder_damage(storage, state, thorough)]
-    storage.warn_of(found)
-    return dataclasses.replace(state, damage=found)
+    if not storage.store.folder:
+        return state
+    damage = []
+    for run, step in _needed(state):
+        name = checkpoint_name(run.key, step)
+        try:
+            with suppress(OSError):  # What cannot be read now may well be whole.
+                verify(storage.store.folder / name, name, hash_up_to=SMALL)
+        except Damaged as error:
+            # A running sweep deletes a checkpoint only after stage.json has stopped listing it.
+            now = storage.read_stage(run.key)
+            if now and step in now.stored and now.attempt == run.attempt:
+                damage.append(Damage(error.where, error.fault, run.key))
+    _warn(storage, damage, REPAIR)
+    return dataclasses.replace(state, damage=damage)
 
 
 def repair(storage: SweepStorage) -> None:
-    """Restore what has a spare copy, and set the stages that must run again to `pending`.
+    """Set each stage that has lost its file, or a checkpoint that is needed, to `pending`.
 
-    The caller is the record's driver. A stage's other checkpoints stay until it starts again.
+    The caller is the sweep's driver.
     """
-    state = examined(storage, thorough=True)
-    runs = dict(state.stages)
-    _restore_entries(storage, state)
-    for damage in state.damage:
-        if damage.stage and (run := runs[damage.stage]).name != BLEND:
-            if damage.step is not None:
-                run = run.without(damage.step, again=damage.needed)
-            runs[run.key] = run
-            storage.write_stage(run)
-    storage.forget_suspects(but=[key for key, run in runs.items() if run.name == BLEND])
+    state = storage.salvage()
+    damage, runs = list(state.damage), dict(state.stages)
+    for run, step in _needed(state):
+        if found := _verify_whole(storage, run, step):
+            damage.append(found)
+            runs[run.key] = runs[run.key].without(step)
+    _warn(storage, damage, "What is lost is trained again, and `tcup blend` makes a lost blend again.")
+    _discard_blends(storage, state, damage)
+    for key in {each.stage for each in damage}:
+        if key and runs[key].name != BLEND:
+            storage.write_stage(runs[key])
+    storage.write_counts(dataclasses.replace(state, stages=runs))
 
 
 def discard_damaged_blends(storage: SweepStorage) -> SweepState:
-    """So that they are made again. The caller holds the record's lease."""
-    state = examined(storage, thorough=True)
-    _restore_entries(storage, state)
-    damaged = {damage.stage for damage in state.damage}
-    gone = {number: blend.stages[-1] for number, blend in state.blends.items() if blend.stages[-1] in damaged}
-    if gone:
-        state = dataclasses.replace(
-            state,
-            blends={number: blend for number, blend in state.blends.items() if number not in gone},
-            stages={key: run for key, run in state.stages.items() if key not in gone.values()},
-        )
-        write_spares(storage.store, state, [*map(trial_name, gone), *map(stage_name, gone.values())])
-    for number, key in gone.items():
-        storage.store.delete(trial_name(number))
-        storage.store.delete(f"stages/{key}")
-    return state
+    """Delete them, so that they are made again. The caller holds the sweep's lease."""
+    state = storage.salvage()
+    blends = (run for run in state.stages.values() if run.name == BLEND)
+    found = (_verify_whole(storage, run, step) for run in blends for step in run.stored)
+    _discard_blends(storage, state, [*state.damage, *filter(None, found)])
+    return storage.read()
 
 
-def _restore_entries(storage: SweepStorage, state: SweepState) -> None:
-    damaged = {damage.name for damage in state.damage}
-    for entry in state.entries.values() if damaged else ():
-        if trial_name(entry.id) in damaged:
-            storage.write_trial(entry)
+def _discard_blends(storage: SweepStorage, state: SweepState, damage: list[Damage]) -> None:
+    """Those that are damaged, and those made from a trial that is lost."""
+    stages = {each.stage for each in damage}
+    for each in damage:
+        if each.name.startswith("blends/"):
+            storage.store.delete(each.name)
+    for number, blend in state.blends.items():
+        if blend.stages[-1] in stages or not state.trials.keys() >= set(blend.settings[BLEND]["trials"]):
+            storage.store.delete(trial_name(number))
+            storage.store.delete(f"stages/{blend.stages[-1]}")
 
 
-def _needed(state: SweepState) -> set[tuple[str, int]]:
-    """The checkpoints that are worth training a stage again for."""
-    config = state.config
+def _needed(state: SweepState) -> Iterator[tuple[StageRun, int]]:
+    """The checkpoints on the front, those of variants and blends, parents, and those of unfinished stages."""
     scored = (state.chosen(each) for each in state.entries.values() if each.variant or each.id < 0)
     needed = {(each.stage, each.step) for each in (*state.front(), *filter(None, scored))}
     for run in state.stages.values():
-        if run.state not in FINISHED:
-            needed.update((run.key, step) for step in run.stored)
-        elif run.name != config.stages[-1].name and (best := run.best()):
-            needed.add((run.key, best.step))
-    return needed
+        is_parent = run.state == "complete" and run.name != state.config.stages[-1].name
+        for step in run.stored:
+            if (
+                (run.key, step) in needed
+                or run.state not in FINISHED
+                or (is_parent and step == run.best_step)
+            ):
+                yield run, step
 
 
-def _folder_damage(storage: SweepStorage, state: SweepState, thorough: bool) -> Iterator[Damage]:
-    """In S3, where a look is a download, only the folders that were found damaged in use are looked at."""
-    suspects, local = storage.suspects(), storage.store.folder
-    needed, others = _needed(state) if local else set(), _UNNEEDED_CHECKED
-    keeps_all = state.config.spec.get("keep") == "all"
-    for run in state.stages.values():
-        for step in run.stored if run.state != "failed" else ():
-            place = run.key, step
-            if place in suspects or (local and (place in needed or (others := others - 1) >= 0)):
-                limit = math.inf if place in suspects or (thorough and place in needed) else SMALL
-                if found := _fault(storage, run, step, limit):
-                    yield Damage(*found, run.key, step, keeps_all or place in needed or place in suspects)
-
-
-def _fault(storage: SweepStorage, run: StageRun, step: int, hash_up_to: float) -> tuple[str, str] | None:
-    store, names = storage.store, [checkpoint_name(run.key, step)]
+def _verify_whole(storage: SweepStorage, run: StageRun, step: int) -> Damage | None:
+    """Every byte of the step's checkpoint, and of its resume state if it has one."""
+    names = [checkpoint_name(run.key, step)]
     if step == run.resume_step:
-        workers = next(stage.workers for stage in storage.config.stages if stage.name == run.name)
-        names += [state_name(run.key, step, rank) for rank in range(workers)]
+        names += [state_name(run.key, step, rank) for rank in range(storage.config.stage(run.name).workers)]
     try:
         for name in names:
-            if store.folder:
-                with suppress(OSError):  # What cannot be read now may well be whole.
-                    verify(store.folder / name, name, name == names[0], hash_up_to)
-            else:
-                with tempfile.TemporaryDirectory(prefix="tcup-") as scratch:
-                    storage.fetch(name, Path(scratch))
+            with tempfile.TemporaryDirectory(prefix="tcup-") as scratch:
+                storage.fetch(name, Path(scratch))
     except Damaged as error:
-        # A running sweep deletes a folder only after stage.json has stopped listing it.
-        now = storage.read_stage(run.key)
-        if now and (now.stored, now.resume_step, now.attempt) == (run.stored, run.resume_step, run.attempt):
-            return error.where[error.where.rindex(name) :], error.fault
+        return Damage(error.where.removeprefix(f"{storage.store.shown()}/"), error.fault, run.key)
     return None
+
+
+def _warn(storage: SweepStorage, damage: list[Damage], advice: str) -> None:
+    if damage:
+        lines = [f"  {each}" for each in damage[:_NAMED]]
+        if len(damage) > _NAMED:
+            lines.append(f"  and {len(damage) - _NAMED:,} more")
+        log.warning("the sweep in %s is damaged:\n%s\n%s", storage.store.shown(), "\n".join(lines), advice)

@@ -1,24 +1,21 @@
 """The list of a folder's files with their checksums. A checkpoint has it in its provenance."""
 
 import hashlib
-import json
 import math
-import os
 import stat
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from pydantic_core import from_json
-
 from tcup.protocol.stage import Writer
 from tcup.storage.checksums import MISSING, Damaged, dump_entry, parse_entry, parse_versioned
+from tcup.storage.migrations import is_cut_short
+from tcup.storage.schema import PROVENANCE as PROVENANCE
 from tcup.storage.schema import FileSum, Manifest, Provenance
-from tcup.storage.stores import Store, files_in
+from tcup.storage.stores import Store, files_in, replace_links
 
-PROVENANCE = "provenance.json"
-_CHECKSUMS = ".checksums.json"
+CHECKSUMS = ".checksums.json"
 """In a folder that is not a checkpoint."""
 SMALL = 2**18
 """Hashing a file of up to this many bytes costs about as much as opening it."""
@@ -35,6 +32,8 @@ _verified: dict[tuple[int, int], _Verified] = {}
 
 
 def with_checksums(writer: Writer) -> Writer:
+    """A writer that also lists what `writer` has written."""
+
     def write(folder: Path) -> None:
         writer(folder)
         write_manifest(folder, Manifest())
@@ -43,17 +42,18 @@ def with_checksums(writer: Writer) -> Writer:
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
-    """Call it once the folder's other files are written."""
-    path = folder / (PROVENANCE if isinstance(manifest, Provenance) else _CHECKSUMS)
+    """Call it once the folder's other files are written. Symbolic links become the files that they name."""
+    path = folder / (PROVENANCE if isinstance(manifest, Provenance) else CHECKSUMS)
     # If a writer has linked its parent's, writing through the link would change that one too.
     path.unlink(missing_ok=True)
+    replace_links(folder)
     files = {name: _inherited(folder / name) or _sum(folder / name) for name in files_in(folder)}
     path.write_bytes(dump_entry(manifest.model_copy(update={"files": files})))
 
 
 def verify(folder: Path, where: str, checkpoint: bool = True, hash_up_to: float = math.inf) -> None:
     """Raises Damaged. Of a file larger than `hash_up_to` bytes, only the size is checked."""
-    name = PROVENANCE if checkpoint else _CHECKSUMS
+    name = PROVENANCE if checkpoint else CHECKSUMS
     files: Mapping[str, FileSum] | None = None
     try:
         if not folder.is_dir():
@@ -64,11 +64,11 @@ def verify(folder: Path, where: str, checkpoint: bool = True, hash_up_to: float 
             files = parse_entry(Manifest, (folder / name).read_bytes(), f"{where}/{name}").files
         for name in files_in(folder) if files is None else files:
             path = folder / name
-            if (
-                fault := _cut_short(path, hash_up_to)
-                if files is None
-                else _differs(path, files[name], hash_up_to)
-            ):
+            if files is None:
+                fault = "it is cut short" if is_cut_short(path, hash_up_to) else None
+            else:
+                fault = _differs(path, files[name], hash_up_to)
+            if fault:
                 raise Damaged(f"{where}/{name}", f"is damaged: {fault}")
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
         raise Damaged(f"{where}/{name}", MISSING) from None
@@ -115,22 +115,4 @@ def _differs(path: Path, expected: FileSum, hash_up_to: float) -> str | None:
         return "it does not match its checksum"
     if found.st_size > SMALL:
         _verified[inode] = now
-    return None
-
-
-def _cut_short(path: Path, read_up_to: float) -> str | None:
-    """What was stored without checksums can still show a cut, in the formats that say where they end."""
-    size = os.path.getsize(path)
-    try:
-        if path.suffix == ".safetensors":
-            with path.open("rb") as file:
-                length = int.from_bytes(file.read(8), "little")
-                tensors = json.loads(file.read(min(length, size))).values()
-            if size < 8 + length + max((each.get("data_offsets", [0])[-1] for each in tensors), default=0):
-                return "it is cut short"
-        elif path.suffix == ".json" and size <= read_up_to:
-            from_json(path.read_bytes())
-    except (ValueError, TypeError, AttributeError) as error:
-        if path.suffix == ".safetensors" or str(error).startswith("EOF"):
-            return "it is cut short"
     return None

@@ -1,8 +1,9 @@
 """Starts a sweep's folder, or goes on with a stored sweep: as it is, or as a revision."""
 
 import json
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +17,12 @@ from tcup.spec.options import Options
 from tcup.spec.plugins import find_trainable
 from tcup.spec.space import flatten
 from tcup.spec.spec import Spec
+from tcup.storage.checksums import Damaged
 from tcup.storage.damage import repair
 from tcup.storage.lease import DRIVER, Lease, hold_lease
 from tcup.storage.outputs import check_output
 from tcup.storage.schema import DataInfo, Revision, StageInfo, SweepConfig
+from tcup.storage.state import SweepState
 from tcup.storage.stores import Store, is_clutter
 from tcup.storage.sweep import SweepStorage
 
@@ -44,10 +47,14 @@ For `start_from`, what counts is the checkpoint's content, not its place.
 """
 _NOT_REVISABLE = ("trainable", "data.", "corpus ", "resources.", "version ")
 """With any of these changed, the earlier trials would be of another experiment."""
+_LOG = re.compile(
+    r"logs?|slurm-.*|(.*[._-])?(log|(std)?(out|err)|ou|er|p?[oe]\d+)([._-]\d+)*(\.txt)?", re.IGNORECASE
+)
+"""What Slurm, PBS, Grid Engine, LSF or a shell may have put in --out before the command starts."""
 
 
 def continued(storage: SweepStorage, wanted: SweepConfig, revise: bool = False) -> SweepConfig:
-    """The header with which the record goes on under the `wanted` spec. Nothing is written."""
+    """The config with which the sweep goes on under the `wanted` spec. Nothing is written."""
     config, trainable = storage.config, find_trainable(wanted.spec["trainable"])
     before, after = _identity(config, trainable), _identity(wanted, trainable)
     changes = {
@@ -74,7 +81,9 @@ def continued(storage: SweepStorage, wanted: SweepConfig, revise: bool = False) 
     state = storage.read()
     last = [run for run in state.stages.values() if run.name == config.stages[-1].name]
     reported = dict.fromkeys(name for run in last for report in run.reports for name in report.metrics)
-    for name in wanted.objectives.keys() - reported.keys() if reported else ():
+    unreported = wanted.objectives.keys() - reported.keys()
+    if reported and unreported:
+        name = min(unreported)
         raise InputError(f"objectives.{name}: no trial has reported it{suggestion(name, reported)}")
     revision = Revision(spec=config.spec, trials=len(state.trials), changes=list(changes.values()))
     kept = {
@@ -125,6 +134,7 @@ def _shown(identity: dict[str, Any], key: str) -> str:
 
 
 def describe(spec: Spec, data: Data, source: Path | None) -> SweepConfig:
+    """The config of a new sweep of this spec, on the corpus that was read from `source`."""
     return SweepConfig(
         name=spec.name,
         spec=spec.document(),
@@ -153,19 +163,23 @@ def describe(spec: Spec, data: Data, source: Path | None) -> SweepConfig:
     )
 
 
+class _BeforeRepair(SweepStorage):
+    """A sweep that a driver is about to open. What the driver will train again shows as pending."""
+
+    def read(self) -> SweepState:
+        return self.salvage()
+
+
 def find_storage(store: Store) -> SweepStorage | None:
-    """None for a place where a sweep can start."""
+    """The sweep that a driver would go on with at --out, or None for a place where a new one can start."""
     if store.folder and store.folder.exists() and not store.folder.is_dir():
         raise InputError(f"{store.location}: is a file; --out takes a folder")
     if store.folder and store.folder.parent.name != "confirmations":  # Those are sweeps inside a sweep.
         check_output(store.folder, "--out")
-    storage = SweepStorage.find(store)
+    storage = _BeforeRepair.find(store)
     if storage is None:
-        others = [
-            n
-            for n in store.names()
-            if not (n == DRIVER or n.startswith(".") or n.endswith(".log") or is_clutter(n))
-        ]
+        names = (name for name in store.names() if name != DRIVER and not name.startswith("."))
+        others = [name for name in names if not (is_clutter(name) or _LOG.fullmatch(name))]
         if others:
             raise InputError(
                 f"{store.location}: not a sweep, and not empty ({others[0]}); choose another --out"
@@ -175,13 +189,15 @@ def find_storage(store: Store) -> SweepStorage | None:
 
 @contextmanager
 def drive(store: Store, wanted: SweepConfig, revise: bool = False) -> Iterator[tuple[SweepStorage, Lease]]:
-    """Be the record's one driver."""
+    """Be the sweep's one driver. A stored sweep is repaired first."""
     with hold_lease(store) as lease:
         if earlier := find_storage(store):
             wanted = continued(earlier, wanted, revise)
-        storage = SweepStorage(store, wanted)
+        storage = SweepStorage(store, wanted, lease)
         storage.write_config()
         storage.set_stop_mark(False)
         if earlier:
             repair(storage)
         yield storage, lease
+        with suppress(OSError, Damaged):  # The earlier counts then stay, and they still hold.
+            storage.write_counts(storage.read())

@@ -1,4 +1,4 @@
-"""Keeps every output path off the files of records and checkpoints."""
+"""The one rule for output paths: none may take a name that a sweep or a checkpoint uses."""
 
 import os
 from contextlib import suppress
@@ -8,29 +8,30 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from tcup.errors import InputError
+from tcup.storage.lease import DRIVER
 from tcup.storage.locations import Location
 from tcup.storage.manifest import PROVENANCE
 from tcup.storage.schema import Provenance
-from tcup.storage.stores import FolderStore
-from tcup.storage.sweep import CONFIG, SweepStorage
+from tcup.storage.sweep import CONFIG
 
-_PARTS = (
-    *(CONFIG, "trials", "blends", "stages", "spare", "suspects", "data", "data.json", "logs"),
-    *("driver.json", ".lock", "stop", "rungs.json", "tracking.json", "mlflow.db*", "mlflow-artifacts"),
+_LAYOUT = (
+    *(CONFIG, DRIVER, "counts.json", "trials", "blends", "stages", "flagged", "data", "data.json", "logs"),
+    *("stop", "rungs.json", "keep-front.json", "tracking.json", "mlflow.db*", "mlflow-artifacts"),
     *("evaluations", "confirmations", "attachments"),
     *(f"ablation.{kind}" for kind in ("json", "csv", "md", "tex")),
 )
+"""The names at the top of a sweep's folder."""
 
 
 def check_output(location: Location, option: str) -> Path:
-    """Where the path leads, if writing there harms no record or checkpoint. It need not exist yet.
+    """Where the path leads, if writing there harms no sweep or checkpoint. It need not exist yet.
 
     Other names inside a sweep's folder or an export are the user's to use.
     """
     path = Path(os.path.realpath(os.path.expanduser(location)))
     for folder in path.parents:
         inside = path.relative_to(folder)
-        if _is_part_of_record(folder, inside.parts[0].casefold()):
+        if _is_part_of_sweep(folder, inside.parts[0]):
             raise InputError(f"{option} {location}: is a part of the sweep in {folder}; choose another name")
         if os.path.isfile(path) and _is_part_of_checkpoint(folder, inside.as_posix()):
             raise InputError(
@@ -46,15 +47,10 @@ def stored_provenance(folder: Path) -> Provenance | None:
     return None
 
 
-def _is_part_of_record(folder: Path, name: str) -> bool:
-    # front.json is also the obvious name for an exported front, and only `keep: front` has a use for it.
-    if name != "front.json" and not any(fnmatchcase(name, part) for part in _PARTS):
-        return False
-    try:
-        storage = SweepStorage.find(FolderStore(folder))
-    except InputError:  # A user's own spec may be called sweep.json too.
-        return os.path.isdir(folder / "trials")
-    return storage is not None and (name != "front.json" or storage.config.spec.get("keep") == "front")
+def _is_part_of_sweep(folder: Path, name: str) -> bool:
+    # One of these alone proves nothing: a user's own spec may be called sweep.json too.
+    is_sweep = sum(os.path.exists(folder / mark) for mark in (CONFIG, DRIVER, "trials")) >= 2
+    return is_sweep and any(fnmatchcase(name.casefold(), part) for part in _LAYOUT)
 
 
 def _is_part_of_checkpoint(folder: Path, name: str) -> bool:

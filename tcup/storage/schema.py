@@ -10,7 +10,11 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from tcup.protocol.trainable import Direction
 
+SWEEP_FORMAT = 2
+"""The version of a sweep's folder, in sweep.json."""
 FORMAT = 1
+"""The version of every other file that has one, such as a checkpoint's provenance."""
+PROVENANCE = "provenance.json"
 BLEND = "blend"
 """The name of a blend's last stage, which stands in the place of the trainable's."""
 
@@ -52,7 +56,7 @@ class WarmStart(Entry):
     """The checkpoint that the last stage starts from, in place of the stages before it."""
 
     keys: list[Key]
-    """Under which it stands in for each of those stages. They come from its content."""
+    """The keys of the stages that it stands in for. They come from its content."""
     settings: dict[str, dict[str, Any]]
     """Of those stages, as it was trained."""
     data: list[DataInfo] = []
@@ -72,7 +76,7 @@ class Revision(Entry):
 class SweepConfig(Entry):
     """sweep.json"""
 
-    format: int = FORMAT
+    format: int = SWEEP_FORMAT
     id: Key = Field(default_factory=lambda: uuid.uuid4().hex)
     name: str
     created: float = Field(default_factory=time.time)
@@ -186,6 +190,12 @@ class Report(Entry):
         return self.metrics.get(AUDIT_FLAGS, 0) > 0
 
 
+class Page(Entry):
+    """stages/KEY/reports/HASH.json: some of a long stage's reports."""
+
+    reports: list[Report]
+
+
 class StageRun(Entry):
     """stages/KEY/stage.json. Rank 0 writes it while the stage runs, and the driver at other times."""
 
@@ -200,6 +210,8 @@ class StageRun(Entry):
     cpu_seconds: float = 0.0
     last_step: int | None = None
     """The step that it will end at, where the stage says so."""
+    pages: list[Key] = []
+    """In the file only: the pages that hold the reports before those in `reports`."""
     reports: list[Report] = []
     kept: list[int] = []
     """The steps that have a checkpoint."""
@@ -225,20 +237,22 @@ class StageRun(Entry):
     @property
     def stored(self) -> list[int]:
         """The steps whose weights are there."""
-        return [step for step in self.kept if step not in self.dropped]
+        dropped = set(self.dropped)
+        return [step for step in self.kept if step not in dropped]
 
     def interrupted(self) -> "StageRun":
         """What it is once its worker is gone: complete, if the checkpoint of its last step is recorded."""
         at_end = self.last_step in self.kept and self.reports[-1].step == self.last_step
         return self.changed(state="complete" if at_end else "pending")
 
-    def without(self, step: int, again: bool) -> "StageRun":
+    def without(self, step: int, again: bool = True) -> "StageRun":
         """What it is once that step's checkpoint is lost. If it is to run `again`, it starts over."""
         run = self.changed(dropped=sorted({*self.dropped, step}), attempt=None)
         return run.changed(state="pending", resume_step=None, last_step=None) if again else run
 
     def kept_reports(self) -> list[Report]:
-        return [report for report in self.reports if report.step in self.kept]
+        kept = set(self.kept)
+        return [report for report in self.reports if report.step in kept]
 
     def best(self) -> Report | None:
         return next((report for report in self.kept_reports() if report.step == self.best_step), None)
@@ -250,6 +264,14 @@ class StageRun(Entry):
 
     def changed(self, **changes: Any) -> "StageRun":
         return self.model_copy(update=changes)
+
+
+class Counts(Entry):
+    """counts.json: how far the sweep had come when a driver last started or ended."""
+
+    trials: int = 0
+    unfinished: list[Key] = []
+    """The stages of those trials that had not finished. Each of the others must have a stage.json."""
 
 
 class FileSum(Entry):
@@ -286,3 +308,7 @@ class Provenance(Manifest):
     def data_share(self) -> float:
         """The largest share of a train split that any of its stages has seen."""
         return max(each.share for each in (self.data, *self.earlier_data))
+
+    def all_data(self) -> list[DataInfo]:
+        """Every corpus that its stages have seen, without the places where they were."""
+        return [each.model_copy(update={"source": None}) for each in (*self.earlier_data, self.data)]

@@ -29,15 +29,13 @@ def flag_name(key: str, step: int, time: float) -> str:
 
 @dataclass(frozen=True)
 class Damage:
+    """A file or folder that is not as it was written."""
+
     name: str
-    """The file's or folder's, in the store."""
+    """Its name in the store."""
     fault: str
     stage: str | None = None
     """The key of the stage that it belongs to."""
-    step: int | None = None
-    """The step whose checkpoint or resume state it belongs to."""
-    needed: bool = True
-    """Whether it is worth training the stage again for."""
 
     def __str__(self) -> str:
         return f"{self.name} {self.fault}"
@@ -45,6 +43,8 @@ class Damage:
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A step of a stage whose weights were stored, with its validation metrics."""
+
     trial: int
     """For a shared stage, the first trial that uses it."""
     stage: str
@@ -72,7 +72,7 @@ class SweepState:
     blends: Mapping[int, Trial] = field(default_factory=dict)
     """Apart from the trials, so that nothing that plans or learns from trials sees them."""
     damage: Sequence[Damage] = ()
-    """A damaged stage shows as pending. A damaged trial is left out, unless it has a spare copy."""
+    """Empty from `SweepStorage.read`. `examined` lists the damaged checkpoints here."""
     flags: Set[str] = frozenset()
     """The `flag_name` of each checkpoint that a full audit has flagged."""
 
@@ -176,6 +176,8 @@ class SweepState:
 
 
 class Listener(Protocol):
+    """Follows a running sweep, as the progress display and the MLflow mirror do."""
+
     def update(self, state: SweepState, changed: Set[int]) -> None:
         """Called on the driver's loop, so it must return at once. The first call names every trial."""
 

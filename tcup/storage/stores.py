@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+from tcup.errors import InputError
 from tcup.files import atomic_write, remove
 from tcup.protocol.stage import Writer
 from tcup.storage.checksums import dump_json, parse_json
@@ -70,12 +71,18 @@ class Store(ABC):
         """Remove a file or a folder, if it is there."""
 
     @abstractmethod
-    def put_folder(self, name: str, writer: Writer) -> None:
-        """Replace a folder. Only a later `write` can tell readers that it is whole."""
+    def put_folder(self, name: str, writer: Writer, new: bool = False) -> None:
+        """Replace a folder. Only a later `write` can tell readers that it is whole.
+
+        `new` promises that nothing has this name yet, which saves S3 a request.
+        """
 
     @abstractmethod
     def fetch(self, name: str, into: Path) -> Path:
-        """A local folder to read: the store's own, or else a copy made at `into`."""
+        """A local folder to read: the store's own, or else a copy made at `into`.
+
+        Raises FileNotFoundError if there is no such folder.
+        """
 
     def read_json(self, name: str) -> Any:
         """Raises Damaged, which is a ValueError."""
@@ -107,19 +114,46 @@ def copy_of(
     wanted: Callable[[Path], bool] = lambda path: True,
     copy: Callable[[Path, Path], object] = shutil.copyfile,
 ) -> Writer:
-    """A writer that fills its folder with what `source` holds. The copies follow the umask."""
+    """A writer that fills its folder with what `source` holds. It follows links, and the umask."""
 
-    def write(folder: Path) -> None:
+    def write(origin: Path, folder: Path, entered: tuple[Path, ...]) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        for each in source.iterdir():
+        entered = (*entered, origin.resolve())
+        for each in origin.iterdir():
             if is_clutter(each.name) or not wanted(each):
                 continue
+            if each.is_symlink():
+                _link_target(each, (*entered, folder.resolve()))
             if each.is_dir():
-                copy_of(each, wanted, copy)(folder / each.name)
+                write(each, folder / each.name, entered)
             else:
                 copy(each, folder / each.name)
 
-    return write
+    return lambda folder: write(source, folder, ())
+
+
+def replace_links(folder: Path) -> None:
+    """Put a copy of the file or folder that each symbolic link names in the link's place."""
+    for path in list(folder.iterdir()):
+        if path.is_symlink():
+            target = _link_target(path, [folder.resolve()])
+            path.unlink()
+            if target.is_dir():
+                copy_of(target)(path)
+            else:
+                shutil.copyfile(target, path)
+        elif path.is_dir():
+            replace_links(path)
+
+
+def _link_target(link: Path, inside: Sequence[Path]) -> Path:
+    """What the link names. It must exist, and must not hold the folders that are being copied."""
+    if not link.exists():
+        raise InputError(f"{link}: is a link to {link.readlink()}, which does not exist")
+    target = link.resolve()
+    if any(folder.is_relative_to(target) for folder in inside):
+        raise InputError(f"{link}: is a link to a folder that holds it, so it cannot be copied")
+    return target
 
 
 class FolderStore(Store):
@@ -153,7 +187,7 @@ class FolderStore(Store):
     def delete(self, name: str) -> None:
         remove(self.folder / name)
 
-    def put_folder(self, name: str, writer: Writer) -> None:
+    def put_folder(self, name: str, writer: Writer, new: bool = False) -> None:
         with ExitStack() as writing:
             with storage_errors():
                 draft = writing.enter_context(atomic_write(self.folder / name))

@@ -1,4 +1,5 @@
 import os
+import re
 import select
 import signal
 import socket
@@ -9,12 +10,19 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from types import SimpleNamespace
+from urllib.parse import parse_qs, unquote, urlsplit
 
+import boto3
 import pytest
+from botocore.awsrequest import AWSResponse
 
+import tcup
 from tcup.errors import InputError
-from tcup.storage import lease, outages, s3
+from tcup.storage import lease, outages
 from tcup.storage.locations import open_store
+from tcup.storage.manifest import verify, with_checksums
+from tcup.storage.stores import StorageError
 from tcup.storage.sweep import SweepStorage
 
 FAULTS = {
@@ -51,13 +59,85 @@ def link(s3, monkeypatch):
         server.shutdown()
 
 
+@pytest.fixture
+def requests(s3):
+    """The method and key of each request that stores send. Only keys under `ann/` are allowed.
+
+    As S3 does for someone who may not list the whole bucket, a missing key is "forbidden" too.
+    """
+
+    def police(request, **_):
+        url = urlsplit(request.url)
+        query, key = (
+            parse_qs(url.query, keep_blank_values=True),
+            unquote(url.path).partition("/bucket")[2][1:],
+        )
+        keys = re.findall("<Key>(.*?)</Key>", request.body.decode()) if "delete" in query else None
+        keys = keys or query.get("prefix", [key])
+        sent.append((request.method, keys[0]))
+        is_missing = (
+            request.method == "GET"
+            and key
+            and not admin.list_objects_v2(Bucket="bucket", Prefix=key)["KeyCount"]
+        )
+        if is_missing or not all(each.startswith("ann/") for each in keys):
+            body = SimpleNamespace(stream=lambda: [b"<Error><Code>AccessDenied</Code></Error>"])
+            return AWSResponse(request.url, 403, {}, body)
+        return None
+
+    sent, admin, events = [], boto3.Session().client("s3"), open_store(s3)._s3.meta.events
+    events.register("before-send.s3", police)
+    yield sent
+    events.unregister("before-send.s3", police)
+
+
+def test_a_sweep_needs_only_its_own_prefix_and_few_requests_a_step(s3, requests, toy, tmp_path, monkeypatch):
+    def train(name, steps):
+        requests.clear()
+        return tcup.train(toy, out=f"{s3}/ann/{name}", until="sl", overrides={"sl.epochs": steps})
+
+    def count(name, steps):
+        train(name, steps)
+        return sum(not key.endswith("driver.json") for _, key in requests)  # Heartbeats go by the clock.
+
+    monkeypatch.setattr(lease, "_SETTLE_SECONDS", 0)
+    monkeypatch.setenv("TCUP_CACHE", str(tmp_path / "cache"))
+    assert (count("long", 6) - count("short", 2)) / 4 <= 15
+    with pytest.raises(StorageError, match="AccessDenied"):
+        open_store(f"{s3}/bob").read("sweep.json")
+
+    first = train("short", 2)
+    open_store(first["checkpoint"]).delete("weights.json")
+    assert train("short", 2)["validation"] == first["validation"]
+    assert (
+        tcup.evaluate(first["checkpoint"], trainable="toy:TRAINABLE")["bleu"] == first["validation"]["bleu"]
+    )
+
+    storage = SweepStorage.open(f"{s3}/ann/short")
+    for number in range(30):
+        folder = SweepStorage(storage.store, storage.config.model_copy(update={"id": str(number)})).logs()
+    assert folder.is_dir() and len(os.listdir(tmp_path / "cache/logs")) == 20
+
+
 def test_files_stay_whole_and_in_place_and_one_driver_writes_them(s3, tmp_path, monkeypatch):
-    store = open_store(f"{s3}/ann@lab/é 1+1")
+    store = open_store(f"{s3}/ann@lab/é 1+1%23")
     store.put_folder("parent", lambda folder: (folder / "frozen").write_text("shared"))
-    assert open_store(s3).names("ann@lab") == ["é 1+1"]
+    assert open_store(s3).names("ann@lab") == ["é 1+1#"]
+    the_uri_can_name_the_server(store, monkeypatch)
     a_linked_file_is_copied_on_the_server(store, tmp_path, monkeypatch)
+    a_folder_comes_back_as_it_was_last_written(store, tmp_path)
     an_interrupted_write_leaves_the_old_content_or_the_new(store)
     one_of_two_drivers_runs(store.location, monkeypatch)
+
+
+def the_uri_can_name_the_server(store, monkeypatch):
+    server = os.environ["AWS_ENDPOINT_URL"].removeprefix("http://")
+    with monkeypatch.context() as patch:
+        patch.setenv("AWS_ENDPOINT_URL", "https://" + server)
+        uri = f"{store.location}?endpoint_override={server}&scheme=http&region=eu-west-1"
+        assert open_store(open_store(uri).uri("parent")).read("frozen") == b"shared"
+    with pytest.raises(InputError, match="regoin is not an option"):
+        open_store(f"{store.location}?regoin=eu-west-1")
 
 
 def a_linked_file_is_copied_on_the_server(store, tmp_path, monkeypatch):
@@ -67,16 +147,34 @@ def a_linked_file_is_copied_on_the_server(store, tmp_path, monkeypatch):
         os.link(parent / "frozen", folder / "frozen")
         (folder / "head").write_text("own")
 
-    def upload(folder, *arguments, **options):
-        uploaded.extend(os.listdir(folder))
-        copy_files(folder, *arguments, **options)
+    def upload(file, bucket, key):
+        uploaded.append(os.path.basename(key))
+        plain(file, bucket, key)
 
-    uploaded, copy_files = [], s3.fs.copy_files
+    uploaded, plain = [], store._s3.upload_fileobj
     with monkeypatch.context() as patch:
-        patch.setattr(s3.fs, "copy_files", upload)
+        patch.setattr(store._s3, "upload_fileobj", upload)
         store.put_folder("child", child)
     assert uploaded == ["head"]
     assert [store.read(f"child/{name}") for name in ("frozen", "head")] == [b"shared", b"own"]
+
+
+def a_folder_comes_back_as_it_was_last_written(store, tmp_path):
+    def write(folder):
+        (folder / "empty").mkdir()
+        (folder / "large").write_bytes(large)
+        (folder / "last").symlink_to(folder / "large")
+
+    large = os.urandom(9 << 20)  # It goes in parts.
+    for name in ("1", "10"):
+        store.write(f"steps/{name}/stale", b"")
+    store.put_folder("steps/1", with_checksums(write))
+    folder = store.fetch("steps/1", tmp_path / "fetched")
+    verify(folder, "fetched", checkpoint=False)
+    assert sorted(os.listdir(folder)) == [".checksums.json", "empty", "large", "last"]
+    assert (folder / "last").read_bytes() == large
+    store.delete("steps/1")
+    assert store.names("steps") == ["10"]
 
 
 def an_interrupted_write_leaves_the_old_content_or_the_new(store):

@@ -1,10 +1,8 @@
-"""Damage to a record is named, and the command that made the record repairs it."""
+"""Damage to a sweep is named, and the command that made the sweep trains the stage again."""
 
 import json
 import os
 import shutil
-import warnings
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -12,11 +10,11 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import tcup
-from tcup.execution.job import Worker
-from tcup.execution.runner import run_job
-from tcup.scheduler.local import run_in_process
+from tcup.files import remove
 from tcup.storage import manifest
+from tcup.storage.checkpoint import open_checkpoint
 from tcup.storage.checksums import Damaged
+from tcup.storage.lease import hold_lease
 from tcup.storage.sweep import SweepStorage
 
 TOY = {"trainable": "toy:TRAINABLE"}
@@ -31,8 +29,6 @@ HARMS = {
     "a byte changed": lambda content, at: flipped(content, at % len(content)),
     "a digit changed": lambda content, at: flipped(content, nth_digit(content, at)),
 }
-
-pytestmark = pytest.mark.filterwarnings("ignore:the sweep in")
 
 
 def flipped(content, at):
@@ -58,22 +54,12 @@ def curves(state):
     }
 
 
-@contextmanager
-def without_warnings():
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", UserWarning)
-        yield
-
-
 def outcome(command):
-    """Its result, or None if it refused, and all that it said."""
-    with warnings.catch_warnings(storage=True) as caught:
-        warnings.simplefilter("always")
-        try:
-            result, said = command(), ""
-        except tcup.TcupError as error:
-            result, said = None, str(error)
-    return result, said + "".join(str(each.message) for each in caught)
+    """Its result, or the message with which it stopped."""
+    try:
+        return command()
+    except tcup.TcupError as error:
+        return str(error)
 
 
 def test_after_damage_to_any_one_file_each_command_is_right_or_names_it(toy, tmp_path, monkeypatch):
@@ -85,7 +71,7 @@ def test_after_damage_to_any_one_file_each_command_is_right_or_names_it(toy, tmp
         return trials, status["front"], status["stopped_by"]
 
     def pick():
-        return tcup.pick(folder, policy, **TOY) | {"weights": (policy / "weights.json").read_text()}
+        return tcup.pick(folder, policy, **TOY)["test"], (policy / "weights.json").read_text()
 
     def sweep():
         return essence(tcup.run_sweep(toy, out=folder, overrides=SMALL))
@@ -98,7 +84,7 @@ def test_after_damage_to_any_one_file_each_command_is_right_or_names_it(toy, tmp
     points = [point["checkpoint"] for point in swept[1]]
     commands = {
         "status": lambda: essence(tcup.status(folder)),
-        "pareto": lambda: tcup.pareto(folder, evaluate=True, **TOY),
+        "pareto": lambda: tcup.pareto(folder, evaluate=True, **TOY)["front"],
         "pick": pick,
         "evaluate": lambda: [tcup.evaluate(each, **TOY) for each in points],
         "compare": lambda: tcup.compare(points[:2], **TOY),
@@ -106,9 +92,7 @@ def test_after_damage_to_any_one_file_each_command_is_right_or_names_it(toy, tmp
     }
     right = {name: command() for name, command in commands.items()}
     shutil.copytree(folder, whole)
-    names = sorted(
-        path.relative_to(whole) for path in whole.rglob("*") if path.is_file() and path.stat().st_size
-    )
+    names = sorted(path.relative_to(whole) for path in whole.rglob("*.json") if path.name != "driver.json")
 
     @settings(max_examples=40, phases=[Phase.generate])
     @given(st.sampled_from(names), st.sampled_from(list(HARMS)), st.integers(0, 10_000))
@@ -117,44 +101,54 @@ def test_after_damage_to_any_one_file_each_command_is_right_or_names_it(toy, tmp
         shutil.copytree(whole, folder)
         harm(folder / name, how, at)
         for command in commands:
-            result, said = outcome(commands[command])
-            assert result == right[command] or name.as_posix() in said, command
-        assert sweep() == swept
-        with without_warnings():
-            assert {
-                name: commands[name]() for name in ("status", "pick", "evaluate")
-            }.items() <= right.items()
+            result = outcome(commands[command])
+            assert result == right[command] or (isinstance(result, str) and name.as_posix() in result), (
+                command
+            )
+        result = outcome(sweep)
+        if isinstance(result, str):
+            assert name.parts[0] in ("sweep.json", "trials") and name.as_posix() in result
+            assert "Restore it from a copy" in result
+        else:
+            assert result == swept
+            assert all(commands[each]() == right[each] for each in ("status", "pick", "evaluate"))
 
     check()
 
 
-def test_the_report_and_the_mirror_name_damage(sweep_here, tmp_path):
-    sweep_here(*SMALL)
-    harm(tmp_path / "sweep/trials/00002.json", "a digit changed")
-    with pytest.warns(match="trials/00002.json is damaged"):
-        result = tcup.report(tmp_path / "sweep", tmp_path / "report.html", **TOY)
-    assert "trials/00002.json is damaged" in result["notes"][0]
-    assert "trials/00002.json is damaged" in (tmp_path / "report.html").read_text()
-    with pytest.warns(match="trials/00002.json is damaged"):
-        assert tcup.sync(tmp_path / "sweep")["runs"] == 3
-
-
-@pytest.mark.parametrize("spares", [True, False])
-def test_a_lost_trial_and_a_lost_stage_are_named_and_made_up_for(sweep_here, tmp_path, spares):
+@pytest.mark.parametrize(
+    "lost", ["trials/00002.json", "stages/{key}", "stages/{key}/stage.json", "counts.json"]
+)
+def test_a_lost_entry_stops_a_reader_and_the_same_command_makes_up_for_it(sweep_here, tmp_path, lost):
     first, folder = sweep_here(*SMALL), tmp_path / "sweep"
-    stage = folder / "stages" / first.trials[2].stages[1]
-    (folder / "trials/00000.json").unlink()
-    if spares:
-        shutil.rmtree(stage)
-    else:
-        shutil.rmtree(folder / "spare")
-        (stage / "stage.json").unlink()
-    assert list(map(str, SweepStorage.open(folder).read().damage)) == [
-        "trials/00000.json is missing",
-        f"stages/{stage.name}/stage.json is missing",
-    ]
+    key = first.trials[2].stages[1]
+    remove(folder / lost.format(key=key))
+    if lost == "counts.json":  # As after a driver that was killed. The checkpoints then tell of the loss.
+        lost = "stages/{key}/stage.json"
+        remove(folder / lost.format(key=key))
+    with pytest.raises(Damaged, match=f"{lost.format(key=key)}.* is missing.*give the command"):
+        tcup.pareto(folder)
+    assert curves(sweep_here(*SMALL)) == curves(first)
+
+
+def test_the_advice_for_a_damaged_trial_works(sweep_here, tmp_path):
+    first, folder = sweep_here(*SMALL), tmp_path / "sweep"
+    harm(folder / "trials/00001.json", "a digit changed")
+    for number in (1, 2):
+        with pytest.raises(Damaged, match=r"trials/00001\.json.*delete it and the later files"):
+            sweep_here(*SMALL)
+        (folder / f"trials/0000{number}.json").unlink()
     again = sweep_here(*SMALL)
-    assert (curves(again), again.damage) == (curves(first), [])
+    assert [again.status(trial) for trial in again.trials.values()] == ["complete"] * 3
+    assert again.trials[0] == first.trials[0]
+
+
+def test_status_lists_a_damaged_checkpoint_of_the_front(sweep_here, tmp_path, caplog):
+    name = f"{sweep_here(*SMALL).front()[0].path}/weights.json"
+    harm(tmp_path / "sweep" / name, "a digit changed")
+    [listed] = tcup.status(tmp_path / "sweep")["damage"]
+    assert listed == f"{tmp_path}/sweep/{name} is damaged: it does not match its checksum"
+    assert name in caplog.text
 
 
 def test_other_spacing_a_byte_order_mark_and_clutter_are_no_damage(sweep_here, tmp_path):
@@ -166,45 +160,51 @@ def test_other_spacing_a_byte_order_mark_and_clutter_are_no_damage(sweep_here, t
     for place in [folder, *(path for path in folder.rglob("*") if path.is_dir())]:
         for name in (".DS_Store", "._00000.json", "Thumbs.db"):
             (place / name).write_bytes(b"\0\1")
-    with without_warnings():
-        assert sweep_here(*SMALL) == first
-        assert tcup.pick(folder, tmp_path / "policy", **TOY)["damage"] == []
+    assert sweep_here(*SMALL) == first
+    assert tcup.pick(folder, tmp_path / "policy", **TOY)["damage"] == []
     assert sorted(os.listdir(tmp_path / "policy")) == ["provenance.json", "weights.json"]
 
 
 @pytest.mark.parametrize("name", ["state/1/0/state.json", "checkpoints/1/weights.json"])
 @pytest.mark.parametrize("how", ["deleted", "a digit changed"])
-def test_a_stage_that_cannot_resume_starts_over(planning, sweep_here, tmp_path, name, how):
-    with planning("trials=1") as planner:
-        job = planner.next_job(slots=1)
-        planner.stop()
-        run_job(job, Worker())
-    harm(tmp_path / "sweep/stages" / job.key / name, how)
-    with pytest.warns(match=name):
-        assert curves(sweep_here("trials=1")) == curves(sweep_here("trials=1", out="alone"))
+def test_a_stage_that_cannot_resume_starts_over(sweep_here, tmp_path, caplog, name, how):
+    first = sweep_here("trials=1", "keep=all")
+    storage, run = SweepStorage.open(tmp_path / "sweep"), first.stages[first.trials[0].stages[1]]
+    state = manifest.with_checksums(lambda folder: (folder / "state.json").write_text("[1]"))
+    storage.store.put_folder(f"stages/{run.key}/state/1/0", state)
+    storage.write_stage(
+        run.changed(state="pending", reports=run.reports[:1], kept=[1], best_step=1, resume_step=1)
+    )
+    harm(tmp_path / "sweep/stages" / run.key / name, how)
+    assert curves(sweep_here("trials=1", "keep=all")) == curves(first)
+    assert name in caplog.text
 
 
-def test_a_parent_that_is_damaged_during_a_sweep_is_trained_again_once(planning, sweep_here, tmp_path):
-    with planning(*SMALL, "retries=0") as planner:
-        run_job(parent := planner.next_job(slots=1), Worker())
-        planner.finished(parent.key)
-        harm(tmp_path / "sweep/stages" / parent.key / "checkpoints/2/weights.json", "a digit changed")
-        run_in_process(planner)
-    assert curves(planner.storage.read()) == curves(sweep_here(*SMALL, out="alone"))
-
-
-def test_a_checkpoint_that_nothing_needs_is_trained_again_only_once_someone_asks_for_it(sweep_here, tmp_path):
-    scripts = (*SMALL, "start=[{rl.script: [[1, 1], [2, 2]]}, {rl.script: [[3, 3], [4, 4]]}]")
+def test_a_checkpoint_that_nothing_needs_is_trained_again_only_on_request(sweep_here, tmp_path):
+    scripts = (*SMALL, "start=[{rl.script: [[1, 1], [2, 2]]}]")
     first = sweep_here(*scripts)
-    deleted, wanted = (first.chosen(first.trials[number]) for number in (1, 2))
-    for each in (deleted, wanted):
-        shutil.rmtree(tmp_path / "sweep" / each.path)
-    with pytest.raises(tcup.InputError, match=r"is missing\. To repair it"):
-        tcup.evaluate(tmp_path / "sweep" / wanted.path, **TOY)
-    again = sweep_here(*scripts)
-    assert again.stages[deleted.stage].reports == first.stages[deleted.stage].reports
-    assert not again.has_weights(deleted)
-    assert tcup.evaluate(tmp_path / "sweep" / wanted.path, **TOY)["bleu"] == wanted.metrics["bleu"]
+    lost = first.chosen(first.trials[1])
+    shutil.rmtree(tmp_path / "sweep" / lost.path)
+    assert sweep_here(*scripts) == first
+    with pytest.raises(Damaged, match=rf"is missing\. To repair it.*delete .*{lost.stage}/stage\.json"):
+        tcup.evaluate(tmp_path / "sweep" / lost.path, **TOY)
+    (tmp_path / "sweep/stages" / lost.stage / "stage.json").unlink()
+    sweep_here(*scripts)
+    assert tcup.evaluate(tmp_path / "sweep" / lost.path, **TOY)["bleu"] == 2
+
+
+def test_a_running_sweep_cannot_take_an_open_checkpoint_away_and_a_deleted_one_is_no_damage(
+    sweep_here, tmp_path
+):
+    state = sweep_here(*SMALL)
+    storage, checkpoint = SweepStorage.open(tmp_path / "sweep"), state.front()[0]
+    place, run = tmp_path / "sweep" / checkpoint.path, state.stages[checkpoint.stage].changed(kept=[])
+    with hold_lease(storage.store), open_checkpoint(place, TOY["trainable"]) as opened:
+        storage.write_stage(run)
+        storage.tidy_stage(run)
+        assert json.loads((opened.folder / "weights.json").read_text())[1] == checkpoint.metrics["bleu"]
+    with pytest.raises(tcup.InputError, match="does not keep this checkpoint"):
+        tcup.evaluate(place, **TOY)
 
 
 def test_linked_weights_are_hashed_once_and_later_damage_is_not_signed_off(tmp_path, monkeypatch):

@@ -1,8 +1,5 @@
 import importlib.metadata
-import sys
-import warnings
 
-import pytest
 from pydantic import create_model
 
 import tcup
@@ -40,25 +37,3 @@ def test_a_stage_records_what_made_it(sweep_here, tmp_path):
     assert (made_by["tcup"], made_by["device"]) == (importlib.metadata.version("tcup"), "cpu")
     assert made_by["torch"] == importlib.metadata.version("torch")
     assert made_by["source"] == source_digest(find_trainable("toy:TRAINABLE")) is not None
-
-
-@pytest.mark.parametrize(
-    ("file", "addition", "warns"),
-    [("edited.py", "# a comment", False), ("edited.py", "X = 1", True), ("edited_helper.py", "X = 1", True)],
-)
-def test_old_results_of_an_edited_plugin_come_with_a_warning(
-    toy, tmp_path, monkeypatch, file, addition, warns
-):
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.delitem(sys.modules, "edited", raising=False)
-    (tmp_path / "edited_helper.py").touch()
-    (tmp_path / "edited.py").write_text(toy.with_suffix(".py").read_text() + "import edited_helper\n")
-    spec = {"trainable": "edited:TRAINABLE"}
-    tcup.train(spec, out=tmp_path / "first")
-    with (tmp_path / file).open("a") as source:
-        source.write(addition)
-
-    for options in ({"out": tmp_path / "first"}, {"out": tmp_path / "second", "reuse": [tmp_path / "first"]}):
-        with warnings.catch_warnings(storage=True, action="always") as heard:
-            tcup.train(spec, **options)
-        assert any("has changed since it trained 2 of" in str(each.message) for each in heard) == warns

@@ -1,7 +1,7 @@
-import errno
-import fcntl
 import os
 import socket
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -12,17 +12,13 @@ from tcup.errors import InputError
 from tcup.storage import lease
 from tcup.storage.lease import driver_is_alive, hold_lease, stopped_by
 from tcup.storage.locations import open_store
+from tcup.storage.stores import StorageError
+from tcup.storage.sweep import SweepStorage
 
 
-@pytest.fixture(params=[None, errno.ENOSYS, errno.ENOLCK], ids=["node-local", "lustre", "nfs"])
-def shared(request, tmp_path, monkeypatch):
-    """A folder on which `flock` keeps nobody out. Each thread is a host."""
-
-    def flock(*_):
-        if request.param:
-            raise OSError(request.param, os.strerror(request.param))
-
-    monkeypatch.setattr(fcntl, "flock", flock)
+@pytest.fixture
+def shared(tmp_path, monkeypatch):
+    """A folder that several hosts share. Each thread is a host."""
     monkeypatch.setattr(socket, "gethostname", lambda: threading.current_thread().name)
     monkeypatch.setattr(lease, "BEAT_SECONDS", 0.05)
     return tmp_path
@@ -73,29 +69,53 @@ def test_a_driver_that_was_killed_on_another_host_is_waited_out(shared, monkeypa
         assert held.seconds() >= 7
 
 
-def test_a_driver_that_was_killed_on_this_host_is_not_waited_for(shared, caplog):
-    store = open_store(shared)
-    (shared / ".lock").touch()
-    store.write_json("driver.json", beat_of(socket.gethostname(), pid=2**22 + 1))
-    with hold_lease(store):
-        assert store.read_json("driver.json")["pid"] == os.getpid()
+HOLD = """
+import sys
+from tcup.storage.lease import hold_lease
+from tcup.storage.locations import open_store
+with hold_lease(open_store(sys.argv[1])):
+    print(flush=True)
+    input()
+"""
+
+
+def test_a_driver_that_was_killed_on_this_host_is_not_waited_for(tmp_path, caplog):
+    store, command = open_store(tmp_path), [sys.executable, "-c", HOLD, tmp_path]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as driver:
+        assert driver.stdout.readline()
+        with pytest.raises(InputError, match=f"process {driver.pid}"), hold_lease(store):
+            pass
+        driver.kill()
+        os.waitid(os.P_PID, driver.pid, os.WEXITED | os.WNOWAIT)  # Its parent has not collected it yet.
+        with hold_lease(store):
+            assert store.read_json("driver.json")["pid"] == os.getpid()
     assert not caplog.records
 
 
-def test_a_driver_that_wakes_after_a_takeover_changes_nothing(tmp_path, monkeypatch):
-    store, successor = open_store(tmp_path), beat_of("elsewhere")
-    with hold_lease(store):
-        store.write("kept", b"old")
-        open_store(tmp_path).write_json("driver.json", successor)
+def test_a_process_that_has_inherited_a_dead_drivers_id_is_no_driver(tmp_path):
+    store = open_store(tmp_path)
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as heir:
+        store.write_json("driver.json", beat_of(socket.gethostname(), ago=20, pid=heir.pid))
+        assert not driver_is_alive(store)
+
+
+def test_a_driver_that_wakes_after_a_takeover_changes_nothing(sweep_here, tmp_path, monkeypatch):
+    state = sweep_here("trials=1", "sl.epochs=1", "rl.epochs=1")
+    store, successor, [run, _] = open_store(tmp_path / "sweep"), beat_of("elsewhere"), state.stages.values()
+    with hold_lease(store) as held:
+        storage = SweepStorage(store, state.config, held)
+        store.write_json("driver.json", successor)
         monkeypatch.setattr(lease, "SILENT_SECONDS", 0)
         for change in (
-            lambda: store.write_json("kept", "new"),
-            lambda: store.delete("kept"),
-            lambda: store.put_folder("kept", print),
+            lambda: storage.write_trial(state.trials[0].model_copy(update={"seed": 9})),
+            lambda: storage.write_stage(run.changed(state="failed")),
+            lambda: storage.tidy_stage(run.changed(kept=[])),
+            lambda: storage.set_stop_mark(True),
         ):
-            with pytest.raises(OSError, match=r"taken over this sweep \(process 1 on elsewhere"):
+            with pytest.raises(StorageError, match=r"taken over this sweep \(process 1 on elsewhere"):
                 change()
-    assert (store.read("kept"), store.read_json("driver.json")) == (b"old", successor)
+    assert (storage.read(), store.read_json("driver.json")) == (state, successor)
+    assert store.names(f"stages/{run.key}/checkpoints") == ["1"] and not storage.has_stop_mark()
 
 
 @pytest.mark.parametrize("content", [b"", b"[1]", b'{"active": true}', b'{"seconds": "x"}', b"\xff"])

@@ -1,8 +1,8 @@
 import pytest
 
 import tcup
-from tcup.scheduler.plan import Setup
-from tcup.spec.loading import load_spec
+from tcup.storage.locations import open_store
+from tcup.storage.opening import find_storage
 
 QUICK = ("sl.epochs=1", "rl.epochs=2", "sl.latent={kind: gaussian}")
 
@@ -55,7 +55,7 @@ def test_new_objectives_and_start_points_take_effect(sweep_here):
         ("rl.kl_weight={uniform: [-1, 1]}", "rl.kl_weight"),
     ],
 )
-def test_a_refused_revision_leaves_the_record_as_it_was(sweep_here, tmp_path, change, cause):
+def test_a_refused_revision_leaves_the_sweep_as_it_was(sweep_here, tmp_path, change, cause):
     sweep_here("trials=1", *QUICK)
     before = files(tmp_path)
     with pytest.raises(tcup.InputError, match=cause):
@@ -77,12 +77,6 @@ def test_a_revision_without_room_for_a_trial_says_so(toy, tmp_path, invoke):
     assert "Raise --trials" in invoke(*command, "--set=rl.epochs=1", "--revise").stderr
 
 
-def test_a_reused_sweep_teaches_the_sampler(sweep_here, toy, tmp_path):
-    first = sweep_here("trials=4", *QUICK, out="first")
-    setup = Setup.check(load_spec(toy, QUICK), None, tmp_path / "second", [tmp_path / "first"])
-    assert setup.work(type(first)(setup.config, {}, {})).proposer.history.told == 4
-
-
 def test_an_ablation_compares_its_variants_as_they_now_are(toy, tmp_path):
     def ablate(weight, **options):
         variants = {"a": {}, "b": {"rl.kl_weight": weight}} | options.pop("more", {})
@@ -92,3 +86,19 @@ def test_an_ablation_compares_its_variants_as_they_now_are(toy, tmp_path):
     ablate(0.5)
     revised = ablate(0.25, more={"c": {"until": "sl"}}, revise=True)
     assert [[run["trial"] for run in variant["runs"]] for variant in revised] == [[0], [2], [3]]
+
+
+def test_a_sweep_starts_beside_a_schedulers_logs_and_leaves_them_alone(sweep_here, tmp_path):
+    names = ["slurm-1.out", "tune_812_3.err", "job.o123", "job.e123.4", "job.po7", "1.pbs.OU", "stderr.txt"]
+    (tmp_path / "sweep").mkdir()
+    for name in names:
+        (tmp_path / "sweep" / name).write_text(name)
+    assert len(sweep_here("trials=1", *QUICK).trials) == 1
+    assert [(tmp_path / "sweep" / name).read_text() for name in names] == names
+
+
+@pytest.mark.parametrize("name", ["thesis.tex", "layout", "catalog.txt", "data", "trials"])
+def test_a_sweep_does_not_start_among_other_files(tmp_path, name):
+    (tmp_path / name).touch()
+    with pytest.raises(tcup.InputError, match=f"not empty .{name}"):
+        find_storage(open_store(tmp_path))

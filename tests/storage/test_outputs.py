@@ -1,4 +1,4 @@
-"""No command writes over a part of a record or of a checkpoint, and all that is written follows the umask."""
+"""No command writes over a part of a sweep or of a checkpoint, and all that is written follows the umask."""
 
 import os
 import tempfile
@@ -9,6 +9,7 @@ import pytest
 import tcup
 from tcup.storage.outputs import check_output
 from tcup.storage.stores import FolderStore
+from tcup.storage.sweep import SweepStorage
 
 TOY = {"trainable": "toy:TRAINABLE"}
 
@@ -23,10 +24,11 @@ def picked(sweep_here, tmp_path, monkeypatch):
     state = sweep_here("trials=2", "keep=front")
     monkeypatch.chdir(tmp_path)
     tcup.pick("sweep", "policy", **TOY)
+    SweepStorage.open("sweep").set_flagged(state.checkpoints()[0], True)
     return [f"sweep/{each.path}" for each in state.front()[:2]]
 
 
-def test_every_file_of_a_record_and_an_export_is_guarded(picked, tmp_path):
+def test_every_file_of_a_sweep_and_an_export_is_guarded(picked, tmp_path):
     for file in contents(tmp_path):
         with pytest.raises(tcup.InputError, match=r"--to .* is a part of"):
             check_output(file, "--to")
@@ -56,11 +58,10 @@ def test_each_command_asks_the_guard_also_through_links(picked, toy, tmp_path):
     assert contents(tmp_path) == before
 
 
-def test_a_file_of_the_users_own_is_replaced_wherever_it_lies(picked, sweep_here):
-    sweep_here("trials=1", out="plain")
+def test_a_file_of_the_users_own_is_replaced_wherever_it_lies(picked):
     Path("sweep.json").write_text('{"trainable": "my own spec"}')
     os.link("sweep/sweep.json", "hard.json")
-    for name in ("plain/front.json", "policy/responses.json", "data/out.json", "sweep.json", "hard.json") * 2:
+    for name in ("sweep/front.json", "policy/responses.json", "data/out.json", "sweep.json", "hard.json") * 2:
         tcup.evaluate("policy", predictions=name, **TOY)
         assert '"split": "test"' in Path(name).read_text()
     assert tcup.pareto("sweep")["damage"] == []

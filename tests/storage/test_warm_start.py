@@ -1,9 +1,13 @@
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
 import tcup
+from tcup.files import cache_folder
+from tcup.storage.checkpoint import read_provenance
+from tcup.storage.sweep import SweepStorage
 
 
 @pytest.fixture
@@ -46,7 +50,6 @@ def test_a_sweep_searches_only_the_last_stage_and_outlives_the_checkpoint(given,
         sweep_here("trials=5", f"start_from={moved}")
 
 
-@pytest.mark.filterwarnings("ignore:the sweep in")
 def test_a_damaged_copy_is_taken_again_and_never_trained_in_its_place(given, sweep_here, tmp_path):
     first = sweep_here("trials=1", f"start_from={given}")
     [copy] = (tmp_path / "sweep/stages" / first.trials[0].stages[0]).glob("checkpoints/*/weights.json")
@@ -75,3 +78,37 @@ def test_a_checkpoint_that_does_not_fit_the_spec_is_refused(toy, given, tmp_path
     with pytest.raises(tcup.InputError, match=cause):
         tcup.train(toy, out=tmp_path / "more", start_from=given, **options)
     assert not (tmp_path / "more").exists()
+
+
+def test_the_sweeps_own_copy_starts_another_sweep_and_the_cache_holds_none(given, sweep_here, tmp_path):
+    cached = set(cache_folder().rglob("*"))
+    first = sweep_here("trials=1", f"start_from={given}")
+    shutil.rmtree(given)
+    [copy] = (tmp_path / "sweep/stages" / first.trials[0].stages[0]).glob("checkpoints/*")
+    second = sweep_here("trials=1", f"start_from={copy}", out="second")
+    assert [each.metrics for each in second.front()] == [each.metrics for each in first.front()]
+    assert sweep_here("trials=2", f"start_from={copy}").config.origin == first.config.origin
+    assert set(cache_folder().rglob("*")) == cached
+
+
+def test_provenance_tells_what_every_earlier_stage_saw(toy, given, tmp_path):
+    edit(given, data={"name": "toy corpus", "fingerprint": "whole", "source": "/home/ann/corpus", "share": 1})
+    for out, dialogues in (("second", 20), ("third", 30)):
+        overrides = {"data.dialogues": dialogues}
+        given = tcup.train(toy, out=tmp_path / out, start_from=given, overrides=overrides)["checkpoint"]
+    made = read_provenance(given)
+    assert [each.fingerprint for each in made.all_data()] == ["whole", "generated-20", "generated-30"]
+    assert made.sweep == SweepStorage.open(tmp_path / "third").config.id
+    assert "/home/ann" not in made.model_dump_json() and str(tmp_path) not in made.model_dump_json()
+
+
+def test_a_warm_start_that_was_stored_without_its_data_gets_it_from_the_copy(toy, given, tmp_path):
+    edit(given, data={"name": "toy corpus", "fingerprint": "tenth"}, data_settings={"train_fraction": 0.1})
+    checkpoint = Path(tcup.train(toy, out=tmp_path / "more", start_from=given)["checkpoint"])
+    config = json.loads((tmp_path / "more/sweep.json").read_text())
+    del config["checksum"], config["origin"]["data"]
+    (tmp_path / "more/sweep.json").write_text(json.dumps(config))
+    edit(checkpoint, sweep=None, earlier_data=[])
+    assert [(each.fingerprint, each.share) for each in read_provenance(checkpoint).earlier_data] == [
+        ("tenth", 0.1)
+    ]
