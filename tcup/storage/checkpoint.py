@@ -146,7 +146,7 @@ def _explained(location: Location, home: Home | None) -> Iterator[None]:
     """Only its stage's file can tell a checkpoint that was deleted on purpose from one that is lost."""
     try:
         yield
-    except InputError:
+    except InputError as error:
         run = home.storage.read_stage(home.key) if home else None
         if not home or not run:
             raise
@@ -156,9 +156,8 @@ def _explained(location: Location, home: Home | None) -> Iterator[None]:
                 "been beaten; `tcup pareto` lists the front as it is now."
             ) from None
         store = open_store(location)
-        if store.read(PROVENANCE) is None:
-            error = Damaged(store.shown(PROVENANCE), MISSING)
-        if not isinstance(error, Damaged):
+        damage = Damaged(store.shown(PROVENANCE), MISSING) if store.read(PROVENANCE) is None else error
+        if not isinstance(damage, Damaged):
             raise
         advice = f"If it is not on the front, first delete {home.storage.store.shown(stage_name(home.key))}."
-        raise Damaged(error.where, f"{error.fault}. {REPAIR} {advice}") from None
+        raise Damaged(damage.where, f"{damage.fault}. {REPAIR} {advice}") from None

@@ -52,7 +52,7 @@ def repair(storage: SweepStorage) -> None:
         if found := _verify_whole(storage, run, step):
             damage.append(found)
             runs[run.key] = runs[run.key].without(step)
-    _warn(storage, damage, "What is lost is trained again, and `tcup blend` makes a lost blend again.")
+    _warn(storage, damage, "A lost stage is trained again, and a new trial takes a lost one's place.")
     _discard_blends(storage, state, damage)
     for key in {each.stage for each in damage}:
         if key and runs[key].name != BLEND:
@@ -60,17 +60,8 @@ def repair(storage: SweepStorage) -> None:
     storage.write_counts(dataclasses.replace(state, stages=runs))
 
 
-def discard_damaged_blends(storage: SweepStorage) -> SweepState:
-    """Delete them, so that they are made again. The caller holds the sweep's lease."""
-    state = storage.salvage()
-    blends = (run for run in state.stages.values() if run.name == BLEND)
-    found = (_verify_whole(storage, run, step) for run in blends for step in run.stored)
-    _discard_blends(storage, state, [*state.damage, *filter(None, found)])
-    return storage.read()
-
-
 def _discard_blends(storage: SweepStorage, state: SweepState, damage: list[Damage]) -> None:
-    """Those that are damaged, and those made from a trial that is lost."""
+    """Delete the blends that are damaged, or made from a trial that is lost."""
     stages = {each.stage for each in damage}
     for each in damage:
         if each.name.startswith("blends/"):

@@ -31,7 +31,7 @@ from tcup.storage.state import (
 from tcup.storage.stores import Store, copy_of
 
 CONFIG = "sweep.json"
-REPAIR = "To repair it, give the command that made the sweep again, and `tcup blend` for a blend."
+REPAIR = "To repair it, give the command that made the sweep again (and then `tcup blend`, for a blend)."
 _RESTORE = "Restore it from a copy of the sweep. Without one, "
 _COUNTS = "counts.json"
 _FRONT = "keep-front.json"

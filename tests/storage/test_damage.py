@@ -109,6 +109,8 @@ def test_after_damage_to_any_one_file_each_command_is_right_or_names_it(toy, tmp
         if isinstance(result, str):
             assert name.parts[0] in ("sweep.json", "trials") and name.as_posix() in result
             assert "Restore it from a copy" in result
+        elif (name.as_posix(), how) == ("trials/00002.json", "deleted"):  # A new trial takes its place.
+            assert result[0][:2] == swept[0][:2] and result[0][2][:2] == [2, "complete"]
         else:
             assert result == swept
             assert all(commands[each]() == right[each] for each in ("status", "pick", "evaluate"))
@@ -116,9 +118,7 @@ def test_after_damage_to_any_one_file_each_command_is_right_or_names_it(toy, tmp
     check()
 
 
-@pytest.mark.parametrize(
-    "lost", ["trials/00002.json", "stages/{key}", "stages/{key}/stage.json", "counts.json"]
-)
+@pytest.mark.parametrize("lost", ["stages/{key}", "stages/{key}/stage.json", "counts.json"])
 def test_a_lost_entry_stops_a_reader_and_the_same_command_makes_up_for_it(sweep_here, tmp_path, lost):
     first, folder = sweep_here(*SMALL), tmp_path / "sweep"
     key = first.trials[2].stages[1]
@@ -138,6 +138,8 @@ def test_the_advice_for_a_damaged_trial_works(sweep_here, tmp_path):
         with pytest.raises(Damaged, match=r"trials/00001\.json.*delete it and the later files"):
             sweep_here(*SMALL)
         (folder / f"trials/0000{number}.json").unlink()
+    with pytest.raises(Damaged, match=r"trials/00001\.json is missing .the first of 2"):
+        tcup.status(folder)
     again = sweep_here(*SMALL)
     assert [again.status(trial) for trial in again.trials.values()] == ["complete"] * 3
     assert again.trials[0] == first.trials[0]

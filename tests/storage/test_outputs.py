@@ -51,7 +51,6 @@ def test_each_command_asks_the_guard_also_through_links(picked, toy, tmp_path):
         lambda: tcup.train(toy, out="sweep/blends"),
         lambda: tcup.sync("sweep", optuna="sweep/trials/00007.json"),
         lambda: tcup.sync("sweep", to="sqlite:///sweep/trials/00007.json"),
-        lambda: tcup.download("multiwoz", "inside"),
     ):
         with pytest.raises(tcup.InputError, match="is a part of"):
             command()
