@@ -18,11 +18,9 @@ _VOCABULARY_TOKEN = re.compile(
 
 # A password may hold `/` and `@`. But a bucket has no `:`, so an `@` after its name is part of the path.
 _USER = re.compile(r"(?<=://)(?!/|(?<=s3://)[^\s/:@]{1,255}/)\S{0,4096}@")
+_OPTION = re.compile(r"([?&;]([\w-]{1,64})=)([^?&;\s]+)")
 _PASSWORD = re.compile(r"(://[^\s/:@]{0,255}:(?!\d+/))(\S{1,4096})(?=@)")
 _TOKEN_AS_USER = re.compile(r"(https?://)([^\s/:@]{1,4096})(?=@)")
-_SECRET_OPTION = re.compile(
-    r"(?i)([?&;][\w-]{0,64}(?:password|passwd|pwd|secret|token|key|sig|signature)(?:[_-][\w-]{0,64})?=)([^&;\s]*)"
-)
 
 _loaded: set[str] = set()
 """The secrets that this process has seen, in each form that a message may show."""
@@ -35,26 +33,37 @@ def is_secret_name(name: str) -> bool:
     return bool(_SECRET_NAME.search(words)) and not _VOCABULARY_TOKEN.search(words)
 
 
+def _is_secret_option(name: str) -> bool:
+    return is_secret_name(name) or bool(re.fullmatch(r"(?i)key|sig|.*signature", name))
+
+
 def with_masked_passwords(text: str) -> str:
     """`text` with MASK for the secrets of each URI in it. The host stays, since it can change a result."""
-    if "://" in text:
-        for pattern in (_PASSWORD, _TOKEN_AS_USER, _SECRET_OPTION):
-            text = pattern.sub(rf"\g<1>{MASK}", text)
-    return text
+    if "://" not in text:
+        return text
+    text = _TOKEN_AS_USER.sub(rf"\g<1>{MASK}", _PASSWORD.sub(rf"\g<1>{MASK}", text))
+    return _OPTION.sub(lambda found: found[1] + MASK if _is_secret_option(found[2]) else found[0], text)
 
 
 def remember_secret(secret: str) -> None:
     """From now on, `without_credentials` takes this value out. Of a URI it takes only the secret parts."""
-    patterns = (_PASSWORD, _TOKEN_AS_USER, _SECRET_OPTION) if "://" in secret else ()
-    parts = [found[2] for pattern in patterns for found in pattern.finditer(secret)]
+    parts = []
+    if "://" in secret:
+        parts += [found[2] for pattern in (_PASSWORD, _TOKEN_AS_USER) for found in pattern.finditer(secret)]
+        parts += [value for _, name, value in _OPTION.findall(secret) if _is_secret_option(name)]
     for part in parts or [secret]:
         forms = {part, part.strip(), repr(part)[1:-1], quote(part, safe="", errors="replace"), unquote(part)}
         _loaded.update(form for form in forms if form.strip(" *"))
 
 
 def without_uri_credentials(text: str) -> str:
-    """`text` with the user, the password and secret options taken out of every URI in it."""
-    return _SECRET_OPTION.sub(r"\1***", _USER.sub("", text))
+    """`text` without the user and password of any URI in it, or any option that may be a secret."""
+
+    def hidden(option: re.Match[str]) -> str:
+        may_be_secret = re.search("(?i)password|passwd|pwd|secret|token|key|signature|^sig$", option[2])
+        return f"{option[1]}***" if may_be_secret else option[0]
+
+    return _OPTION.sub(hidden, _USER.sub("", text))
 
 
 def without_credentials(text: str) -> str:

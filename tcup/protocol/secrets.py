@@ -19,7 +19,7 @@ SECRET_TYPES = (SecretStr, SecretBytes, Secret)
 
 Model = type[BaseModel]
 
-_last_seen: dict[Model, dict[str, str]] = {}
+_last_seen: dict[Model, dict[str, Any]] = {}
 """Lets stored settings be compared with new ones, even where a validator would refuse a mask."""
 
 
@@ -31,16 +31,16 @@ def masked(section: Any, model: Model) -> Any:
     return _replace(section, model, "", lambda name, value, mask: mask)
 
 
-def unmasked(section: Any, model: Model, name: str, secrets: Mapping[str, str] | None = None) -> Any:
+def unmasked(section: Any, model: Model, name: str, secrets: Mapping[str, Any] | None = None) -> Any:
     """The section `name` with each mask replaced from `secrets`, where that has it.
 
     Without `secrets`, it takes those that this process last saw for the model.
     """
     known = _last_seen.get(model, {}) if secrets is None else secrets
 
-    def real(name: str, value: str, mask: str) -> str:
+    def real(name: str, value: Any, mask: str) -> Any:
         secret = known.get(name, value)
-        return secret if value in (MASK, with_masked_passwords(secret)) else value
+        return secret if value in (MASK, with_masked_passwords(str(secret))) else value
 
     return _replace(section, model, name, real)
 
@@ -48,8 +48,8 @@ def unmasked(section: Any, model: Model, name: str, secrets: Mapping[str, str] |
 def from_environment(section: Any, model: Model, name: str) -> Any:
     """The section `name` with each mask replaced by its environment variable, which must be set."""
 
-    def real(name: str, value: str, mask: str) -> str:
-        if MASK not in value:
+    def real(name: str, value: Any, mask: str) -> Any:
+        if MASK not in str(value):
             return value
         variable = "TCUP_SECRET_" + re.sub(r"\W", "_", name).upper()
         secret = os.environ.get(variable, "")
@@ -64,18 +64,18 @@ def from_environment(section: Any, model: Model, name: str) -> Any:
     return _replace(section, model, name, real)
 
 
-def secrets_in(section: Any, model: Model, name: str) -> dict[str, str]:
+def secrets_in(section: Any, model: Model, name: str) -> dict[str, Any]:
     """The secrets of the section `name`, by dotted name. Messages leave them out from now on."""
-    found: dict[str, str] = {}
+    found: dict[str, Any] = {}
     _replace(section, model, name, lambda name, value, mask: found.setdefault(name, value))
     for key, secret in found.items():
-        if MASK not in secret:
-            remember_secret(secret)
+        if MASK not in str(secret):
+            remember_secret(str(secret))
             _last_seen.setdefault(model, {})[key] = secret
     return found
 
 
-def _replace(section: Any, model: Model, name: str, change: Callable[[str, str, str], str]) -> Any:
+def _replace(section: Any, model: Model, name: str, change: Callable[[str, Any, str], Any]) -> Any:
     """A copy in which `change(name, value, mask)` stands for each secret."""
     by_type = _secret_by_type(model)
 
@@ -97,7 +97,10 @@ def _replace(section: Any, model: Model, name: str, change: Callable[[str, str, 
         is_markup = key.endswith("token") and isinstance(value, str) and re.fullmatch(r"<.*>|\[.*]", value)
         for part in key.split("."):
             secret = by_type.get(part, secret or (is_secret_name(part) and not is_markup))
-        return walk(value, group if key == "one_of" else f"{group}.{key}".lstrip("."), secret)
+        name = group if key == "one_of" else f"{group}.{key}".lstrip(".")
+        if secret and type(value) is int and (by_type.get(key) or key.lower().endswith("password")):
+            return change(name, value, MASK)  # Other numbers, such as `n_token`, are no secrets.
+        return walk(value, name, secret)
 
     return walk(section, name, False)
 
@@ -130,6 +133,7 @@ def types_in(annotation: Any) -> Iterator[Any]:
         yield from types_in(argument)
 
 
+@functools.lru_cache(maxsize=4096)
 def keys_of(model: Model, name: str) -> list[str]:
     """What a spec may call a field: first its aliases, then its name."""
     alias = model.model_fields[name].validation_alias

@@ -12,7 +12,7 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from tcup.credentials import without_credentials
 from tcup.errors import InputError
-from tcup.protocol.secrets import SECRET_TYPES, keys_of, masked
+from tcup.protocol.secrets import SECRET_TYPES, keys_of, masked, types_in
 
 MAX_DEPTH = 32
 MAX_VALUES = 50_000
@@ -40,24 +40,23 @@ class Settings(BaseModel):
         """Complete each group from its default, and keep the values that the validators will convert."""
         if not isinstance(given, Mapping):
             return validate(given)
-        written, numbers = dict(given), dict(given)
-        for name, field in cls.model_fields.items():
-            for key in given.keys() & keys_of(cls, name):
-                if isinstance(given[key], Mapping):
-                    written[key] = _completed(given[key], _default(field))
-                is_text = field.annotation in (str, str | None) or issubclass(cls, FiniteSettings)
-                numbers[key] = written[key] if is_text else _with_numbers(written[key])
-        settings = validate(numbers)
+        written = dict(given)
+        for key, field in _fields_by_key(cls).items():
+            if isinstance(written.get(key), dict):
+                written[key] = _completed(written[key], _default(field))
+        numbers = {key: _with_numbers(written[key]) for key in _keys_with_floats(cls) & written.keys()}
+        settings = validate(written | numbers)
         object.__setattr__(settings, "_written", written)
         return settings
 
     def __init_subclass__(cls, **options: Any) -> None:
         """A subclass's own `active` gives masks for secrets too."""
         super().__init_subclass__(**options)
-        if own := vars(cls).get("active"):
+        own = vars(cls).get("active")
+        if own:
             cls.active = functools.wraps(own)(lambda self: masked(own(self), type(self)))  # type: ignore[method-assign]
 
-    def __repr_str__(self, separator: str) -> str:  # type: ignore[override]
+    def __repr_str__(self, separator: str) -> str:
         return without_credentials(super().__repr_str__(separator))  # type: ignore[misc]
 
     def active(self) -> dict[str, Any]:
@@ -77,6 +76,23 @@ class FiniteSettings(Settings):
     """Settings that refuse infinities and NaN."""
 
     model_config = ConfigDict(allow_inf_nan=False)
+
+
+@functools.lru_cache(maxsize=256)
+def _fields_by_key(model: type[BaseModel]) -> dict[str, FieldInfo]:
+    return {key: field for name, field in model.model_fields.items() for key in keys_of(model, name)}
+
+
+@functools.lru_cache(maxsize=256)
+def _keys_with_floats(model: type[BaseModel]) -> set[str]:
+    """Where `.inf` is a number. Text stays text, and a group of settings sees to its own."""
+    keys = set()
+    for key, field in _fields_by_key(model).items():
+        types = list(types_in(field.annotation))
+        is_group = any(isinstance(kind, type) and issubclass(kind, Settings) for kind in types)
+        if float in types or Any in types or not (is_group or str in types):
+            keys.add(key)
+    return set() if issubclass(model, FiniteSettings) else keys
 
 
 def faithful_json(settings: BaseModel, section: str = "") -> dict[str, Any]:
@@ -108,7 +124,7 @@ def faithful_json(settings: BaseModel, section: str = "") -> dict[str, Any]:
 
 def _inputs(settings: BaseModel, as_written: bool, section: str) -> dict[str, Any]:
     """Every field under the key that a spec uses for it."""
-    model, form = type(settings), dict(settings.model_extra or {})
+    model, form = type(settings), as_json(settings.model_extra or {}, section)
     written = getattr(settings, "_written", {}) if as_written else {}
     dumped = {}
     with suppress(PydanticSerializationError):
@@ -126,7 +142,7 @@ def _inputs(settings: BaseModel, as_written: bool, section: str) -> dict[str, An
         elif not isinstance(value, SECRET_TYPES):
             value = dumped.get(name, value)
         form[keys[0]] = as_json(value, where)
-    return form
+    return dict(form)
 
 
 def _differences(first: Any, second: Any, name: str = "") -> list[str]:

@@ -127,7 +127,7 @@ class Stage(Generic[S]):
         """Train one trial or several. A lone trial goes through `run`, if the stage has one."""
         for each in settings:
             for name, secret in secrets_in(as_json(each), self.settings, self.name).items():
-                if MASK in secret:
+                if MASK in str(secret):
                     raise InputError(f"{name}: is a secret, and this worker was not given its value")
         if self.run_many and (self.run is None or len(settings) > 1):
             self.run_many(settings, parent, contexts)

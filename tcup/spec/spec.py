@@ -55,7 +55,7 @@ class Spec(Options):
     import_paths: tuple[str, ...] = ()
     has_gpu: bool = False
     """Whether there is a card where it runs, which settles `gpus: auto`."""
-    secrets: dict[str, str] = Field(default={}, repr=False, exclude=True)
+    secrets: dict[str, Any] = Field(default={}, repr=False, exclude=True)
     """The values of secret settings, by dotted name. They go to the stages, and are never stored."""
 
     @classmethod
@@ -72,7 +72,9 @@ class Spec(Options):
         _with_sections(document, method, secrets_in)  # From here on, messages leave them out.
         given = {key: value for key, value in document.items() if key not in stages and value is not None}
         options = dict(_typed(Options, {"objectives": dict(method.objectives)} | given))
-        sections = {stage: {} if document.get(stage) is None else document[stage] for stage in stages}
+        sections: dict[str, Any] = {
+            stage: {} if document.get(stage) is None else document[stage] for stage in stages
+        }
         if options["start_from"]:  # There is nothing to search in the stages before the last.
             sections |= {stage: space.at(sections[stage], {})[0] for stage in stages[:-1]}
         spec = cls(**options, name=name, space=sections, import_paths=tuple(import_paths))
@@ -227,7 +229,7 @@ class Spec(Options):
         for overrides in [*self.start, *([] if self.searches else self.variants.values())]:
             yield self.point(overrides or {})
 
-    def _find_secrets(self) -> dict[str, str]:
+    def _find_secrets(self) -> dict[str, Any]:
         data = self.data_settings()
         found = secrets_in(faithful_json(data, "data"), type(data), "data")
         for example in self._examples():

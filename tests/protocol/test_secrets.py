@@ -155,6 +155,16 @@ def test_a_stored_mask_is_filled_from_the_environment_or_refused(spec_with, monk
     assert (again.secrets["fit.login"], again.data_settings().api_key) == ("other1", "other2")
 
 
+def test_a_number_is_a_secret_only_as_a_password(spec_with):
+    spec = spec_with(
+        Private, fit={"headers": {"password": 1234, "n_token": 5}, "database": "a://b?sort_key=c"}
+    )
+    assert spec.secrets == {"fit.headers.password": 1234}
+    stored = spec.point({}).settings["fit"].stored()
+    assert stored["headers"] == {"password": MASK, "n_token": 5}
+    assert spec.method.stages[0].load_settings(stored, spec.secrets).headers["password"] == 1234
+
+
 def test_a_short_secret_is_taken_out_only_as_a_word():
     credentials.remember_secret("an")
     assert without_credentials("cannot log in with 'an'") == "cannot log in with '***'"
