@@ -19,10 +19,9 @@ def ui(
     ] = "127.0.0.1",
 ) -> None:
     """Serve MLflow's UI on a sweep."""
-    from tcup.tracking.findings import findings
     from tcup.tracking.ui import show
 
-    show(folder, host, port, print, note, findings)
+    show(folder, host, port, print)
 
 
 def sync(

@@ -1,106 +1,261 @@
-"""Makes MLflow's SQLite files, and keeps the one in a sweep's folder usable."""
+"""Makes MLflow's SQLite files, and keeps a sweep's own one usable without losing a registered model."""
 
+import json
+import logging
 import os
 import secrets
+import shlex
 import shutil
 import sqlite3
+import tempfile
 import time
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
+from urllib.parse import unquote
 
-from tcup.files import cache_folder
-from tcup.tracking.schema import Fault, is_intact, is_passing, migrate, schema_fault
+from tcup.errors import InputError
+from tcup.files import atomic_write, cache_folder, file_lock, short_hash
+from tcup.tracking.location import DATABASE, Destination, has_locks, sqlite_uri
 
-DATABASE = "mlflow.db"
+logger = logging.getLogger(__name__)
 
-# Every column in which MLflow keeps an absolute path.
-_PATH_COLUMNS = (
-    ("experiments", "artifact_location"),
-    ("runs", "artifact_uri"),
-    ("logged_models", "artifact_location"),
-    ("model_versions", "source"),
-    ("model_versions", "storage_location"),
-)
+ARTIFACTS = "mlflow-artifacts"
+"""The folder beside an SQLite file that holds its runs' files."""
+_SAVED_MODELS = f"{ARTIFACTS}/registry.json"
 
 
-def artifact_root(database: Path) -> str:
-    return (database.parent / "mlflow-artifacts").as_uri()
+class _Version(TypedDict):
+    number: int
+    source: str
+    run: str | None
+    description: str | None
+    stage: str
+    tags: dict[str, str]
 
 
-def create_database(database: Path) -> None:
-    """MLflow's migrations take seconds, and a kill among them leaves a file that it cannot open."""
-    template = cache_folder() / "mlflow" / f"empty-{version('mlflow')}.db"
-    if not template.exists() or _fault(template):
-        _replace(template, _make_tables)
-
-    def copy(partial: Path) -> None:
-        shutil.copyfile(template, partial)
-        _relocate(partial)
-        if database.exists():  # an empty file, made to set who may use it
-            shutil.copymode(database, partial)
-
-    _replace(Path(os.path.realpath(database)), copy)
+class _Model(TypedDict):
+    name: str
+    description: str | None
+    tags: dict[str, str]
+    aliases: dict[str, str]
+    versions: list[_Version]
 
 
-def prepare_own_database(database: Path, say: Callable[[str], None]) -> None:
-    """Make, upgrade or replace the file, and point its artifacts at where its folder is now."""
-    if not database.exists():
-        create_database(database)
-    elif fault := _fault(database):
-        old = database.with_name(
-            f"{database.name}.{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}.old"
-        )
-        if fault is Fault.OLDER and _upgrade(database, old):
-            say(f"{database} is upgraded for MLflow {version('mlflow')}. The old file is {old.name}.")
-        else:
-            _move(database, old)
-            say(
-                f"{database} {fault.value}, so it is rebuilt from the sweep. Registered models, and whatever "
-                f"you added in MLflow, stay behind in {old.name}; `tcup pick --register` registers one again."
+@contextmanager
+def exclusive(subject: Path | str) -> Iterator[None]:
+    """Wait for other users of a file, or of a name. Only commands that share a cache see a name's lock."""
+    path = cache_folder() / "mlflow" / short_hash(subject) if isinstance(subject, str) else subject
+    with ExitStack() as stack:
+        with suppress(OSError):  # a read-only cache must not keep a sweep from its server
+            path.parent.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(file_lock(path))
+        yield
+
+
+def prepare_database(target: Destination) -> None:
+    """Raises unless MLflow can use the database without migrating it, which it would do unasked."""
+    _reconnect_to_replaced_files()
+    if file := target.database:
+        with suppress(OSError), tempfile.NamedTemporaryFile(dir=file.parent) as probe:
+            if not has_locks(Path(probe.name)):
+                raise InputError(
+                    f"MLflow at {target}: that disk lacks the locks that SQLite needs. Name a server, "
+                    "or a file on a local disk, in MLFLOW_TRACKING_URI."
+                )
+        if target.own:
+            _prepare_own(file)
+            return
+        if not (file.exists() and file.stat().st_size):
+            with atomic_write(Path(os.path.realpath(file))) as draft:
+                shutil.copyfile(_template(), draft)
+                if file.exists():  # an empty file, made to set who may use it
+                    shutil.copymode(file, draft)
+        if not _is_intact(file, "schema_version"):
+            raise InputError(
+                f"MLflow at {target} is damaged, or is not an MLflow database, and is left as it is. "
+                "Restore it, or name another file."
             )
-            create_database(database)
-    _relocate(database)
+    if _schema(target.uri) not in ((), _schema(sqlite_uri(_template()))):
+        raise InputError(
+            f"MLflow at {target} has another schema than MLflow {version('mlflow')}, and is left as it is. "
+            f"If it is older, back it up and run `mlflow db upgrade {shlex.quote(str(target))}`. "
+            "If it is from a newer MLflow, upgrade MLflow here."
+        )
 
 
-def _fault(database: Path) -> Fault | None:
-    return schema_fault(sqlite_uri(database)) if is_intact(database) else Fault.DAMAGED
+def _prepare_own(file: Path) -> None:
+    """Make, upgrade or replace the file, and point its registered models at where its folder is now."""
+    from alembic.util import CommandError
+
+    cached = cache_folder() / "mlflow" / file.parent.name  # where older releases kept an S3 sweep's
+    if not file.exists() and (cached / DATABASE).exists():
+        shutil.copytree(cached, file.parent, dirs_exist_ok=True)
+        shutil.rmtree(cached)
+    schema = file.exists() and _is_intact(file, "quick_check(1)") and _schema(sqlite_uri(file))
+    if not schema:
+        _rebuild(file, "is damaged")
+    elif schema != _schema(sqlite_uri(_template())):
+        try:
+            with _copy(file) as draft:
+                _upgrade(draft)
+                old = _set_aside(file)
+            logger.info("%s is upgraded for MLflow %s. The old file is %s.", file, version("mlflow"), old)
+        except CommandError:  # a revision that this MLflow does not know
+            _rebuild(file, "is from a newer MLflow")
+    moved = [model for model in save_models(file) if _has_moved(model, file)]
+    if moved:
+        with _copy(file) as draft:
+            for model in moved:
+                _client(draft).delete_registered_model(model["name"])
+                _register(model, draft, with_runs=True)
 
 
-def _upgrade(database: Path, old: Path) -> bool:
-    """Migrate a copy, which takes the file's place only if all went well."""
-
-    def write(partial: Path) -> None:
-        with (
-            closing(sqlite3.connect(database, timeout=20)) as source,
-            closing(sqlite3.connect(partial)) as copy,
-        ):
-            source.backup(copy)
-        shutil.copymode(database, partial)
-        migrate(sqlite_uri(partial))
-        _move(database, old)
-
-    try:
-        _replace(database, write)
-    except Exception as error:  # whatever a migration raises
-        if is_passing(error):
-            raise
-        return False
-    return True
+def _rebuild(file: Path, fault: str) -> None:
+    """Start from empty tables and the registered models that were last saved. `sync` writes the runs."""
+    saved = file.parent / _SAVED_MODELS
+    with atomic_write(file) as draft:
+        shutil.copyfile(_template(), draft)
+        models: list[_Model] = json.loads(saved.read_bytes()) if saved.exists() else []
+        for model in models:
+            _register(model, draft, with_runs=False)
+        existed, old = file.exists(), _set_aside(file)
+    if existed:
+        message = "%s %s, so it is rebuilt, with %d registered models. Anything else that you added is in %s."
+        logger.warning(message, file, fault, len(models), old)
 
 
-def _move(database: Path, to: Path) -> None:
-    """With its journals, which SQLite would otherwise play into the next file of that name."""
+def _set_aside(file: Path) -> str:
+    """Rename it with its journals, which SQLite would otherwise play into the next file of that name."""
+    old = file.with_name(f"{file.name}.{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}.old")
     for suffix in ("-journal", "-wal", "-shm", ""):
         with suppress(FileNotFoundError):
-            os.rename(f"{database}{suffix}", f"{to}{suffix}")
+            os.rename(f"{file}{suffix}", f"{old}{suffix}")
+    return old.name
+
+
+@contextmanager
+def _copy(file: Path) -> Iterator[Path]:
+    """A copy to change, which takes the file's place only if all goes well."""
+    with atomic_write(file) as draft:
+        with closing(sqlite3.connect(file, timeout=20)) as source, closing(sqlite3.connect(draft)) as copy:
+            source.backup(copy)
+        shutil.copymode(file, draft)
+        yield draft
+
+
+def _template() -> Path:
+    """An empty database to copy. Making the tables takes seconds, and a kill meanwhile spoils the file."""
+    template = cache_folder() / "mlflow" / f"tables-{version('mlflow')}.db"
+    if not (template.exists() and template.stat().st_size and _is_intact(template, "schema_version")):
+        with atomic_write(template) as draft:
+            _upgrade(draft)
+    return template
+
+
+def _upgrade(file: Path) -> None:
+    """Run `mlflow db upgrade`, in this process."""
+    from mlflow.db import upgrade
+
+    upgrade.main([sqlite_uri(file)], standalone_mode=False)
+
+
+def _schema(uri: str) -> tuple[str, ...]:
+    """Its revision, as Alembic has noted it. Empty if the database has no tables yet."""
+    import sqlalchemy
+    from alembic.migration import MigrationContext
+
+    options = {"connect_timeout": 30} if uri.startswith("postgresql+psycopg") else {}
+    try:
+        engine = sqlalchemy.create_engine(uri, poolclass=sqlalchemy.NullPool, connect_args=options)
+    except ModuleNotFoundError as error:
+        package = "psycopg2-binary" if error.name == "psycopg2" else f"the package that has {error.name}"
+        raise InputError(f"MLflow at {Destination(uri)} needs a database driver: install {package}") from None
+    with engine.connect() as connection:
+        return MigrationContext.configure(connection).get_current_heads()
+
+
+def _is_intact(file: Path, pragma: str) -> bool:
+    """`schema_version` reads the header, and `quick_check` everything. A busy or unreadable file raises."""
+    try:
+        with closing(sqlite3.connect(file, timeout=20)) as connection:
+            [found] = connection.execute(f"PRAGMA {pragma}").fetchone()
+    except sqlite3.OperationalError:
+        raise
+    except (sqlite3.DatabaseError, UnicodeDecodeError):
+        return False
+    return found == "ok" or isinstance(found, int)
+
+
+def _client(file: Path) -> Any:
+    from mlflow import MlflowClient
+
+    return MlflowClient(sqlite_uri(file), registry_uri=sqlite_uri(file))
+
+
+def save_models(file: Path) -> list[_Model]:
+    """List the registered models beside the database, so that they outlive it."""
+    client, saved = _client(file), file.parent / _SAVED_MODELS
+    models = [
+        _Model(
+            name=model.name,
+            description=model.description,
+            tags=model.tags,
+            aliases=model.aliases,
+            versions=[
+                _Version(
+                    number=int(each.version),
+                    source=client.get_model_version_download_uri(model.name, each.version),
+                    run=each.run_id,
+                    description=each.description,
+                    stage=each.current_stage,
+                    tags=each.tags,
+                )
+                for each in client.search_model_versions(f'name = "{model.name}"')
+            ],
+        )
+        for model in client.search_registered_models(max_results=1000)
+    ]
+    if models or saved.exists():
+        with atomic_write(saved) as draft:
+            draft.write_text(json.dumps(models, indent=1))
+    return models
+
+
+def _has_moved(model: _Model, file: Path) -> bool:
+    return any(_source_now(each["source"], file) != each["source"] for each in model["versions"])
+
+
+def _source_now(source: str, file: Path) -> str:
+    """Where a model's files are, if they came along with the database."""
+    _, found, inside = source.rpartition(f"/{ARTIFACTS}/")
+    path = file.parent / ARTIFACTS / unquote(inside)
+    return path.as_uri() if found and path.exists() else source
+
+
+def _register(model: _Model, file: Path, with_runs: bool) -> None:
+    """Register it again with the same version numbers. MLflow cannot change a version's source."""
+    client, name = _client(file), model["name"]
+    client.create_registered_model(name, model["tags"], model["description"])
+    versions = {each["number"]: each for each in model["versions"]}
+    for number in range(1, max(versions, default=0) + 1):
+        if number not in versions:
+            client.delete_model_version(name, client.create_model_version(name, "deleted").version)
+            continue
+        old = versions[number]
+        source, run = _source_now(old["source"], file), old["run"] if with_runs else None
+        client.create_model_version(name, source, run, old["tags"], description=old["description"])
+        if old["stage"] != "None":
+            client.transition_model_version_stage(name, str(number), old["stage"])
+    for alias, target in model["aliases"].items():
+        client.set_registered_model_alias(name, alias, target)
 
 
 @cache
-def reconnect_to_replaced_files() -> None:
+def _reconnect_to_replaced_files() -> None:
     """MLflow pools its connections, and one would go on using a file that was deleted, moved or replaced.
 
     Opening a connection for each query instead nearly doubles the cost of a run.
@@ -119,40 +274,6 @@ def reconnect_to_replaced_files() -> None:
 
     @event.listens_for(pool.Pool, "checkout")
     def check_file(connection: Any, entry: Any, proxy: Any) -> None:
-        if (opened := entry.info.get("tcup.file")) and inode(opened[0]) != opened[1]:
+        opened = entry.info.get("tcup.file")
+        if opened and inode(opened[0]) != opened[1]:
             raise exc.DisconnectionError
-
-
-def _replace(target: Path, write: Callable[[Path], object]) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f".{target.name}.{secrets.token_hex(4)}")
-    try:
-        write(partial)
-        os.replace(partial, target)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def sqlite_uri(database: Path) -> str:
-    return "sqlite:///" + database.as_posix().replace("%", "%25").replace("?", "%3F")
-
-
-def _make_tables(database: Path) -> None:
-    from mlflow import MlflowClient
-
-    MlflowClient(sqlite_uri(database)).search_experiments()  # the first use makes the tables
-
-
-def _relocate(database: Path) -> None:
-    with closing(sqlite3.connect(database, timeout=20)) as connection, connection:
-        # The default experiment's location tells where the folder was.
-        query = "SELECT artifact_location FROM experiments WHERE experiment_id = 0"
-        found, new = connection.execute(query).fetchone(), artifact_root(database)
-        if not found or (old := found[0].removesuffix("/0")) == new:
-            return
-        for table, column in _PATH_COLUMNS:
-            connection.execute(
-                f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
-                f"WHERE substr({column}, 1, length(:old)) = :old",
-                {"old": old, "new": new},
-            )

@@ -1,30 +1,42 @@
 """Where a sweep's MLflow mirror is. Imports no MLflow, so that `status` stays quick."""
 
+import errno
 import json
 import os
 import re
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 from urllib.parse import unquote, urlparse
 
 from tcup.credentials import without_credentials
 from tcup.errors import TcupError
-from tcup.files import cache_folder
 from tcup.storage.outputs import check_output
-from tcup.storage.sweep import SweepStorage
-from tcup.tracking.database import DATABASE, sqlite_uri
+from tcup.storage.sweep import CONFIG, SweepStorage
 
+DATABASE = "mlflow.db"
 LINKS = "tracking.json"
-"""In the record: the mirror's address, without credentials, and the ids of its runs."""
 
 _SQLITE_FILE = re.compile(r"sqlite(?:\+pysqlite)?:///(?!file:|:memory:)([^?]+)(.*)")
 _NO_LOGIN = re.compile(r"authenticat|no password|role \S+ does not exist|code 401", re.IGNORECASE)
 _SECRET_VARIABLES = ("MLFLOW_TRACKING_TOKEN", "MLFLOW_TRACKING_PASSWORD")
+
+
+class Links(TypedDict, total=False):
+    """tracking.json: where the sweep was last mirrored, and the ids that it has there."""
+
+    uri: str | None
+    """Without credentials. None for the sweep's own database, so that the folder can move."""
+    folder: str | None
+    """Where the sweep was when it wrote to another store, which tells a copy from the original."""
+    sweep: str
+    """The runs' tag `tcup.sweep`: the sweep's id, or a new one for a copy."""
+    experiment: str
+    parent: str | None
+    trials: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -36,13 +48,12 @@ class Destination:
     """The file, if the store is SQLite."""
     own: bool = False
     """Whether that file is the sweep's. Any other store is the user's, and is never migrated or replaced."""
-    experiment: str | None = None
-    """The id of the experiment in which the sweep was last mirrored here."""
 
     @classmethod
     def at(cls, uri: str) -> "Destination":
-        """In a spelling that works from any folder, and with the driver that is installed."""
-        if found := _SQLITE_FILE.fullmatch(uri := uri.strip()):
+        """Spells the URI so that it works from any folder, and with the driver that is installed."""
+        uri = uri.strip()
+        if found := _SQLITE_FILE.fullmatch(uri):
             file = Path(os.path.abspath(os.path.expanduser(unquote(found[1]))))
             return cls(sqlite_uri(file) + found[2], file)
         if uri.startswith("postgresql://") and not find_spec("psycopg"):  # SQLAlchemy's default since 2.1
@@ -93,37 +104,52 @@ class Destination:
             raise TcupError(f"{prefix} {self}: {self.explain(error)}") from None
 
 
-def own_database(storage: SweepStorage) -> Destination:
-    """SQLite in the sweep's folder or, as it cannot live in an object store, in the cache."""
-    folder = storage.store.folder or cache_folder() / "mlflow" / storage.config.id
-    database = folder / DATABASE
-    if database.is_symlink():  # to a database that others may share
-        return Destination.at(sqlite_uri(Path(os.path.realpath(database))))
-    return Destination(sqlite_uri(database), database, own=True)
-
-
 def destination(storage: SweepStorage, uri: str | None = None) -> Destination:
     """`uri`, else MLFLOW_TRACKING_URI, else where the mirror was last written, else the sweep's own file."""
-    named = uri or variable("MLFLOW_TRACKING_URI")
-    target = _store(storage, named or tracking_uri(storage))
+    target = _store_at(storage, uri or variable("MLFLOW_TRACKING_URI") or tracking_uri(storage))
     if target.database and target.database.name != DATABASE:
         check_output(target.database, "the MLflow database")
-    return (
-        replace(target, experiment=links(storage).get("experiment")) if is_mirror(storage, target) else target
-    )
+    return target
 
 
-def _store(storage: SweepStorage, uri: str | None) -> Destination:
+def _store_at(storage: SweepStorage, uri: str | None) -> Destination:
     own = own_database(storage)
     target = Destination.at(uri) if uri else own
     files = {store.database and os.path.realpath(store.database) for store in (target, own)}
     return own if len(files) == 1 else target
 
 
-def is_mirror(storage: SweepStorage, target: Destination) -> bool:
-    """Whether `target` is where the sweep was last mirrored, so that the ids in `links` are its ids."""
-    last = tracking_uri(storage)
-    return last is not None and str(_store(storage, last)).rstrip("/") == str(target).rstrip("/")
+def own_database(storage: SweepStorage) -> Destination:
+    """SQLite in the sweep's folder. In S3, or on a disk without locks, it goes to the user's data folder."""
+    folder, database = storage.store.folder, data_folder() / "mlflow" / storage.config.id / DATABASE
+    if folder:
+        # An existing file decides, as the machines that share a disk may mount it differently.
+        is_elsewhere = os.path.exists(database) or not has_locks(folder / CONFIG)
+        if os.path.lexists(folder / DATABASE) or not is_elsewhere:
+            database = folder / DATABASE
+    if os.path.islink(database):  # to a database that others may share
+        return Destination.at(sqlite_uri(Path(os.path.realpath(database))))
+    return Destination(sqlite_uri(database), database, own=True)
+
+
+def has_locks(file: Path) -> bool:
+    """Whether its file system has the locks that SQLite needs. NFS and Lustre can be mounted without."""
+    try:
+        with file.open("rb") as opened:
+            if os.name == "posix":
+                os.lockf(opened.fileno(), os.F_TEST, 0)
+    except OSError as error:
+        return error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+    return True
+
+
+def data_folder() -> Path:
+    """For files that have no other place and, unlike those in the cache, cannot be made again."""
+    return Path(variable("XDG_DATA_HOME") or Path.home() / ".local/share").absolute() / "tcup"
+
+
+def sqlite_uri(database: Path) -> str:
+    return "sqlite:///" + database.as_posix().replace("%", "%25").replace("?", "%3F")
 
 
 def variable(name: str) -> str | None:
@@ -131,27 +157,29 @@ def variable(name: str) -> str | None:
     return os.environ.get(name, "").strip() or None
 
 
-def warn(message: str) -> None:
-    warnings.warn(message, stacklevel=2)
+def tracking_uri(storage: SweepStorage) -> str | None:
+    """Where the sweep is mirrored, without credentials. None if it never was."""
+    found = _read_links(storage)
+    return (found.get("uri") or own_database(storage).uri) if found else None
 
 
-def links(storage: SweepStorage) -> dict[str, Any]:
-    """Empty if the sweep was never mirrored. The file can be rebuilt, so a damaged one counts as none."""
+def links(storage: SweepStorage, target: Destination) -> Links:
+    """Empty unless `target` is where the sweep was last mirrored."""
+    found = _read_links(storage)
+    return found if str(_store_at(storage, found.get("uri"))).rstrip("/") == str(target).rstrip("/") else {}
+
+
+def _read_links(storage: SweepStorage) -> Links:
+    """The file can be rebuilt, so a damaged one counts as none."""
     try:
-        found = json.loads(storage.store.read(LINKS) or b"{}")
+        found: Links = json.loads(storage.store.read(LINKS) or b"{}")
     except ValueError:
         return {}
     return found if isinstance(found, dict) and isinstance(found.get("uri"), str | None) else {}
 
 
-def tracking_uri(storage: SweepStorage) -> str | None:
-    """Where the sweep is mirrored, without credentials."""
-    found = links(storage)
-    return (found.get("uri") or own_database(storage).uri) if found else None
-
-
-def write_links(storage: SweepStorage, target: Destination, ids: dict[str, Any]) -> None:
-    # The sweep's own database has no address here, so that the folder can move.
+def write_links(storage: SweepStorage, target: Destination, ids: Links) -> None:
     uri = None if target.own else str(target)
+    folder = str(storage.store.folder) if uri and storage.store.folder else None
     with suppress(OSError):  # the sweep itself reports a full disk
-        storage.store.write_json(LINKS, {"format": 1, "uri": uri, **ids})
+        storage.store.write_json(LINKS, {"format": 1, "uri": uri, "folder": folder, **ids})

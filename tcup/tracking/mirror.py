@@ -1,25 +1,22 @@
-"""Keeps MLflow in step with the record, on a thread of its own, so that training never waits for it."""
+"""Keeps MLflow in step with a running sweep, on a thread of its own, so that training never waits for it."""
 
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
-from typing import TYPE_CHECKING
 
+from tcup.storage.schema import FINISHED
 from tcup.storage.state import SweepState
 from tcup.storage.sweep import SweepStorage
-from tcup.tracking.client import check_uri, quiet_mlflow
-from tcup.tracking.content import sweep_status
-from tcup.tracking.findings import Analyse, Findings, findings, write_findings
-from tcup.tracking.location import destination, is_mirror, write_links
-
-if TYPE_CHECKING:
-    from tcup.tracking.writer import Writer
+from tcup.tracking.client import check_server, check_uri, quiet_mlflow
+from tcup.tracking.content import overall_status
+from tcup.tracking.location import destination, links, write_links
+from tcup.tracking.sync import Writer, summary_artifacts
 
 logger = logging.getLogger(__name__)
 
-_BATCH_SECONDS = 2
+_INTERVAL_SECONDS = 2.0
 _PATIENCE_SECONDS = 75
 """How long a finished sweep waits for a store that it has reached before."""
 _HURRY_SECONDS = 5
@@ -29,35 +26,28 @@ _LINKS_GROWTH = 1.1
 
 
 class Mirror:
-    """A sweep's listener."""
+    """A listener that writes the sweep to the tracking store at `uri`, or else to the default one."""
 
-    def __init__(
-        self,
-        storage: SweepStorage,
-        uri: str | None,
-        experiment: str | None,
-        say: Callable[[str], None] = logger.info,
-        analyse: Analyse = findings,
-    ) -> None:
-        """`analyse` is called when a sweep ends that was not interrupted."""
-        self._analyse, self._findings = analyse, Findings()
-        self._storage, self._experiment, self._say = storage, experiment, say
-        self._destination = destination(storage, uri)
-        check_uri(self._destination)
-        if not is_mirror(storage, self._destination):
-            write_links(storage, self._destination, {})
+    def __init__(self, storage: SweepStorage, uri: str | None, experiment: str | None) -> None:
+        self._storage, self._target, self._experiment = storage, destination(storage, uri), experiment
+        check_uri(self._target)
+        if not links(storage, self._target):
+            write_links(storage, self._target, {})
 
         self._lock = threading.Lock()
         self._state: SweepState | None = None
         self._changed: set[int] = set()
+        self._files: Mapping[str, bytes] = {}
         self._closing = threading.Event()
         self._abandoned = False
 
         self._writer: Writer | None = None
-        self._linked = 0
+        self._behind: dict[int, float] = {}
+        """The trials whose runs are behind, and since when."""
+        self._linked = -1
         self._reached = False
         self._failing = False
-        self._last_success = 0.0
+        self._last_progress = 0.0
 
         self._stack = ExitStack()
         self._thread = threading.Thread(target=self._follow, name="mlflow-mirror", daemon=True)
@@ -68,36 +58,37 @@ class Mirror:
             self._state = state
             self._changed.update(changed)
         if first:
-            self._stack.enter_context(quiet_mlflow())  # here, as imports on two threads can deadlock
+            self._stack.enter_context(quiet_mlflow(self._thread))  # here: imports on two threads can deadlock
             self._thread.start()
 
     def close(self, state: SweepState) -> None:
         """Wait for the last writes for as long as they make progress."""
         self.update(state, ())
-        finished = sweep_status(state) != "KILLED"
+        finished = overall_status(state, state.trials.values()) != "KILLED"
         with self._stack:
             try:
-                self._findings = self._analyse(self._storage, state) if finished else Findings()
-            except Exception as error:  # a plot is not worth the sweep's exit code
-                self._say(f"The front's plot and table are not in MLflow: {self._destination.explain(error)}")
+                self._files = summary_artifacts(self._storage, state) if finished else {}
             finally:
-                self._last_success = time.monotonic()
+                self._last_progress = time.monotonic()
                 self._closing.set()
             self._thread.join(_HURRY_SECONDS)
-            if self._thread.is_alive() and not self._out_of_patience(finished):
-                self._say(f"Writing the last results to MLflow at {self._destination}.")
-            while self._thread.is_alive() and not self._out_of_patience(finished):
+            if self._is_worth_waiting(finished):
+                logger.info("Writing the last results to MLflow at %s.", self._target)
+            while self._is_worth_waiting(finished):
                 self._thread.join(0.2)
             if self._thread.is_alive():
                 self._abandoned = True
-                self._say(
-                    f"MLflow at {self._destination} is behind. The sweep's folder has everything: "
-                    "run `tcup sync` on it when MLflow is back."
+                logger.warning(
+                    "MLflow at %s is behind. The sweep's folder has everything: "
+                    "run `tcup sync` on it when MLflow is back.",
+                    self._target,
                 )
 
-    def _out_of_patience(self, finished: bool) -> bool:
-        hurry = self._failing and not (finished and self._reached)
-        return time.monotonic() - self._last_success > (_HURRY_SECONDS if hurry else _PATIENCE_SECONDS)
+    def _is_worth_waiting(self, finished: bool) -> bool:
+        # MLflow's client hides an outage while it tries again, so a silent server may be a failing one.
+        in_doubt = self._failing or (self._target.is_server and self._reached)
+        patience = _HURRY_SECONDS if in_doubt and not (finished and self._reached) else _PATIENCE_SECONDS
+        return self._thread.is_alive() and time.monotonic() - self._last_progress <= patience
 
     def _follow(self) -> None:
         while not self._abandoned:
@@ -105,39 +96,59 @@ class Mirror:
             try:
                 self._flush(live=not last)
             except Exception as error:  # whatever MLflow, its drivers or a full disk raise
-                self._writer = None
                 if not self._failing and not self._abandoned:
-                    self._say(
-                        f"MLflow at {self._destination} cannot be written; the sweep goes on, and the mirror "
-                        f"will catch up ({self._destination.explain(error)})"
+                    logger.warning(
+                        "MLflow at %s cannot be written; the sweep goes on, and MLflow will catch up (%s)",
+                        self._target,
+                        self._target.explain(error),
                     )
-                self._failing = True
-                time.sleep(_BATCH_SECONDS)
+                self._writer, self._failing = None, True
+                time.sleep(_INTERVAL_SECONDS)
                 continue
-            if self._failing and not self._abandoned:
+            if self._failing:
                 self._failing = False
-                self._say(f"MLflow at {self._destination} has caught up.")
+                logger.info("MLflow at %s has caught up.", self._target)
             if last:
                 return
-            self._closing.wait(_BATCH_SECONDS)
+            self._closing.wait(_INTERVAL_SECONDS)
 
     def _flush(self, live: bool) -> None:
-        from tcup.tracking.runs import Runs
-        from tcup.tracking.writer import Writer
-
         with self._lock:
             state, changed, self._changed = self._state, self._changed, set()
         assert state is not None
+        is_new = self._writer is None
         if self._writer is None:
-            self._writer = Writer(Runs(self._destination, state.config, self._experiment, self._say))
-            self._reached, self._linked = True, 0
-        writer, runs = self._writer, self._writer.runs
-        for _ in writer.follow(state, changed, _BATCH_SECONDS / 2) if live else writer.finish(state, changed):
-            self._last_success = time.monotonic()
-            if self._abandoned or (live and self._closing.is_set()):
-                return  # the last flush covers what is left
-        if not live or len(runs) > _LINKS_GROWTH * self._linked:
-            write_links(self._storage, self._destination, runs.ids())
-            self._linked = len(runs)
-        if not live:
-            write_findings(runs, state, self._findings)
+            self._writer = Writer(self._storage, self._target, state, self._experiment)
+            self._reached, self._linked, changed = True, -1, set(state.entries)
+        due = self._take_due(state, changed) if live else None
+        if live and not due and not is_new:
+            return
+        check_server(self._target)
+        self._writer.sync(state, due, self._files, self._note_progress)
+        ids = self._writer.runs.links()
+        if not live or len(ids["trials"]) > _LINKS_GROWTH * self._linked:
+            write_links(self._storage, self._target, ids)
+            self._linked = len(ids["trials"])
+
+    def _take_due(self, state: SweepState, changed: set[int]) -> set[int]:
+        """Finished trials are due at once. Unfinished ones take turns, about two in each interval.
+
+        So a few slow trials show their curves as they go, and each of many quick ones is written just once.
+        """
+        now, due = time.monotonic(), set()
+        for number in changed:
+            trial = state.entries[number]
+            if state.status(trial) in FINISHED:
+                due.add(number)
+                self._behind.pop(number, None)
+            elif state.chain(trial)[0].state != "pending":
+                self._behind.setdefault(number, now)
+        before = now - len(self._behind) * _INTERVAL_SECONDS / 2
+        due |= {number for number, since in self._behind.items() if since <= before}
+        self._behind = {number: since for number, since in self._behind.items() if number not in due}
+        return due
+
+    def _note_progress(self) -> None:
+        if self._abandoned:
+            raise TimeoutError("the sweep has ended")
+        self._last_progress = time.monotonic()

@@ -5,18 +5,29 @@ import re
 import tempfile
 from importlib.metadata import distribution, version
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from tcup.errors import InputError, TcupError
+from tcup.files import short_hash
 from tcup.patching import environment
 from tcup.storage.checkpoint import open_checkpoint
+from tcup.storage.state import checkpoint_name
 from tcup.storage.sweep import SweepStorage
 from tcup.tracking import pyfunc
-from tcup.tracking.client import connect, ignoring, mlflow_errors
-from tcup.tracking.content import safe_name
-from tcup.tracking.location import destination, variable, warn
-from tcup.tracking.sync import rebuild
-from tcup.tracking.turns import turn
+from tcup.tracking.client import connect, ignoring, mlflow_errors, upload
+from tcup.tracking.content import MODEL_TAG, safe_name, safe_value
+from tcup.tracking.database import exclusive, save_models
+from tcup.tracking.location import destination, variable
+from tcup.tracking.sync import sync_to
+
+
+class Registered(TypedDict):
+    name: str
+    version: int
+    alias: str
+    model_uri: str
+    tracking_uri: str
+    registry_uri: str
 
 
 def parse_model_name(text: str) -> tuple[str, str]:
@@ -34,7 +45,7 @@ def parse_model_name(text: str) -> tuple[str, str]:
 
 def register(
     storage: SweepStorage, checkpoint: Path, name: str, trial: int, trainable: str | None = None
-) -> dict[str, Any]:
+) -> Registered:
     """Store `checkpoint` under its trial's run, as a new version of the model `NAME[@ALIAS]`."""
     name, alias = parse_model_name(name)
     with open_checkpoint(checkpoint, trainable) as opened:
@@ -43,7 +54,7 @@ def register(
     target = destination(storage)
     registry = destination(storage, variable("MLFLOW_REGISTRY_URI"))
     try:
-        runs = rebuild(storage, target)
+        runs = sync_to(storage, target)
         run = runs.run_id(trial)
         if run is None:
             raise TcupError(
@@ -51,20 +62,30 @@ def register(
             )
         with (
             mlflow_errors(target),
-            turn(storage.config.id),
+            exclusive(storage.config.id),
             tempfile.TemporaryDirectory(prefix="tcup-") as scratch,
         ):
-            model, path = Path(scratch, "model"), f"models/{provenance.key}-{provenance.step}"
-            _save_model(checkpoint, trainable, model)
-            source = f"{runs.upload(trial, model, path)}/{path}"
-        tags = {safe_name(f"validation.{key}"): str(value) for key, value in provenance.validation.items()}
-        tags |= {"data": provenance.data.name, "demo": json.dumps(provenance.data.demo)}
-        with mlflow_errors(registry), turn(f"models:/{name}"):
-            client = runs.client if registry == target else connect(registry, warn)
+            # A stage that is trained again has the same key, and must not overwrite an earlier version.
+            path = f"models/{provenance.key}-{provenance.step}-{short_hash(provenance.model_dump_json(), 8)}"
+            _save_model(checkpoint, trainable, Path(scratch, "model"))
+            source = f"{upload(runs.client, target, run, Path(scratch, 'model'), path)}/{path}"
+            runs.client.set_tag(run, MODEL_TAG, name, synchronous=True)
+        facts = {
+            "checkpoint": checkpoint_name(provenance.key, provenance.step),
+            "data": provenance.data.name,
+            "demo": provenance.data.demo,
+            "data_share": provenance.data_share,
+            **{f"validation.{metric}": value for metric, value in provenance.validation.items()},
+        }
+        tags = {safe_name(key): safe_value(value) for key, value in facts.items()}
+        with mlflow_errors(registry), exclusive(f"models:/{name}"):
+            client = runs.client if registry == target else connect(registry)
             with ignoring("RESOURCE_ALREADY_EXISTS"):
                 client.create_registered_model(name)
             number = client.create_model_version(name, source, run, tags).version
             client.set_registered_model_alias(name, alias, number)
+            if registry.own and registry.database:
+                save_models(registry.database)
     except TcupError as error:
         raise type(error)(f"the checkpoint is in {checkpoint}, but is not registered. {error}") from None
     return {
@@ -100,6 +121,6 @@ def _requirements() -> list[str]:
     """tcup is listed only by its repository: its bare name would fetch whatever an index has under it."""
     requirements = [f"{name}=={version(name).partition('+')[0]}" for name in ("mlflow", "torch")]
     origin = json.loads(distribution("tcup").read_text("direct_url.json") or "{}")
-    if "vcs_info" in origin:
+    if "vcs_info" in origin and not origin["url"].startswith("file:"):
         requirements.append(f"tcup @ git+{origin['url']}@{origin['vcs_info']['commit_id']}")
     return requirements

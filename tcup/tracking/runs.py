@@ -1,189 +1,225 @@
-"""A sweep's runs in one tracking store, brought up to date so that writing twice changes nothing.
+"""A sweep's runs in one tracking store, written so that writing twice changes nothing.
 
-The store itself says what it has: runs carry the sweep's id and a digest of their metrics. So neither a
-kill between two calls nor a lost answer can double a run or a step. A run's status is written last, and
-the digest of a run that is still RUNNING is not trusted. That lets a finished trial take three calls, which
-is the least that MLflow allows: create the run, log a batch, end the run.
+The store itself says what it has: runs carry the sweep's id and a digest of their content. So neither a kill
+between two calls nor a lost answer can double a run or a step. A run's status is written last, and the
+digest of a run that is still RUNNING is not trusted. That lets a finished trial take three calls, which is
+the least that MLflow allows: create the run, log a batch, end the run.
+
+MLflow can neither change a parameter nor take back a metric. A run that holds one that the sweep no longer
+has, as after a retry or a revision, is therefore replaced by a new run.
 """
 
-import math
+import os
 import sys
 import time
-from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
-from pathlib import Path
-from typing import Any
 
 from mlflow.entities import Metric, Param, Run, RunTag
 
-from tcup.storage.schema import SweepConfig
-from tcup.tracking.artifacts import Unreachable, upload
-from tcup.tracking.client import connect
-from tcup.tracking.content import SWEEP_TAG, VARIANT_TAG, RunContent, RunKey, sweep_filter
-from tcup.tracking.experiment import open_experiment
-from tcup.tracking.location import Destination, warn
+from tcup.errors import InputError
+from tcup.files import short_hash
+from tcup.storage.state import SweepState
+from tcup.storage.sweep import SweepStorage
+from tcup.tracking.client import connect, ignoring, open_experiment
+from tcup.tracking.content import MODEL_TAG, SWEEP_TAG, VARIANT_TAG, RunContent, RunKey, sweep_filter
+from tcup.tracking.location import Destination, Links, links
 
 _DIGEST_TAG = "tcup.digest"
 _PARENT_TAG = "mlflow.parentRunId"
+_NOT_INHERITED = (_DIGEST_TAG, MODEL_TAG, "mlflow.runName", "error", "checkpoint", "flagged")
 
 
-@lru_cache(maxsize=256)
-def _shared(names: frozenset[str]) -> frozenset[str]:
-    """Thousands of runs have the same names, and one copy serves them all."""
-    return names
+@dataclass
+class _Logged:
+    params: dict[str, str]
+    points: set[tuple[str, float, int]]
+    """Each one's name, value and step."""
 
 
 @dataclass(slots=True)
 class _StoredRun:
-    """What the store has of one run."""
-
     id: str
+    experiment: str
     status: str
+    started: int
     tags: dict[str, str]
-    params: frozenset[str]
-    metrics: frozenset[str]
-    steps: dict[str, set[int]] | None = None
-    """The steps of each metric. They are looked up when needed, and let go when the run ends."""
+    is_empty: bool
+    logged: _Logged | None = None
+    """Read when it is needed, and let go when the run ends."""
 
     @classmethod
     def of(cls, run: Run) -> "_StoredRun":
-        tags = {sys.intern(name): sys.intern(value) for name, value in run.data.tags.items()}
-        params, metrics = (_shared(frozenset(names)) for names in (run.data.params, run.data.metrics))
-        return cls(run.info.run_id, run.info.status, tags, params, metrics)
+        info, tags = run.info, {sys.intern(name): sys.intern(value) for name, value in run.data.tags.items()}
+        return cls(info.run_id, info.experiment_id, info.status, info.start_time, tags, not run.data.params)
 
-
-def _key(run: Run) -> RunKey:
-    tags = run.data.tags
-    return int(tags["trial"]) if "trial" in tags else tags.get(VARIANT_TAG)
+    @property
+    def key(self) -> RunKey:
+        return int(self.tags["trial"]) if "trial" in self.tags else self.tags.get(VARIANT_TAG)
 
 
 class Runs:
     """After any exception, make a new instance: it reads back what the store really received."""
 
     def __init__(
-        self,
-        destination: Destination,
-        config: SweepConfig,
-        experiment: str | None,
-        say: Callable[[str], None] = warn,
+        self, storage: SweepStorage, target: Destination, experiment: str | None, state: SweepState | None
     ) -> None:
-        self.client = connect(destination, say)
-        self.experiment = open_experiment(self.client, destination, config, experiment, say)
-        self._destination, self._sweep, self._say = destination, config.id, say
-        self._view: str | None = None
+        """Without a `state`, it is only for looking up the runs that a driver is writing."""
+        last = links(storage, target)
+        self.client, self._target = connect(target), target
+        self.experiment = open_experiment(self.client, target, storage.config, experiment, last)
+        self.sweep = last.get("sweep", storage.config.id)
+        found = self._search()
+        # A copy of the folder has the original's id, and must not write to the original's runs.
+        is_copy = _is_still_at(storage, last.get("folder"))
+        while state and (is_copy or any(_is_foreign(run, state) for run in found)):
+            self.sweep = short_hash(self.sweep + storage.store.location, 32)
+            found, is_copy = self._search(), False
         self._stored: dict[RunKey, _StoredRun] = {}
-        # Runs that were written to come before empty ones.
-        for key, run in sorted(self._search(), key=lambda found: not found[1].params):
-            if key in self._stored:  # a request that had timed out was served after all
-                self.client.delete_run(run.id)
-            else:
-                self._stored[key] = run
-
-    def __len__(self) -> int:
-        return len(self._stored)
+        for run in sorted(found, key=lambda run: run.is_empty):
+            if self._stored.setdefault(run.key, run) is not run and state:
+                self._retire(run)
 
     def run_id(self, key: RunKey) -> str | None:
         return self._stored[key].id if key in self._stored else None
 
-    def ids(self) -> dict[str, Any]:
+    def links(self) -> Links:
         trials = {str(key): run.id for key, run in self._stored.items() if isinstance(key, int)}
-        return {
-            "experiment": self.experiment,
-            "parent": self.run_id(None),
-            "view": self._view,
-            "trials": trials,
-        }
+        return Links(sweep=self.sweep, experiment=self.experiment, parent=self.run_id(None), trials=trials)
 
     def write(self, key: RunKey, content: RunContent) -> None:
         """Send what the run lacks. The run that it is nested in must be written first."""
-        tags = content.tags | {SWEEP_TAG: self._sweep}
+        tags = content.tags | {SWEEP_TAG: self.sweep}
         if key is not None:
             tags[_PARENT_TAG] = self._stored[content.parent].id
-        if content.status != "RUNNING":
-            tags[_DIGEST_TAG] = content.digest()
-        if key not in self._stored:
-            run = self.client.create_run(self.experiment, content.started, tags, content.name)
-            self._stored[key] = _StoredRun.of(run)
-        stored = self._stored[key]
+        digest = content.digest() if content.status != "RUNNING" else None
+        if digest:
+            tags[_DIGEST_TAG] = digest
+        stored = self._stored.get(key)
+        is_here = stored is not None and stored.experiment == self.experiment
+        if (
+            stored
+            and is_here
+            and stored.status == content.status
+            and stored.tags.get(_DIGEST_TAG, "") == digest
+        ):
+            self._log(stored, [], [], tags)
+            return
+        if not (stored and is_here and self._can_grow_into(stored, content)):
+            stored = self._create(key, content, tags)
+        if stored.status != "RUNNING":
+            self.client.update_run(stored.id, status="RUNNING")
+            stored.status = "RUNNING"
         if "error" in stored.tags and "error" not in tags:  # a failed trial that is run again
             self.client.delete_tag(stored.id, "error")
             del stored.tags["error"]
-        if content.status == "RUNNING" != stored.status:
-            self.client.update_run(stored.id, status="RUNNING")
-            stored.status = "RUNNING"
-        if stored.status == "RUNNING" or stored.tags.get(_DIGEST_TAG) != tags[_DIGEST_TAG]:
-            self._log(stored, content, tags)
-        else:
-            self.tag(key, tags)
-        if stored.status != content.status:
-            self.client.set_terminated(stored.id, content.status, content.ended)
-            stored.status = content.status
-        if stored.status != "RUNNING":
-            stored.steps = None
-
-    def tag(self, key: RunKey, tags: Mapping[str, str]) -> None:
-        stored = self._stored[key]
-        if new := [RunTag(*item) for item in tags.items() if stored.tags.get(item[0]) != item[1]]:
-            self.client.log_batch(stored.id, tags=new, synchronous=True)
-            stored.tags |= tags
-
-    def score(self, key: RunKey, scores: Mapping[str, float | None], step: int = 0) -> None:
-        """Make these the values that MLflow shows. It cannot delete one, so None puts NaN in its place."""
-        run = self._stored[key].id
-        shown, now = self.client.get_run(run).data.metrics, round(time.time() * 1000)
-        known = {name: value for name, value in shown.items() if not math.isnan(value)}
+        logged = stored.logged
+        assert logged is not None
         metrics = [
-            Metric(name, math.nan if value is None else value, now, step)
-            for name, value in scores.items()
-            if value != known.get(name)
+            Metric(name, value, _milliseconds(seconds), step)
+            for name, value, step, seconds in content.points
+            if (name, value, step) not in logged.points
         ]
-        if metrics:
-            self.client.log_batch(run, metrics, synchronous=True)
+        params = [Param(name, value) for name, value in content.params.items() if name not in logged.params]
+        self._log(stored, metrics, params, tags)
+        if digest:
+            self.client.set_terminated(stored.id, content.status, _milliseconds(content.ended))
+            stored.status, stored.logged = content.status, None
+        else:
+            stored.logged = _Logged(content.params, {point[:3] for point in content.points})
 
-    def share_view(self, state: str) -> None:
-        """Store the state of the runs table, as the Share button of MLflow's pages does."""
-        self.client.set_experiment_tag(self.experiment, f"mlflow.sharedViewState.{self._sweep}", state)
-        self._view = self._sweep
+    def show(self, key: RunKey, name: str, value: float, step: int) -> None:
+        """Make `value` the one that MLflow shows for a metric, which is the latest at the highest step."""
+        run = self._stored[key].id
+        history = self.client.get_metric_history(run, name)
+        shown = max(
+            history, key=lambda point: (point.step, point.timestamp), default=Metric(name, None, 0, 0)
+        )
+        if shown.value != value or shown.step < step:
+            now = max(_milliseconds(time.time()), shown.timestamp + 1)
+            self.client.log_batch(run, [Metric(name, value, now, max(step, shown.step))], synchronous=True)
 
-    def upload(self, key: RunKey, folder: Path, path: str | None = None) -> str:
-        """Copy a folder's files to the run's artifacts, and return the URI of those."""
-        return upload(self.client, self._destination, self._stored[key].id, folder, path)
+    def remove_doubles(self) -> None:
+        """MLflow's client repeats a request whose answer is lost, which can make a second, empty run."""
+        for run in self._search(" AND attributes.status = 'RUNNING'"):
+            if run.is_empty and self.run_id(run.key) not in (None, run.id):
+                self._retire(run)
 
-    def attach(self, folder: Path) -> None:
-        """Put files on the sweep's own run. The mirror is of use without them."""
-        try:
-            self.upload(None, folder)
-        except Unreachable as error:
-            self._say(f"The sweep's plots and tables are not in MLflow. {error}")
-
-    def _log(self, stored: _StoredRun, content: RunContent, tags: dict[str, str]) -> None:
-        if stored.steps is None:
-            names = stored.metrics & {point.name for point in content.points}
-            stored.steps = {
-                name: {each.step for each in self.client.get_metric_history(stored.id, name)}
-                for name in names
+    def _can_grow_into(self, stored: _StoredRun, content: RunContent) -> bool:
+        """Whether `content` has all that was logged to the run, apart from what users added."""
+        if stored.logged is None:
+            data, names = self.client.get_run(stored.id).data, {point.name for point in content.points}
+            points = {
+                (name, point.value, point.step)
+                for name in data.metrics
+                if name in names or name.startswith(content.prefixes)
+                for point in self.client.get_metric_history(stored.id, name)
             }
-        points = [point for point in content.points if point.step not in stored.steps.get(point.name, ())]
-        metrics = [Metric(*point) for point in points]
-        params = [Param(*item) for item in content.params.items() if item[0] not in stored.params]
-        new_tags = [RunTag(*item) for item in tags.items() if stored.tags.get(item[0]) != item[1]]
-        # The digest must arrive last, and MLflow splits a large batch with the tags in front.
-        if new_tags and (len(metrics) > 500 or len(params) + len(new_tags) > 90):
-            self.client.log_batch(stored.id, metrics, params, synchronous=True)
-            metrics, params = [], []
-        if metrics or params or new_tags:
-            self.client.log_batch(stored.id, metrics, params, new_tags, synchronous=True)
-        for point in points:
-            stored.steps.setdefault(point.name, set()).add(point.step)
-        stored.params = _shared(stored.params.union(content.params))
-        stored.metrics = _shared(stored.metrics.union(stored.steps))
-        stored.tags |= tags
+            stored.logged = _Logged(data.params, points)
+        params_agree = all(content.params.get(name, old) == old for name, old in stored.logged.params.items())
+        return params_agree and stored.logged.points <= {point[:3] for point in content.points}
 
-    def _search(self) -> Iterable[tuple[RunKey, _StoredRun]]:
+    def _create(self, key: RunKey, content: RunContent, tags: dict[str, str]) -> _StoredRun:
+        """A run that replaces another inherits the tags and the description that users gave it."""
+        old = self._stored.get(key)
+        if old:
+            tags = {name: value for name, value in old.tags.items() if name not in _NOT_INHERITED} | tags
+        run = self.client.create_run(self.experiment, _milliseconds(content.started), tags, content.name)
+        stored = self._stored[key] = _StoredRun.of(run)
+        stored.logged = _Logged({}, set())
+        if old:
+            self._retire(old)
+        return stored
+
+    def _retire(self, run: _StoredRun) -> None:
+        """Delete it, unless it holds a registered model, whose files `mlflow gc` would then remove."""
+        holds_model = MODEL_TAG in run.tags
+        with ignoring("ENDPOINT_NOT_FOUND", "INVALID_PARAMETER_VALUE"):  # a store without a registry
+            holds_model = holds_model or bool(self.client.search_model_versions(f"run_id = '{run.id}'"))
+        if not holds_model:
+            self.client.delete_run(run.id)
+            return
+        self._log(run, [], [], {"state": "replaced", "pareto": "false"})
+        for name in (SWEEP_TAG, "trial"):
+            self.client.delete_tag(run.id, name)
+
+    def _log(self, run: _StoredRun, metrics: list[Metric], params: list[Param], tags: dict[str, str]) -> None:
+        new_tags = [RunTag(name, value) for name, value in tags.items() if run.tags.get(name) != value]
+        if metrics or params or new_tags:
+            self.client.log_batch(run.id, metrics, params, new_tags, synchronous=True)
+            run.tags |= tags
+
+    def _search(self, condition: str = "") -> list[_StoredRun]:
+        experiments = [self.experiment]
+        if self._target.own:  # After a move, its runs are in the experiment of the old place.
+            experiments = [each.experiment_id for each in self.client.search_experiments()]
+        found: list[_StoredRun] = []
         token = None
         while True:
-            page = self.client.search_runs([self.experiment], sweep_filter(self._sweep), page_token=token)
-            yield from ((_key(run), _StoredRun.of(run)) for run in page)
-            if not (token := page.token):
-                return
+            page = self.client.search_runs(
+                experiments, sweep_filter(self.sweep) + condition, page_token=token
+            )
+            found += map(_StoredRun.of, page)
+            token = page.token
+            if not token:
+                return found
+
+
+def _is_foreign(run: _StoredRun, state: SweepState) -> bool:
+    """Whether it is the run of a trial that another copy of the folder has added."""
+    if not isinstance(run.key, int):
+        return False
+    trial = state.entries.get(run.key)
+    return trial is None or _milliseconds(trial.created) != run.started
+
+
+def _is_still_at(storage: SweepStorage, folder: str | None) -> bool:
+    """Whether the same sweep is in another `folder` too, so that it was copied from there and not moved."""
+    with suppress(OSError, InputError):
+        if folder and not os.path.samefile(folder, storage.store.location):
+            return SweepStorage.open(folder).config.id == storage.config.id
+    return False
+
+
+def _milliseconds(seconds: float) -> int:
+    return round(seconds * 1000)

@@ -7,7 +7,7 @@ import tcup
 from tcup.errors import TcupError
 
 
-def test_a_new_postgresql_database_takes_a_sweep_and_its_model(postgres, toy, tmp_path, monkeypatch):
+def test_a_new_postgresql_database_takes_a_sweep_and_its_model(postgres, toy, tmp_path, monkeypatch, caplog):
     import mlflow
     import psycopg2
 
@@ -20,8 +20,9 @@ def test_a_new_postgresql_database_takes_a_sweep_and_its_model(postgres, toy, tm
     tcup.train(toy, out="sweep")
 
     uri = plain.removesuffix("postgres") + "direct"
-    with pytest.warns(match="tcup/mlflow-artifacts"):
+    with caplog.at_level("INFO", "tcup"):
         shown = tcup.sync("sweep", to=uri)["tracking_uri"]
+    assert "tcup/mlflow-artifacts" in caplog.text
     with pytest.raises(TcupError, match="stores no user"):
         tcup.sync("sweep")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)

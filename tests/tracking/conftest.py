@@ -1,3 +1,7 @@
+import copy
+import logging
+import shutil
+
 import pytest
 
 from tcup.storage.locations import open_store
@@ -6,7 +10,7 @@ from tcup.storage.sweep import SweepStorage
 
 
 class Sweep:
-    """A record written by hand, in which every trial has the same `sl` stage and an `rl` stage of its own."""
+    """A sweep written by hand, in which every trial has the same `sl` stage and an `rl` stage of its own."""
 
     def __init__(self, folder, name="by hand"):
         config = SweepConfig(
@@ -18,7 +22,16 @@ class Sweep:
         )
         self.storage = SweepStorage(open_store(folder), config)
         self.storage.write_config()
-        self.stage("aa", "sl", "complete", [(10, 5), (20, 9)])
+        self.stage("aa", "sl", "complete", [(10, 5), (20, 9)], seconds=30)
+
+    def revise(self, **changes):
+        self.storage.config = self.storage.config.model_copy(update=changes)
+        self.storage.write_config()
+
+    def copy(self, folder):
+        other = copy.copy(self)
+        other.storage = SweepStorage.open(shutil.copytree(self.storage.store.folder, folder))
+        return other
 
     def stage(self, key, name, state, scores, **more):
         reports = [
@@ -26,6 +39,7 @@ class Sweep:
             for step, (success, bleu) in enumerate(scores, 1)
         ]
         kept = [report.step for report in reports]
+        more = {"best_step": len(reports) or None} | more
         self.storage.write_stage(
             StageRun(key=key, name=name, state=state, reports=reports, kept=kept, **more)
         )
@@ -33,11 +47,25 @@ class Sweep:
     def trial(self, number, state, scores, settings=None, variant=None, **more):
         key, searched = f"b{number}", {"rl.rate": number / 10}
         settings = {"sl": {"size": 8}, "rl": settings or {"rate": number / 10}}
-        self.storage.write_trial(
-            Trial(id=number, params=searched, settings=settings, stages=["aa", key], seed=7, variant=variant)
+        trial = Trial(
+            id=number, params=searched, settings=settings, stages=["aa", key], seed=7, variant=variant
         )
+        if number not in self.storage.read().trials:
+            self.storage.write_trial(trial.model_copy(update={"chosen_by": "random"}))
         self.stage(key, "rl", state, scores, **more)
         return self.storage.read()
+
+
+@pytest.fixture(autouse=True)
+def private_data_folder(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
+
+
+@pytest.fixture
+def said(caplog):
+    """Gives what tcup has told the user so far."""
+    caplog.set_level(logging.INFO, "tcup")
+    return lambda: "\n".join(each.getMessage() for each in caplog.records if each.name.startswith("tcup"))
 
 
 @pytest.fixture

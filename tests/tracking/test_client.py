@@ -1,12 +1,18 @@
+import socket
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
 import pytest
 
-from tcup.tracking.location import destination
+from tcup.errors import TcupError
+from tcup.tracking.client import connect, mlflow_errors
+from tcup.tracking.location import Destination, destination
 from tcup.tracking.mirror import Mirror
-from tcup.tracking.sync import rebuild
+from tcup.tracking.sync import sync, sync_to
 
 
 def experiment_of(sweep, uri=None):
-    runs = rebuild(sweep.storage, destination(sweep.storage, uri))
+    runs = sync_to(sweep.storage, destination(sweep.storage, uri))
     return runs.client.get_experiment(runs.experiment).name
 
 
@@ -20,18 +26,18 @@ def test_the_environment_names_a_new_sweeps_experiment_and_the_sweep_stays_there
     client.rename_experiment(parent.info.experiment_id, "renamed")
     assert experiment_of(sweep) == "renamed"
 
-    Mirror(sweep.storage, None, "of the spec", print).close(sweep.storage.read())
+    Mirror(sweep.storage, None, "of the spec").close(sweep.storage.read())
     assert experiment_of(sweep) == "of the spec"
 
 
-def test_an_experiment_id_counts_only_in_a_store_that_has_it(sweep, another_sweep, monkeypatch):
+def test_an_experiment_id_counts_only_in_a_store_that_has_it(sweep, another_sweep, monkeypatch, said):
     monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", "0")
     assert experiment_of(sweep) == "by hand"
     assert experiment_of(sweep, "sqlite:///team.db") == "Default"
     for number in ("4711", "none"):
         monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", number)
-        with pytest.warns(match="MLFLOW_EXPERIMENT_ID is ignored"):
-            assert experiment_of(another_sweep, f"sqlite:///{number}.db") == "by hand"
+        assert experiment_of(another_sweep, f"sqlite:///{number}.db") == "by hand"
+        assert f"has no active experiment '{number}'" in said()
 
 
 def test_blank_variables_count_as_unset(sweep, monkeypatch):
@@ -49,3 +55,30 @@ def test_an_experiment_that_another_command_has_just_made_is_used(sweep, another
         MlflowClient, "get_experiment_by_name", lambda *given: stale.pop() if stale else look_up(*given)
     )
     assert experiment_of(sweep, "sqlite:///team.db") == "by hand"
+
+
+def test_a_server_that_says_too_many_requests_is_asked_again():
+    refusals = [429]
+
+    class Busy(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(refusals.pop() if refusals and self.path != "/health" else 200)
+            self.end_headers()
+            self.wfile.write(b'{"experiment": {"experiment_id": "1", "name": "found"}}')
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Busy) as server:
+        threading.Thread(target=server.serve_forever).start()
+        target = Destination(f"http://127.0.0.1:{server.server_port}")
+        try:
+            with mlflow_errors(target):
+                assert connect(target).get_experiment("1").name == "found"
+        finally:
+            server.shutdown()
+    assert not refusals
+
+
+def test_a_dead_server_is_not_asked_again_and_again(folder):
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        with pytest.raises(TcupError, match=r"/health.*refused"):
+            sync(folder, to=f"http://127.0.0.1:{unheard.getsockname()[1]}")

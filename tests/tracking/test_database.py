@@ -1,5 +1,6 @@
 """The sweep's own mlflow.db is repaired. A database of the user's is left as it is."""
 
+import errno
 import json
 import os
 import sqlite3
@@ -8,12 +9,12 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
+import optuna
 import pytest
 
 from tcup.errors import InputError, TcupError
-from tcup.tracking import database
-from tcup.tracking.database import sqlite_uri
-from tcup.tracking.location import tracking_uri
+from tcup.files import cache_folder
+from tcup.tracking.location import sqlite_uri, tracking_uri
 from tcup.tracking.mirror import Mirror
 from tcup.tracking.sync import sync
 
@@ -54,7 +55,7 @@ def fill_with_text(file):
     file.write_text("version https://git-lfs.github.com/spec/v1\n")
 
 
-def test_an_old_mirror_is_upgraded_with_all_that_the_user_added(folder, mirrored):
+def test_an_old_mirror_is_upgraded_with_all_that_the_user_added(folder, mirrored, said):
     uri = sync(folder)["tracking_uri"]
     client, _, before = mirrored(uri)
     client.set_tag(before[0].info.run_id, "verdict", "keep")
@@ -62,8 +63,8 @@ def test_an_old_mirror_is_upgraded_with_all_that_the_user_added(folder, mirrored
     step_back(folder / "mlflow.db")
     old = (folder / "mlflow.db").read_bytes()
 
-    with pytest.warns(match="is upgraded"):
-        sync(folder)
+    sync(folder)
+    assert "is upgraded" in said()
     client, _, after = mirrored(uri)
     assert [run.info.run_id for run in after] == [run.info.run_id for run in before]
     assert after[0].data.tags["verdict"] == "keep"
@@ -72,32 +73,19 @@ def test_an_old_mirror_is_upgraded_with_all_that_the_user_added(folder, mirrored
 
 
 @pytest.mark.parametrize("harm", [cut_short, spoil_the_metrics, empty, fill_with_text, step_ahead])
-def test_a_sweep_sets_an_unusable_mirror_aside_and_says_what_stays_in_it(harm, sweep, folder, mirrored):
+def test_a_sweep_sets_an_unusable_mirror_aside_and_keeps_its_models(harm, sweep, folder, mirrored, said):
     uri = sync(folder)["tracking_uri"]
+    mirrored(uri)[0].create_registered_model("bot")
+    sync(folder)
     harm(folder / "mlflow.db")
-    old, said = (folder / "mlflow.db").read_bytes(), []
+    old = (folder / "mlflow.db").read_bytes()
 
-    Mirror(sweep.storage, None, None, said.append).close(sweep.storage.read())
+    Mirror(sweep.storage, None, None).close(sweep.storage.read())
     [aside] = folder.glob("mlflow.db.*")
     assert aside.read_bytes() == old
-    assert "Registered models" in said[0] and aside.name in said[0]
+    assert "with 1 registered models" in said() and aside.name in said()
+    assert mirrored(uri)[0].get_registered_model("bot").name == "bot"
     assert [run.data.metrics.get("success") for run in mirrored(uri)[2]] == [89, None]
-
-
-def test_an_upgrade_that_fails_gives_way_to_a_rebuild_unless_the_disk_is_full(folder, monkeypatch):
-    def migrate(uri):
-        raise errors.pop()
-
-    errors = [ValueError("duplicate column"), OSError("No space left on device")]
-    sync(folder)
-    step_back(folder / "mlflow.db")
-    old = (folder / "mlflow.db").read_bytes()
-    monkeypatch.setattr(database, "migrate", migrate)
-    with pytest.raises(TcupError, match="No space"):
-        sync(folder)
-    assert [(file.name, file.read_bytes()) for file in folder.glob("*mlflow.db*")] == [("mlflow.db", old)]
-    with pytest.warns(match="older MLflow, so it is rebuilt"):
-        assert sync(folder)["runs"] == 2
 
 
 def test_a_busy_mirror_is_not_taken_for_a_damaged_one(folder, monkeypatch):
@@ -120,9 +108,9 @@ def test_a_busy_mirror_is_not_taken_for_a_damaged_one(folder, monkeypatch):
         (fill_with_text, "not an MLflow database"),
     ],
 )
-def test_the_users_database_is_never_changed_to_suit(harm, advice, folder, tmp_path):
+def test_the_users_database_is_never_changed_to_suit(harm, advice, folder, another_sweep, tmp_path):
     file = tmp_path / "team.db"
-    database.create_database(file)
+    sync(another_sweep.storage.store.folder, to="sqlite:///team.db")
     harm(file)
     old = file.read_bytes()
     with pytest.raises(InputError, match=advice):
@@ -151,13 +139,14 @@ def test_the_sweeps_own_file_is_known_by_any_path(folder, monkeypatch):
         sync(folder, optuna="mlflow.db")
 
 
-def test_first_uses_at_once_make_each_run_once(folder, another_sweep, mirrored, tmp_path):
+def test_first_uses_at_once_make_each_run_and_each_study_once(folder, another_sweep, mirrored, tmp_path):
     script = """
 import json, multiprocessing, sys
-import tcup.tracking.writer, mlflow.store.tracking.sqlalchemy_workspace_store
-from tcup.tracking.findings import nothing
-from tcup.tracking.sync import sync
-calls = [(folder, "sqlite:///team.db", None, nothing) for folder in json.loads(sys.argv[1])]
+import tcup.tracking.runs, tcup.tracking.optuna_export, mlflow.store.tracking.sqlalchemy_workspace_store
+import tcup.tracking.sync as module
+module.summary_artifacts = lambda storage, state: {}
+sync = module.sync
+calls = [(folder, "sqlite:///team.db", "study.db") for folder in json.loads(sys.argv[1])]
 with multiprocessing.get_context("fork").Pool(4) as pool:
     pool.starmap(sync, calls, chunksize=1)
 """
@@ -166,6 +155,7 @@ with multiprocessing.get_context("fork").Pool(4) as pool:
     _, parents, runs = mirrored(f"sqlite:///{tmp_path}/team.db")
     assert (len(parents), len(runs)) == (2, 3)
     assert query("team.db", "SELECT count(*) FROM runs") == [(5,)]
+    assert sorted(each.n_trials for each in optuna.get_all_study_summaries("sqlite:///study.db")) == [1, 2]
 
 
 def test_a_missing_driver_is_named(folder, monkeypatch):
@@ -173,3 +163,27 @@ def test_a_missing_driver_is_named(folder, monkeypatch):
     with pytest.raises(InputError, match="install psycopg2-binary") as raised:
         sync(folder, to="postgresql+psycopg2://ada:hunter2@127.0.0.1:9/mlflow")
     assert "hunter2" not in str(raised.value)
+
+
+def test_a_folder_on_a_disk_without_locks_has_its_mirror_in_the_data_folder(
+    sweep, folder, mirrored, monkeypatch
+):
+    def lockf(descriptor, *_):
+        if os.readlink(f"/proc/self/fd/{descriptor}").startswith(str(folder.parent)):
+            raise OSError(errno.ENOSYS, "as Lustre without its flock option")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "lockf", lockf)
+        uri = sync(folder)["tracking_uri"]
+        with pytest.raises(InputError, match="lacks the locks"):
+            sync(folder, to="sqlite:///team.db")
+    assert uri == f"sqlite:///{os.environ['XDG_DATA_HOME']}/tcup/mlflow/{sweep.storage.config.id}/mlflow.db"
+    assert len(mirrored(uri)[2]) == 2
+    assert tracking_uri(sweep.storage) == uri, "also from a machine whose mount has locks"
+
+
+def test_the_cache_does_not_grow_with_each_sweep(folder, another_sweep):
+    sync(folder)
+    before = set(cache_folder().rglob("*"))
+    sync(another_sweep.storage.store.folder, optuna="study.db")
+    assert set(cache_folder().rglob("*")) == before

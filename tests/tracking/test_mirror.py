@@ -10,23 +10,21 @@ from hypothesis import strategies as st
 
 from tcup.errors import InputError, TcupError
 from tcup.storage.lease import hold_lease
-from tcup.storage.schema import Environment, Report
+from tcup.storage.schema import DataInfo, Environment, Report
 from tcup.tracking import mirror as mirror_module
 from tcup.tracking.content import safe_name
 from tcup.tracking.location import Destination, destination, tracking_uri
 from tcup.tracking.mirror import Mirror
-from tcup.tracking.sync import rebuild
+from tcup.tracking.sync import sync_to
 
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
-    monkeypatch.setattr(mirror_module, "_BATCH_SECONDS", 0.02)
+    monkeypatch.setattr(mirror_module, "_INTERVAL_SECONDS", 0.02)
 
 
 def mirror_once(storage, uri=None):
-    said = []
-    Mirror(storage, uri, None, said.append).close(storage.read())
-    return said
+    Mirror(storage, uri, None).close(storage.read())
 
 
 def curve(client, run, name):
@@ -43,7 +41,9 @@ def eventually(condition):
 def test_each_trial_is_a_child_run_with_its_curves_and_its_chosen_scores(sweep, mirrored, monkeypatch):
     monkeypatch.setenv("MLFLOW_RUN_ID", "0" * 32)
     sweep.trial(0, "complete", [(49, 8), (89, 6), (19, 7)], variant="no replay")
-    sweep.trial(1, "pruned", [(30, 4)], made_by=[Environment(tcup="0.7", commit="abc123", device="cpu")])
+    made_by = [Environment(tcup="0.7", commit="abc123", device="cpu", changed_code=True)]
+    sweep.trial(1, "pruned", [(30, 4)], made_by=made_by)
+    sweep.revise(inputs="gold", data=DataInfo(name="none", fingerprint="0", share=0.1))
     sweep.trial(2, "failed", [(99, 99)], error="loss is NaN")
     environment = dict(os.environ)
     mirror_once(sweep.storage)
@@ -64,6 +64,14 @@ def test_each_trial_is_a_child_run_with_its_curves_and_its_chosen_scores(sweep, 
     assert curve(client, best, "rl/success") == [(1, 49), (2, 89), (3, 19)]
     assert (best.data.metrics["success"], best.data.metrics["bleu"]) == (89, 6)
     assert (best.data.metrics["validation/success"], best.data.metrics["validation/bleu"]) == (89, 6)
+    assert (best.data.tags["checkpoint"], best.data.tags["chosen_by"]) == (
+        "stages/b0/checkpoints/2",
+        "random",
+    )
+    assert [run.data.tags["changed_code"] for run in (parent, *runs)] == ["true", "false", "true", "false"]
+    assert {(run.data.tags["data_share"], run.data.tags["inputs"]) for run in (parent, *runs)} == {
+        ("0.1", "gold")
+    }
     assert failed.data.tags["error"] == "rl: loss is NaN"
     for run in (parent, runs[1]):
         assert (run.data.tags["tcup.version"], run.data.tags["mlflow.source.git.commit"]) == ("0.7", "abc123")
@@ -84,14 +92,18 @@ def test_it_follows_a_live_sweep_and_moves_the_pareto_tag(sweep, mirrored):
         ]
 
     with hold_lease(sweep.storage.store):
-        mirror = Mirror(sweep.storage, None, None, print)
+        mirror = Mirror(sweep.storage, None, None)
         sweep.trial(0, "complete", [(30, 8)])
         mirror.update(sweep.trial(1, "running", [(25, 7)]), {0, 1})
         eventually(lambda: tags() == [("FINISHED", "true"), ("RUNNING", "false")])
         mirror.update(sweep.trial(1, "running", [(25, 7), (60, 9.5)]), {1})
-        eventually(lambda: tags() == [("FINISHED", "false"), ("RUNNING", "true")])
+        eventually(lambda: tags() == [("FINISHED", "false"), ("RUNNING", "false")])
+        mirror.update(sweep.trial(1, "failed", [(25, 7), (60, 9.5)]), {1})
+        eventually(lambda: tags() == [("FINISHED", "true"), ("FAILED", "false")])
+        mirror.update(sweep.trial(2, "running", [(5, 5)]), {2})
+        assert "MLFLOW_HTTP_REQUEST_MAX_RETRIES" not in os.environ, "which a plug-in's own calls would follow"
     mirror.close(sweep.storage.read())
-    assert tags() == [("FINISHED", "false"), ("KILLED", "true")]
+    assert tags() == [("FINISHED", "true"), ("FAILED", "false"), ("KILLED", "false")]
 
 
 def test_a_step_that_is_run_again_after_a_crash_is_not_doubled(sweep, mirrored):
@@ -99,7 +111,7 @@ def test_a_step_that_is_run_again_after_a_crash_is_not_doubled(sweep, mirrored):
     mirror_once(sweep.storage)
     run = sweep.storage.read_stage("b0")
     again = [Report(step=step, metrics={"success": 40, "bleu": 7}, time=5000.0, seconds=9) for step in (2, 3)]
-    sweep.storage.write_stage(run.changed(state="complete", reports=[run.reports[0], *again]))
+    sweep.storage.write_stage(run.changed(state="complete", error=None, reports=[run.reports[0], *again]))
     sweep.storage.store.write("tracking.json", b'{"cut of')
     mirror_once(sweep.storage)
 
@@ -109,7 +121,7 @@ def test_a_step_that_is_run_again_after_a_crash_is_not_doubled(sweep, mirrored):
     assert "error" not in child.data.tags
 
 
-def test_answers_that_are_lost_after_the_write_double_nothing(sweep, mirrored, monkeypatch):
+def test_answers_that_are_lost_after_the_write_double_nothing(sweep, mirrored, monkeypatch, said):
     from mlflow import MlflowClient
 
     calls = itertools.count()
@@ -127,12 +139,12 @@ def test_answers_that_are_lost_after_the_write_double_nothing(sweep, mirrored, m
         sweep.trial(number, "complete", [(30 + step, 8) for step in range(300 * number + 1)])
     for name in ("create_run", "log_batch"):
         monkeypatch.setattr(MlflowClient, name, losing(getattr(MlflowClient, name)))
-    said = mirror_once(sweep.storage)
+    mirror_once(sweep.storage)
 
     client, [_], runs = mirrored(tracking_uri(sweep.storage))
     assert [len(curve(client, run, "rl/bleu")) for run in runs] == [1, 301, 601]
     assert [len(curve(client, run, "success")) for run in runs] == [1, 1, 1]
-    assert "has caught up" in said[-1]
+    assert "has caught up" in said().splitlines()[-1]
 
 
 def test_a_kill_before_a_runs_metrics_arrive_loses_none(sweep, mirrored, monkeypatch):
@@ -149,47 +161,11 @@ def test_a_kill_before_a_runs_metrics_arrive_loses_none(sweep, mirrored, monkeyp
 
     with monkeypatch.context() as patch, pytest.raises(TcupError):
         patch.setattr(MlflowClient, "log_batch", dying)
-        rebuild(sweep.storage, destination(sweep.storage))
+        sync_to(sweep.storage, destination(sweep.storage))
     assert [run.data.metrics for run in mirrored(tracking_uri(sweep.storage))[2]] == [{}]
     mirror_once(sweep.storage)
     [run] = mirrored(tracking_uri(sweep.storage))[2]
     assert (run.info.status, run.data.metrics["success"]) == ("FINISHED", 30)
-
-
-def test_a_quick_trial_takes_three_calls_and_an_unchanged_one_none(sweep):
-    from tcup.tracking.runs import Runs
-    from tcup.tracking.writer import Writer
-
-    class Counting:
-        def __getattr__(self, name):
-            calls.append(name)
-            return getattr(client, name)
-
-    writer = Writer(Runs(destination(sweep.storage), sweep.storage.config, None))
-    list(writer.follow(sweep.trial(0, "complete", [(30, 8)]), {0}, pause=60))
-    client, writer.runs.client, calls = writer.runs.client, Counting(), []
-    with hold_lease(sweep.storage.store):
-        list(writer.follow(sweep.trial(1, "running", [(5, 5)]), {1}, pause=60))
-    assert calls == []
-    list(writer.follow(sweep.trial(1, "complete", [(5, 5), (6, 6)]), {1}, pause=60))
-    assert calls == ["create_run", "log_batch", "set_terminated"]
-
-
-def test_a_trial_that_fails_gives_the_front_back(sweep, mirrored):
-    from tcup.tracking.runs import Runs
-    from tcup.tracking.writer import Writer
-
-    target = destination(sweep.storage)
-    writer = Writer(Runs(target, sweep.storage.config, None))
-    sweep.trial(0, "complete", [(1, 1)])
-    list(writer.follow(sweep.trial(1, "complete", [(30, 8)]), {0, 1}, pause=0))
-    with hold_lease(sweep.storage.store):
-        for state, expected in (
-            ("running", ["false", "false", "true"]),
-            ("failed", ["true", "true", "false"]),
-        ):
-            list(writer.follow(sweep.trial(2, state, [(90, 90)]), {2}, pause=0))
-            assert [run.data.tags["pareto"] for run in mirrored(target.uri)[2]] == expected
 
 
 def test_odd_names_and_long_values_arrive(sweep, mirrored):
@@ -212,20 +188,20 @@ def test_mlflow_accepts_every_name(name):
     assert safe_name(name) != safe_name(name + "%")
 
 
-def test_a_dead_server_is_reported_without_its_credentials(sweep, monkeypatch, capfd):
+def test_a_dead_server_is_reported_without_its_credentials(sweep, monkeypatch, capfd, said):
     monkeypatch.setattr(mirror_module, "_HURRY_SECONDS", 0.2)
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{unheard.getsockname()[1]}"
         monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://ada:s3cr%40t@{address}")
         sweep.trial(0, "complete", [(30, 8)])
-        said = mirror_once(sweep.storage)
+        mirror_once(sweep.storage)
 
-    assert any("cannot be written" in line for line in said)
-    assert "tcup sync" in said[-1]
+    assert "cannot be written" in said()
+    assert "tcup sync" in said().splitlines()[-1]
     assert tracking_uri(sweep.storage) == f"http://{address}"
     stored = [path.read_text() for path in sweep.storage.store.folder.rglob("*.json")]
-    assert "s3cr" not in json.dumps([said, stored, capfd.readouterr()])
+    assert "s3cr" not in json.dumps([said(), stored, capfd.readouterr()])
 
 
 @pytest.mark.parametrize(
@@ -245,4 +221,4 @@ def test_a_secret_from_the_environment_is_cleaned_too(name, monkeypatch):
 @pytest.mark.parametrize("uri", ["./mlruns", "file:///tmp/mlruns", "localhost:5000", "sqlite://team.db"])
 def test_what_mlflow_cannot_track_into_is_refused_at_once(sweep, uri):
     with pytest.raises(InputError, match="expected a server"):
-        Mirror(sweep.storage, uri, None, print)
+        Mirror(sweep.storage, uri, None)

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -18,7 +19,7 @@ import pytest
 import tcup
 from tcup.errors import TcupError
 from tcup.tracking.location import Destination
-from tcup.tracking.ui import free_port
+from tcup.tracking.ui import allowed_names, free_port, shown_name
 
 VARIANTS = {"full": {}, "no KL": {"rl.kl_weight": 0}, "supervised": {"until": "sl"}}
 LOCAL = {"resources.launcher": "local"}
@@ -55,7 +56,7 @@ def wait_for(address, process):
 def pages(toy, tmp_path_factory):
     """An ablation's folder, and the link that `tcup ui` prints for it."""
     folder = tmp_path_factory.mktemp("pages") / "ablation"
-    tcup.ablate(toy, out=folder, seeds=3, overrides=LOCAL | {"variants": VARIANTS})
+    tcup.ablate(toy, out=folder, seeds=3, split="test", overrides=LOCAL | {"variants": VARIANTS})
     inherited = {"MLFLOW_WORKSPACE": "team", "MLFLOW_REGISTRY_STORE_URI": f"sqlite:///{folder}/sweep.json"}
     # On loopback, but by a name that MLflow takes for a stranger's.
     command = ["tcup", "ui", folder, "--host", "127.0.0.2", "--port", 0]
@@ -100,7 +101,7 @@ def test_a_name_that_the_server_refuses_is_explained(pages):
 
 
 def test_a_server_without_the_artifact_proxy_gets_files_only_on_a_shared_disk(
-    pages, toy, tmp_path, monkeypatch, invoke
+    pages, toy, tmp_path, monkeypatch, invoke, said
 ):
     from mlflow import MlflowClient
 
@@ -118,8 +119,8 @@ def test_a_server_without_the_artifact_proxy_gets_files_only_on_a_shared_disk(
     # This path is one folder for the server, and another for us.
     experiment = client.create_experiment("private", "/proc/self/cwd/files")
     monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", experiment)
-    with pytest.warns(match="plots and tables are not in MLflow"):
-        assert f"/experiments/{experiment}/runs" in invoke("ui", "private").stdout
+    assert f"/experiments/{experiment}/runs" in invoke("ui", "private").stdout
+    assert "plots and tables are not in MLflow" in said()
     with pytest.raises(TcupError, match=r"not registered.*--serve-artifacts"):
         tcup.pick("private", "best", register="bot", trainable="toy:TRAINABLE")
     assert len(client.search_runs([experiment])) == 2
@@ -150,3 +151,43 @@ def test_a_registered_model_answers_over_http(toy, tmp_path):
             )
             with urlopen(request) as answer:
                 assert json.load(answer) == {"predictions": [f"a cheap hotel {weights}"]}
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    monkeypatch.setattr(socket, "gethostname", lambda: "GPU7")
+    monkeypatch.setattr(socket, "getfqdn", lambda: "gpu7.lab.example")
+    monkeypatch.setattr(socket, "gethostbyname_ex", lambda name: (name, ["trainer"], ["192.0.2.7"]))
+
+
+def verdict(listening, name):
+    """By MLflow's own rules: whether a browser gets the pages at `name`, and whether they may POST."""
+    from mlflow.server.security_utils import is_allowed_host_header, should_block_cors_request
+
+    hosts, origins = (value.split(",") for value in allowed_names(listening, 5000).values())
+    return is_allowed_host_header(hosts, name), not should_block_cors_request(
+        f"http://{name}", "POST", origins
+    )
+
+
+@pytest.mark.parametrize("name", ["gpu7", "gpu7.lab.example", "gpu7.local", "trainer", "192.0.2.7", "[::1]"])
+def test_the_machines_names_are_served(name, machine):
+    assert verdict("0.0.0.0", f"{name}:5000") == (True, True)
+
+
+@pytest.mark.parametrize("name", ["other.example", "gpu7.other.example", "10.other.example"])
+def test_other_names_are_not(name, machine, monkeypatch):
+    monkeypatch.setenv("MLFLOW_SERVER_ALLOWED_HOSTS", "10.*,192.168.*:*")
+    assert verdict("0.0.0.0", f"{name}:5000") == (False, False)
+
+
+def test_the_users_lists_are_added(machine, monkeypatch):
+    monkeypatch.setenv("MLFLOW_SERVER_ALLOWED_HOSTS", "pages.example, proxy.example:8443")
+    monkeypatch.setenv("MLFLOW_SERVER_CORS_ALLOWED_ORIGINS", "http://notebook.example")
+    for name in ("pages.example", "pages.example:5000", "proxy.example:8443", "localhost:8080"):
+        assert verdict("127.0.0.1", name) == (True, True)
+    assert verdict("127.0.0.1", "notebook.example") == (False, True)
+
+
+def test_the_link_has_a_name_that_a_colleague_can_open(machine):
+    assert [shown_name(host) for host in ("0.0.0.0", "::", "::1")] == ["gpu7", "gpu7", "[::1]"]
