@@ -1,8 +1,8 @@
 """Compares the samplers by the hypervolume that they reach, through tcup's own search.
 
-    python benchmarks/samplers.py [SWEEP] [--samplers tpe random] [--seeds 10] [--trials 512]
+    python benchmarks/samplers.py [--samplers tpe random] [--seeds 10] [--trials 512]
 
-The problems are ZDT1, DTLZ2 and, given a sweep's folder, a surrogate fitted to that sweep's trials.
+The problems are ZDT1 and DTLZ2.
 Trials are asked for in batches, as a sweep with packs does: 4 at a time up to 16, 16 up to 64, then 64.
 """
 
@@ -18,16 +18,13 @@ from typing import Any
 import numpy as np
 
 import tcup
-from tcup.search.searcher import Search
-from tcup.search.stored import place
+from tcup.search.searcher import Searcher
 from tcup.spec import space
-from tcup.spec.space import Choice
 from tcup.spec.spec import Spec
 from tcup.storage import pareto
 from tcup.storage.opening import describe
 from tcup.storage.schema import Report, StageRun, Trial
 from tcup.storage.state import SweepState
-from tcup.storage.sweep import SweepStorage
 
 BUDGETS = (16, 64, 512)
 VARIABLES = 6
@@ -93,60 +90,6 @@ def standard(name: str, function: Callable[..., list[float]], corner: list[float
     return Problem(name, spec, score, reference, math.prod(corner) - below)
 
 
-def surrogate(folder: Path) -> Problem:
-    """Extra trees that predict each objective from a trial's parameters and a checkpoint's step."""
-    from sklearn.ensemble import ExtraTreesRegressor
-    from sklearn.model_selection import GroupKFold, cross_val_predict
-
-    state = SweepStorage.open(folder).read()
-    stored = Spec.from_document(state.config.spec, "surrogate").changed({"start": []})
-    names, ranges = list(stored.objectives), [each[:2] for each in space.ranges(stored.space)]
-
-    def features(params: space.Params, progress: float) -> list[float]:
-        row = [progress]
-        for name, options in ranges:
-            if isinstance(options, Choice):
-                row += [name in params and params[name] == option for option in options.options]
-            else:
-                value = params.get(name, options.default)
-                row.append(math.log(value) if options.log else value)
-        return row
-
-    rows, targets, groups, rng = [], [], [], random.Random(0)
-    for trial in state.trials.values():
-        run = state.stages[trial.stages[-1]]
-        if state.status(trial) == "complete" and len(trial.stages) == len(stored.space):
-            params = place(trial, stored, rng)
-            for report in (report for report in run.reports if set(names) <= report.metrics.keys()):
-                rows.append(features(params, report.step / run.reports[-1].step))
-                targets.append([report.metrics[name] for name in names])
-                groups.append(trial.id)
-    measured = np.array(targets)
-    mean, spread = measured.mean(axis=0), measured.std(axis=0)
-    forest = ExtraTreesRegressor(50, min_samples_leaf=3, random_state=0)
-    scaled = (measured - mean) / spread
-    held_out = cross_val_predict(forest, rows, scaled, groups=groups, cv=GroupKFold(5))
-    fit = 1 - ((held_out.reshape(scaled.shape) - scaled) ** 2).mean(axis=0)
-    print(
-        f"Surrogate of {len(set(groups))} trials. R² on held-out trials:",
-        *map("{} {:.2f}".format, names, fit),
-    )
-    forest.fit(rows, scaled)
-    count = round(len(rows) / len(set(groups)))
-
-    def score(batch: Sequence[space.Params]) -> list[Scores]:
-        asked = [features(params, step / count) for params in batch for step in range(1, count + 1)]
-        found = forest.predict(asked).reshape(len(batch), count, -1) * spread + mean
-        return [[dict(zip(names, row, strict=True)) for row in each] for each in found.tolist()]
-
-    # From the floors, or else from the median checkpoint, so that the volume is that of useful policies.
-    reference = dict(zip(names, np.median(measured, axis=0).tolist(), strict=True)) | stored.floors
-    smoothed = forest.predict(rows).reshape(scaled.shape) * spread + mean
-    points = [pareto.to_point(dict(zip(names, row, strict=True)), stored.objectives) for row in smoothed]
-    whole = pareto.hypervolume(points, pareto.to_point(reference, stored.objectives))
-    return Problem("surrogate", lambda seed: stored.changed({"seed": seed}), score, reference, whole)
-
-
 def batches(trials: int) -> Iterator[range]:
     done = 0
     while done < trials:
@@ -160,14 +103,14 @@ def run(problem: Problem, sampler: str, seed: int, trials: int) -> tuple[list[fl
     spec = problem.spec(seed).changed({"sampler": sampler, "reference": problem.reference})
     stages: dict[str, StageRun] = {}
     state = SweepState(describe(spec, tcup.Data(Path(), "", problem.name), None), {}, stages)
-    search, taken, spent = Search(spec, state), set(), 0.0
+    search, taken, spent = Searcher(spec, state), set(), 0.0
     origin = pareto.to_point(problem.reference, spec.objectives)
     front: list[pareto.Point] = []
     curve = []
     for numbers in batches(trials):
         began, batch = time.process_time(), []
         for number in numbers:
-            batch.append(search.propose(number, lambda each: repr(each.params) not in taken).params)
+            batch.append(search.ask(number, lambda each: repr(each.params) not in taken)[0].params)
             taken.add(repr(batch[-1]))
         spent += time.process_time() - began
         for number, params, scores in zip(numbers, batch, problem.score(batch), strict=True):
@@ -180,7 +123,7 @@ def run(problem: Problem, sampler: str, seed: int, trials: int) -> tuple[list[fl
                 id=number, params=params, settings=settings, stages=[key] * len(settings), seed=seed
             )
             began = time.process_time()
-            search.tell(trial, state)
+            search.tell(trial)
             spent += time.process_time() - began
             front += [pareto.to_point(each, spec.objectives) for each in scores]
             front = [front[index] for index in pareto.non_dominated(front)]
@@ -212,15 +155,17 @@ def compare(problem: Problem, options: argparse.Namespace) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sweep", nargs="?", type=Path, help="a record of many trials; its JSON is enough")
     parser.add_argument("--samplers", nargs="+", default=["tpe", "nsga2", "gp"])
-    parser.add_argument("--problems", nargs="+", default=["ZDT1", "DTLZ2", "surrogate"])
+    parser.add_argument("--problems", nargs="+", default=["ZDT1", "DTLZ2"])
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--trials", type=int, default=BUDGETS[-1])
     parser.add_argument("--gp-trials", type=int, default=64, help="a suggestion takes about a second")
+    parser.add_argument("--quick", action="store_true", help="only show that it runs")
     options = parser.parse_args()
+    if options.quick:
+        options.samplers, options.seeds, options.trials = ["tpe"], 2, BUDGETS[0]
     problems = [standard("ZDT1", zdt1, [1.1, 5], 1 / 3), standard("DTLZ2", dtlz2, [1.5] * 3, math.pi / 6)]
-    for problem in problems + ([surrogate(options.sweep)] if options.sweep else []):
+    for problem in problems:
         if problem.name in options.problems:
             compare(problem, options)
     print(f"\n{time.process_time():.0f} CPU seconds in all")

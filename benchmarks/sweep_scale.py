@@ -1,4 +1,4 @@
-"""The driver's cost with instant trials, beside the stock recipe's, and how fast a large record is read.
+"""The driver's cost with instant trials, beside the stock recipe's, and how fast a large sweep is read.
 
     python benchmarks/sweep_scale.py [--trials 1000 10000] [--stock-trials 100]
 
@@ -22,11 +22,9 @@ from typing import Any
 from stock_recipe import run_stock
 
 import tcup
-from tcup.search.searcher import Search
+from tcup.search.searcher import Searcher
 from tcup.spec.loading import load_spec
 from tcup.storage.state import SweepState
-from tcup.storage.sweep import SweepStorage
-from tcup.tracking.mirror import Mirror
 
 TOY = Path(__file__).parents[1] / "tests" / "plugins" / "toy.yaml"
 PACKED = {"resources.rl.pack": 256, "keep": "front"}
@@ -41,7 +39,6 @@ class Meter:
 
     def start(self) -> None:
         if not self.began:
-            self.parts["MLflow"] = 0
             self.began = time.process_time() - self.parts["asking and telling"]
 
     def charge(self, part: str, owner: type, name: str) -> None:
@@ -67,10 +64,8 @@ class Meter:
 def drive(recipe: str, trials: int, folder: Path) -> None:
     spec, meter = load_spec(TOY, {"trials": trials, "sl.epochs": 1, "rl.epochs": 1}), Meter()
     if recipe == "tcup":
-        meter.charge("asking and telling", Search, "propose")
-        meter.charge("asking and telling", Search, "tell")
-        meter.charge("MLflow", Mirror, "_flush")
-        meter.charge("the front's plot", Mirror, "close")
+        meter.charge("asking and telling", Searcher, "ask")
+        meter.charge("asking and telling", Searcher, "tell")
         status = tcup.run_sweep(spec.changed(PACKED), out=folder, listeners=[meter], say=print)
         assert [trial["state"] for trial in status["trials"]] == ["complete"] * trials
     else:
@@ -86,14 +81,12 @@ def drive(recipe: str, trials: int, folder: Path) -> None:
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     print(f"{recipe}, {trials} trials: {1000 * spent / trials:.1f} ms of CPU a trial, {peak:.0f} MB at most")
     if recipe == "tcup":
-        parts = {**meter.parts, "planner, record and Ray": spent - meter.parts.total()}
+        parts = {**meter.parts, "the rest": spent - meter.parts.total()}
         print(
             "  ms a trial:", ", ".join(f"{name} {1000 * each / trials:.1f}" for name, each in parts.items())
         )
         print(f"  disk: {megabytes(folder):.0f} MB, of which MLflow {megabytes(folder / 'mlflow.db'):.0f}")
         print(f"  checkpoints: {len(list(folder.glob('stages/*/checkpoints/*')))}")
-        runs = SweepStorage.open(folder).store.read_json("tracking.json")["trials"]
-        assert len(runs) == trials, "the mirror has caught up"
 
 
 def megabytes(path: Path) -> float:
@@ -115,7 +108,10 @@ def main() -> None:
     parser.add_argument("--stock-trials", type=int, default=100, help="0 leaves the stock recipe out")
     parser.add_argument("--keep", type=Path, help="a folder to leave the sweeps in")
     parser.add_argument("--drive", choices=["tcup", "stock"], help=argparse.SUPPRESS)
+    parser.add_argument("--quick", action="store_true", help="only show that it runs")
     options = parser.parse_args()
+    if options.quick:
+        options.trials, options.stock_trials = [12], 2
     if options.drive:
         return drive(options.drive, options.trials[0], options.keep)
     with tempfile.TemporaryDirectory() as scratch:

@@ -13,7 +13,7 @@ from ray._private import services, utils
 from ray._private.node import Node
 from ray._private.parameter import RayParams
 
-from tcup.cluster.ray_internals import PATIENCE, without_waiting_for_agents
+from tcup.cluster.ray_internals import PATIENCE
 
 start_process = services.start_ray_process
 
@@ -38,9 +38,8 @@ else:
     utils.get_dashboard_dependency_error = ImportError  # for the small agent
     role = {"num_cpus": 1, "num_gpus": 1, "gcs_address": f"{head}:{port}"}
 shared = {"node_ip_address": here, "dashboard_host": "127.0.0.1"}
-with without_waiting_for_agents():
-    node = Node(RayParams(**role, **shared, object_store_memory=10**8, no_monitor=True), head=bool(job_port))
-    # Without this file a job joins whichever Ray it finds among the machine's processes.
-    utils.write_ray_address(node.gcs_address, None)
-    print("The node is up.", flush=True)
-    signal.pause()
+node = Node(RayParams(**role, **shared, object_store_memory=10**8, no_monitor=True), head=bool(job_port))
+# Without this file a job joins whichever Ray it finds among the machine's processes.
+utils.write_ray_address(node.gcs_address, None)
+print("The node is up.", flush=True)
+signal.pause()

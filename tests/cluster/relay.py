@@ -22,10 +22,6 @@ class Leg(Settings):
     last_rank_fails_at: int | None = None
 
 
-def run(settings, parent, context):
-    run_many([settings], parent, [context])
-
-
 def run_many(pack, parent, contexts):
     legs = [steps(settings, parent, context) for settings, context in zip(pack, contexts, strict=True)]
     for _ in itertools.zip_longest(*legs):
@@ -48,7 +44,7 @@ def steps(settings, parent, context):
         scores = {"total": total, "success": total * settings.rate, "bleu": 100 - total * settings.rate}
         if not context.report(
             step,
-            scores | {"first_step": first, "nodes": over_ranks(node, context)},
+            scores | {"first_step": first, "nodes": over_ranks(node, context), "process": os.getpid()},
             lambda folder, scores=scores: (folder / "scores.json").write_text(json.dumps(scores)),
             lambda folder: (folder / "rank").write_text(str(own)),
         ):
@@ -61,7 +57,7 @@ def over_ranks(number, context):
         return number
     import torch
 
-    tensor = torch.tensor(number, device=context.device)
+    tensor = torch.tensor(number)
     torch.distributed.all_reduce(tensor)
     return tensor.item()
 
@@ -69,7 +65,7 @@ def over_ranks(number, context):
 class Relay(Trainable):
     name = "relay"
     stages = tuple(
-        Stage(name, Leg, run, "success", steps=lambda leg: leg.steps, distributed=True, run_many=run_many)
+        Stage(name, Leg, select="success", steps=lambda leg: leg.steps, distributed=True, run_many=run_many)
         for name in ("sl", "rl")
     )
     objectives = {"success": "max", "bleu": "max"}  # noqa: RUF012

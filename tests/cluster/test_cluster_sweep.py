@@ -74,6 +74,8 @@ def test_a_packed_sweep_on_nodes_that_share_no_folder_outlives_them_and_its_driv
     wait_until(lambda: ended(job))
     assert jobs.get_job_status(job) == "SUCCEEDED", jobs.get_job_logs(job)
 
+    assert "has left the cluster" in jobs.get_job_logs(job)
+
     state = SweepStorage.open(out).read()
     assert [state.status(trial) for trial in state.trials.values()] == ["complete"] * 4
     sl, *rl = state.stages.values()

@@ -14,13 +14,12 @@ import pytest
 from mlflow import MlflowClient
 
 import tcup
+from tcup.cluster import backend, tune
+from tcup.execution.capacity import Node
 from tcup.storage.locations import open_store
 from tcup.storage.sweep import SweepStorage
-from tcup.tracking.optuna_export import export_study
 
 pytestmark = pytest.mark.ray
-
-KILL_AND_RESUME = Path(__file__).parents[2] / "benchmarks" / "kill_and_resume.py"
 
 
 def mlflow_runs(uri):
@@ -29,7 +28,7 @@ def mlflow_runs(uri):
     return {run.data.tags.get("trial"): run for run in runs}, len(runs)
 
 
-def test_faults_stay_local_and_the_record_optuna_and_mlflow_agree(tcup_cli, toy, tmp_path):
+def test_faults_stay_local_and_the_folder_optuna_and_mlflow_agree(tcup_cli, toy, tmp_path):
     outcomes = {
         "none": None,
         "nan": "success is NaN",
@@ -43,6 +42,7 @@ def test_faults_stay_local_and_the_record_optuna_and_mlflow_agree(tcup_cli, toy,
     settings = [
         *("sampler=grid", "retries=1", "time_limit=15", "sl.latent={kind: gaussian}"),
         f"rl={{epochs: 3, fault: {{choice: [{', '.join(outcomes)}]}}}}",
+        f"start=[{', '.join(f'{{rl.fault: {fault}}}' for fault in outcomes)}]",
     ]
     done = tcup_cli(
         "sweep", toy, "--out", tmp_path, "--trials=8", "--json", *(f"--set={each}" for each in settings)
@@ -54,10 +54,8 @@ def test_faults_stay_local_and_the_record_optuna_and_mlflow_agree(tcup_cli, toy,
     status = json.loads(done.stdout)
     runs, count = mlflow_runs(status["tracking_uri"])
     assert count == len(outcomes) + 1
-    storage = f"sqlite:///{tmp_path}/study.db"
-    study = optuna.load_study(
-        study_name=export_study(SweepStorage.open(tmp_path).read(), storage), storage=storage
-    )
+    storage = tcup.sync(tmp_path, optuna=tmp_path / "study.db")["optuna_storage"]
+    study = optuna.load_study(study_name=None, storage=storage)
     for trial, told, (fault, cause) in zip(status["trials"], study.trials, outcomes.items(), strict=True):
         seen = (
             trial["params"]["rl.fault"],
@@ -81,7 +79,7 @@ def test_signals_end_a_sweep_with_their_codes_and_it_resumes_after_a_move(tcup_c
     folder = tmp_path / "first"
     arguments = ["sweep", toy, "--trials=1", "--set=sl.epochs=10000", "--set=sl.pause=0.2", "--out"]
     # A scheduler that pre-empts a job signals all its processes.
-    for number, everyone in ((signal.SIGINT, False), (signal.SIGTERM, True), (signal.SIGTERM, False)):
+    for number, everyone in ((signal.SIGINT, False), (signal.SIGTERM, True), (signal.SIGUSR1, False)):
         before = steps_done(folder)
         command = [sys.executable, "-m", "tcup", *arguments, folder]
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as driver:
@@ -118,9 +116,20 @@ def test_a_time_budget_ends_a_sweep_and_stays_spent(toy, tmp_path):
     assert ["time_budget of 20 s is spent" in message for message in said] == [True, True]
 
 
-def test_three_kills_at_random_moments_lose_nothing():
-    done = subprocess.run(
-        [sys.executable, KILL_AND_RESUME, "--kills=3", "--per-sweep=3"], capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    assert "3 kills, nothing lost" in done.stdout
+def test_short_stages_reach_every_worker_and_tune_is_told_their_metrics(tmp_path, monkeypatch):
+    def note(searcher, trial_id, result=None, error=False):
+        told.append(result["metrics/success"])
+        processes.add(result["metrics/process"])
+        complete(searcher, trial_id, result, error)
+        if len(processes) == 2:
+            searcher._scheduler.stop("time_budget")
+
+    told, processes, complete = [], set(), tune.SchedulerSearcher.on_trial_complete
+    monkeypatch.setattr(tune.SchedulerSearcher, "on_trial_complete", note)
+    monkeypatch.setattr(backend, "this_machine", lambda requests: Node(cpus=2))
+    # Each stage is far shorter than an actor's start, so Tune alone would never let a second worker come up.
+    settings = ["tracking=false", "resources={pack: 1}", "sl.steps=1", "rl.steps=1", "rl.pause=0.05"]
+    tcup.run_sweep(Path(__file__).with_name("relay.yaml"), out=tmp_path, trials=1000, overrides=settings)
+    assert len(processes) == 2
+    runs = SweepStorage.open(tmp_path).read().stages.values()
+    assert set(told) <= {run.reports[-1].metrics["success"] for run in runs if run.reports}

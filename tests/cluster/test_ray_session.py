@@ -1,4 +1,3 @@
-import json
 import os
 import socket
 import subprocess
@@ -9,6 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+import tcup
 from tcup.cluster.session import cluster_address
 from tcup.errors import InputError
 
@@ -35,9 +35,7 @@ with open(os.environ["CALLS"], "a") as calls:
 
 
 @pytest.mark.ray
-def test_a_local_sweep_keeps_to_its_machine_and_its_folders_replaces_a_dead_ray_and_dies_whole(
-    tmp_path, wait_until
-):
+def test_a_local_sweep_keeps_to_its_machine_and_its_folders_and_says_when_ray_dies(tmp_path, wait_until):
     for name in ("home", "work", "guard"):
         (tmp_path / name).mkdir()
     (tmp_path / "guard/sitecustomize.py").write_text(GUARD)
@@ -47,15 +45,10 @@ def test_a_local_sweep_keeps_to_its_machine_and_its_folders_replaces_a_dead_ray_
     out = tmp_path / "sweep"
     command = [sys.executable, "-m", "tcup", "sweep", Path(__file__).with_name("relay.yaml"), "--out", out]
     command += ["--set", "resources.sl={workers: 1, gpus: 0}", "--set", "sl.stall_at=2"]
-    command += ["--set", "sl.steps=10000", "--set", "sl.pause=0.2", "--set", "retries=1"]
+    command += ["--set", "sl.steps=10000", "--set", "sl.pause=0.2"]
 
     def mirrored():
         return (out / "tracking.json").exists() and '"0"' in (out / "tracking.json").read_text()
-
-    def attempt():
-        [file] = out.glob("stages/*/stage.json")
-        run = json.loads(file.read_text())
-        return run["reports"] and run["attempt"]
 
     def alive(process):
         with suppress(psutil.NoSuchProcess):
@@ -66,16 +59,14 @@ def test_a_local_sweep_keeps_to_its_machine_and_its_folders_replaces_a_dead_ray_
         try:
             wait_until(lambda: mirrored() or driver.poll() is not None)
             assert driver.poll() is None, driver.stdout.read()
-            first = wait_until(attempt)
+            wait_until(lambda: tcup.status(out)["stages"][0]["step"])
             family = psutil.Process(driver.pid).children(recursive=True)
             sockets = [each for process in family for each in process.net_connections("inet")]
             next(process for process in family if process.name() == "raylet").terminate()
-            wait_until(lambda: attempt() not in (first, None) or driver.poll() is not None)
-            assert driver.poll() is None, driver.stdout.read()
-            family += psutil.Process(driver.pid).children(recursive=True)
+            driver.wait(300)
         finally:
             driver.kill()
-        wait_until(lambda: not any(map(alive, family)), 45)
+        wait_until(lambda: not any(map(alive, family)), 120)
         output = driver.stdout.read()
 
     assert {each.laddr.ip.removeprefix("::ffff:") for each in sockets} == {"127.0.0.1"}
@@ -84,8 +75,9 @@ def test_a_local_sweep_keeps_to_its_machine_and_its_folders_replaces_a_dead_ray_
     assert "tried" not in calls
     assert os.listdir(tmp_path / "home") == os.listdir(tmp_path / "work") == []
     assert "Started a local Ray" in (out / "logs/ray.log").read_text()
-    [news] = [line for line in output.splitlines() if "Ray" in line]
-    assert "raylet" in news and "Starting another Ray" in news
+    assert driver.returncode == 1 and "Traceback" not in output
+    assert "error: Ray's raylet on 127.0.0.1 has died" in output
+    assert [stage["state"] for stage in tcup.status(out)["stages"]][0] == "pending"
 
 
 def test_a_ray_job_joins_the_cluster_that_runs_it(monkeypatch):

@@ -13,11 +13,10 @@ import pytest
 import tcup
 
 NOTEBOOK = """
-import json, os, sys, threading, time
+import json, os, sys, time
 from pathlib import Path
 
 import psutil, ray, tcup
-from tcup.cluster.ray_internals import live_nodes
 
 
 class Sum(tcup.Settings):
@@ -81,15 +80,11 @@ def interrupt():
 
 def kill_the_gcs():
     children = psutil.Process(int(os.environ["HEAD_PROCESS"])).children()
-    gcs = next(child for child in children if child.name() == "gcs_server")
-    # Suspended, it keeps its sockets open, so the driver is waiting for an answer when it dies.
-    gcs.suspend()
-    threading.Timer(10, gcs.kill).start()
+    next(child for child in children if child.name() == "gcs_server").kill()
 
 
 seen = {}
 ray.init(address="192.0.2.1:6379", _node_ip_address="192.0.2.1")
-seen["nodes"] = [sorted(nodes, key=lambda node: node["NodeID"]) for nodes in (live_nodes(), ray.nodes())]
 os.chdir("project")
 sweep("too-large", "resources.workers=3")
 sweep("both", "resources.workers=2")
@@ -120,13 +115,14 @@ def test_ranks_meet_across_hosts_and_the_users_ray_is_left_as_it_was(tmp_path, n
     assert done.returncode == 0, done.stderr
     seen = json.loads(done.stdout.splitlines()[-1])
 
-    assert [ours.items() <= rays.items() for ours, rays in zip(*seen["nodes"], strict=True)] == [True, True]
     assert "InputError" in seen["too-large"] and "connected to has 1 node with 1 CPU" in seen["too-large"]
     assert not (data / "too-large").exists()
     assert seen["both"] == {"total": 2 * 3 * 7}
     assert {file.name for file in (data / "orphaned/data").iterdir()} == {"points.txt", ".checksums.json"}
     assert seen["orphaned"].startswith("TcupError: Ray's GCS server on 192.0.2.1 has died")
-    assert re.match("TcupError: a worker cannot start: .*No module named 'only_on_the", seen["unloadable"])
+    assert re.match(
+        "TcupError: a worker on \\w+ cannot start: .*No module named 'only_on_the", seen["unloadable"]
+    )
     stages = [tcup.status(data / name)["stages"][0] for name in ("unloadable", "interrupted", "orphaned")]
     assert [(stage["state"], bool(stage["step"])) for stage in stages] == [
         ("pending", False),

@@ -1,15 +1,14 @@
 """Failures, interruptions and resuming, with the stages run in this process."""
 
-import json
 from pathlib import Path
 
 import pytest
+from stepping import curves, run_next, statuses, work
 
 import tcup
-from tcup.execution.job import StageFailure, Worker
-from tcup.execution.runner import run_job
-from tcup.scheduler.local import run_in_process
+from tcup.execution.job import StageFailure
 from tcup.storage.stores import FolderStore
+from tcup.storage.sweep import SweepStorage
 
 
 @pytest.mark.parametrize(
@@ -22,20 +21,10 @@ from tcup.storage.stores import FolderStore
         ("silent", "rl: it ended without reporting a checkpoint"),
     ],
 )
-def test_a_stage_fails_alone_and_the_sampler_agrees(planning, fault, cause):
-    with planning("trials=4", f"start=[{{rl.fault: {fault}, rl.kl_weight: 0}}]") as planner:
-        run_in_process(planner)
-    state = planner.storage.read()
-    assert [state.status(trial) for trial in state.trials.values()] == ["complete", "failed"] + [
-        "complete"
-    ] * 2
+def test_a_stage_fails_alone(sweep_here, fault, cause):
+    state = sweep_here("trials=4", f"start=[{{rl.fault: {fault}, rl.kl_weight: 0}}]")
+    assert statuses(state) == ["complete", "failed", "complete", "complete"]
     assert state.error(state.trials[1]).startswith(cause)
-    assert [not result.points for result in planner.work.proposer.history.results] == [
-        False,
-        True,
-        False,
-        False,
-    ]
     assert state.trials[1].stages[1] not in {point.stage for point in state.checkpoints()}
 
 
@@ -47,71 +36,86 @@ def test_a_failed_parent_fails_its_children_without_running_again(sweep_here):
     assert all(state.stages[trial.stages[1]].started is None for trial in broken)
 
 
-def test_a_sweep_whose_first_trials_all_fail_is_stopped(planning):
-    with planning("trials=50", "rl.fault=raise") as planner:
-        run_in_process(planner)
-    assert len(planner.state().trials) == 3
-    assert "first 3 trials all failed" in planner.trouble
+def test_a_sweep_whose_first_trials_all_fail_is_stopped(run_here):
+    scheduler = run_here("trials=50", "rl.fault=raise")
+    assert len(scheduler.view.trials) == 3
+    assert "first 3 trials all failed" in str(scheduler.error)
 
 
-def test_failed_stages_run_again_only_on_request(planning, sweep_here):
-    settings = ("trials=2", "start=[{rl.fault: raise}]")
-    sweep_here(*settings)
-    with planning(*settings) as planner:
-        assert not planner.has_work()
-    with planning(*settings, retry_failed=True) as planner:
-        [settings] = planner.next_job(slots=1).members.values()
-        assert settings["rl"]["fault"] == "raise"
+def test_failed_stages_run_again_only_on_request(run_here):
+    settings, jobs = ("trials=2", "start=[{rl.fault: raise}]"), []
+    run_here(*settings)
+    for retry_failed in (False, True):
+        run_here(
+            *settings, retry_failed=retry_failed, script=lambda each: jobs.append(each.next_job(slots=1))
+        )
+    [[chain]] = [job.members.values() for job in jobs]
+    assert chain["rl"]["fault"] == "raise"
 
 
-def test_a_lost_worker_is_retried_and_each_step_earns_new_retries(planning):
-    lost = StageFailure("lost", "gone")
-    with planning("trials=1", "retries=1") as planner:
-        job = planner.next_job(slots=1)
-        planner.finished(job.key, lost)
-        assert planner.next_job(slots=1) == job
-        planner.storage.set_stop_mark(True)
-        run_job(job, Worker())
-        planner.finished(job.key, lost)
-        assert planner.next_job(slots=1) == job
-        planner.finished(job.key, lost)
-        assert planner.next_job(slots=1) is None
-    assert "its worker died 2 times" in planner.state().stages[job.key].error
+def test_a_lost_worker_is_retried_and_each_step_earns_new_retries(run_here):
+    def script(scheduler):
+        for steps in (None, 1, 1):
+            job = scheduler.next_job(slots=1)
+            run = scheduler.view.stages[job.key].changed(state="running", resume_step=steps)
+            scheduler.storage.write_stage(run)
+            scheduler.job_finished(job.key, StageFailure("lost", "gone"))
+        assert scheduler.next_job(slots=1) is None
+
+    state = run_here("trials=1", "retries=1", script=script).view
+    assert "its worker died 2 times" in state.error(state.trials[0])
 
 
-def test_a_worker_that_was_given_up_writes_nothing_more(planning, monkeypatch):
-    with planning("trials=1") as planner:
-        job = planner.next_job(slots=1)
+def test_workers_that_are_lost_before_their_stage_begins_stop_the_sweep_and_fail_no_trial(run_here):
+    def script(scheduler):
+        while job := scheduler.next_job(slots=1):
+            scheduler.job_finished(job.key, StageFailure("lost", "gone"))
 
+    scheduler = run_here("trials=1", script=script)
+    assert (str(scheduler.error), statuses(scheduler.view)) == ("a worker cannot start: gone", ["pending"])
+
+
+def test_a_damaged_parent_stops_the_sweep_and_the_same_command_trains_it_again(
+    run_here, sweep_here, tmp_path
+):
+    def script(scheduler):
+        run_next(scheduler)
+        for weights in tmp_path.glob("sweep/stages/*/checkpoints/*/weights.json"):
+            weights.write_text("[0, 0]")
+        run_next(scheduler)
+
+    stopped = run_here("trials=1", script=script)
+    assert "weights.json is damaged" in str(stopped.error) and statuses(stopped.view) == ["pending"]
+    assert curves(sweep_here("trials=1")) == curves(sweep_here("trials=1", out="alone"))
+
+
+def test_a_worker_that_was_given_up_writes_nothing_more(run_here, monkeypatch):
+    def script(scheduler):
         def give_up(fault, metrics, context):
-            planner.finished(job.key, StageFailure("lost", "gone"))
+            scheduler.job_finished(job.key, StageFailure("lost", "gone"))
             return metrics
 
+        job = scheduler.next_job(slots=1)
         monkeypatch.setattr("toy.go_wrong", give_up)
-        with pytest.raises(StageFailure, match="taken from this worker"):
-            run_job(job, Worker())
-    run = planner.storage.read_stage(job.key)
+        work(scheduler, job)
+
+    run, _ = run_here("trials=1", script=script).storage.read().stages.values()
     assert (run.state, len(run.reports)) == ("pending", 1)
 
 
-def curves(state):
-    return {
-        key: (run.state, run.kept, [(r.step, r.metrics) for r in run.reports])
-        for key, run in state.stages.items()
-    }
+def test_a_stage_stopped_at_every_step_and_moved_ends_with_the_same_weights(run_here, sweep_here, tmp_path):
+    def one_step(scheduler):
+        job = scheduler.next_job(slots=1)
+        scheduler.stop("time_budget")
+        work(scheduler, job)
+        scheduler.job_finished(job.key)
 
-
-def test_a_stage_stopped_at_every_step_and_moved_ends_with_the_same_weights(planning, sweep_here, tmp_path):
     alone = sweep_here("trials=1", out="alone")
     for step in range(7):
-        with planning("trials=1", out=f"moved {step}") as planner:
-            job = planner.next_job(slots=1)
-            planner.stop()
-            run_job(job, Worker())
-            planner.finished(job.key)
-        assert sum(len(run.reports) for run in planner.state().stages.values()) == step + 1
+        state = run_here("trials=1", out=f"moved {step}", script=one_step).view
+        assert sum(len(run.reports) for run in state.stages.values()) == step + 1
         (tmp_path / f"moved {step}").rename(tmp_path / f"moved {step + 1}")
-    assert curves(planner.state()) == curves(alone)
+    assert curves(state) == curves(alone)
     weights = Path(alone.chosen(alone.trials[0]).path, "weights.json")
     assert (tmp_path / "moved 7" / weights).read_bytes() == (tmp_path / "alone" / weights).read_bytes()
 
@@ -141,8 +145,9 @@ def test_a_crash_before_any_one_write_costs_at_most_a_step(sweep_here, tmp_path,
         try:
             sweep_here(*settings, out=str(moment))
         except Crash:
-            files = (tmp_path / str(moment)).glob("stages/*/stage.json")
-            earlier = {r["time"] for file in files for r in json.loads(file.read_text())["reports"]}
+            found = SweepStorage.find(FolderStore(tmp_path / str(moment)))
+            runs = found.read().stages.values() if found else ()
+            earlier = {report.time for run in runs for report in run.reports}
             resumed = sweep_here(*settings, out=str(moment))
             assert curves(resumed) == expected
             assert earlier <= {report.time for run in resumed.stages.values() for report in run.reports}
@@ -180,7 +185,7 @@ def test_a_changed_spec_or_corpus_is_refused_with_the_difference(sweep_here, tmp
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("sweep.json", '{"format": 2}', "format version 2 by a newer tcup"),
+        ("sweep.json", '{"format": 99}', "format version 99 by a newer tcup"),
         ("sweep.json", '{"format": 1', "damaged"),
         ("thesis.tex", "", "not a sweep"),
     ],

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from tcup.search.stored import as_result, place
+from tcup.search.distributions import nearest_point
 from tcup.spec.loading import load_spec
 
 
@@ -25,28 +25,23 @@ def stored(bench):
     ],
 )
 def test_a_trial_takes_the_nearest_point_of_a_revised_space(stored, toy, revision, expected):
-    assert expected.items() <= place(stored[0], load_spec(toy, [revision]), random.Random(0)).items()
+    assert expected.items() <= nearest_point(stored[0], load_spec(toy, [revision]), random.Random(0)).items()
 
 
 def test_a_branch_and_its_ranges_are_read_from_settings_that_were_fixed(bench, toy):
     [trial] = bench("sl.latent={kind: gaussian, size: 16}").ask(1)
-    found = place(trial, load_spec(toy), random.Random(0))
+    found = nearest_point(trial, load_spec(toy), random.Random(0))
     assert (found["sl.latent"], found["sl.latent.gaussian.size"]) == ("gaussian", 16)
 
 
 def test_a_setting_that_was_added_since_has_its_default(stored, toy):
     del stored[0].settings["rl"]["pause"]
-    assert place(stored[0], load_spec(toy, ["rl.pause={uniform: [0, 1]}"]), random.Random(0))["rl.pause"] == 0
+    assert (
+        nearest_point(stored[0], load_spec(toy, ["rl.pause={uniform: [0, 1]}"]), random.Random(0))["rl.pause"]
+        == 0
+    )
 
 
 def test_an_option_that_is_gone_favours_none_of_the_others(stored, toy):
     spec, rng = load_spec(toy, ["sl.latent.size={choice: [4, 32]}"]), random.Random(0)
-    assert {place(stored[0], spec, rng)["sl.latent.gaussian.size"] for _ in range(20)} == {4, 32}
-
-
-def test_results_follow_todays_objectives(stored, toy):
-    def result(objectives):
-        return as_result(*stored, load_spec(toy, [f"objectives={objectives}"]), random.Random(0))
-
-    assert result("{bleu: min}").points == [(-12,)]
-    assert result("{bleu: max, variety: max}") is None
+    assert {nearest_point(stored[0], spec, rng)["sl.latent.gaussian.size"] for _ in range(20)} == {4, 32}

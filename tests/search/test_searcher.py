@@ -3,6 +3,11 @@
 import json
 
 import pytest
+from stepping import statuses
+
+from tcup.search import searcher
+from tcup.search.study import SAMPLERS
+from tcup.spec.loading import built_in_spaces, load_spec
 
 SMALL_GRID = ("rl.kl_weight={choice: [0.001, 0.01]}", "rl.replay_fraction=0.3")
 
@@ -12,10 +17,6 @@ QUICK = ("sl.epochs=1", "rl.epochs=1")
 
 def configurations(state):
     return [json.dumps(trial.settings) for trial in state.trials.values()]
-
-
-def states(state):
-    return [state.status(trial) for trial in state.trials.values()]
 
 
 def test_the_defaults_go_first_then_the_starting_points_then_the_other_branch(sweep_here):
@@ -33,7 +34,7 @@ def test_more_trials_extend_a_finished_sweep_and_repeat_nothing(sweep_here, samp
     first, total = (17, 20) if sampler == "nsga2" else (6, 10)
     before = sweep_here(f"trials={first}", *settings)
     after = sweep_here(f"trials={total}", *settings)
-    assert states(after) == ["complete"] * total
+    assert statuses(after) == ["complete"] * total
     assert len(set(configurations(after))) == total
     assert all(after.trials[number] == trial for number, trial in before.trials.items())
     assert all(after.stages[key] == run for key, run in before.stages.items())
@@ -62,7 +63,27 @@ def test_a_floor_steers_the_search(sweep_here):
     assert steered < sum(map(late_shortfall, seeds)) / 2
 
 
-def test_a_reused_sweep_teaches_the_sampler(sweep_here, planning, tmp_path):
-    sweep_here("trials=5", *QUICK, out="first")
-    with planning("rl.epochs=2", reuse=[tmp_path / "first"]) as planner:
-        assert planner.work.proposer.history.told == 5
+def test_a_reused_sweep_ends_the_start_up(sweep_here, tmp_path):
+    sweep_here("trials=8", *QUICK, out="first")
+    taught = sweep_here("trials=4", "sl.epochs=1", "rl.epochs=2", reuse=[tmp_path / "first"])
+    assert [trial.chosen_by for trial in taught.trials.values()] == ["default", "start", "tpe", "tpe"]
+
+
+def test_a_large_grid_is_covered_once_across_a_resume(bench, monkeypatch):
+    monkeypatch.setattr(searcher, "_SMALL_GRID", 10)
+    grid = bench(
+        "sampler=grid", "rl.kl_weight=0", "rl.replay_fraction=0", "rl.epochs={int_uniform: [1, 100]}"
+    )
+    grid.ask(250)
+    grid.search = searcher.Searcher(grid.spec, grid.state)
+    grid.ask(50)
+    assert len(set(configurations(grid.state))) == 3 * 100
+    assert grid.search.ask(300, lambda each: False) is None
+
+
+@pytest.mark.parametrize("name", built_in_spaces())
+def test_every_shipped_spec_that_searches_has_twice_the_trials_of_its_start_up(name):
+    spec = load_spec(name)
+    assert (
+        not (spec.searches and spec.sampler in SAMPLERS) or spec.trials >= 2 * SAMPLERS[spec.sampler].startup
+    )

@@ -5,7 +5,7 @@ import statistics
 
 import pytest
 
-from tcup.search.samplers import Model
+from tcup.search import study
 
 SEEDS = [f"seed={seed}" for seed in range(3)]
 
@@ -30,13 +30,28 @@ def test_a_large_batch_nears_the_front_and_spreads_along_all_of_it(bench, sample
     assert {int(rl["replay_fraction"] / 0.9 * 4.999) for rl in last} == set(range(5))
 
 
-def test_a_batch_takes_one_fit_and_few_suggestions(bench, monkeypatch):
-    search, models, suggest = bench(), [], Model.suggest
-    search.run(arc, rounds=1, size=32)
-    monkeypatch.setattr(Model, "suggest", lambda model: models.append(model) or suggest(model))
-    batch = search.ask(256)
-    assert len(set(models)) == 1 and len(models) < 48
-    assert len({round(trial.params["rl.replay_fraction"], 3) for trial in batch}) > 128
+def test_optuna_is_asked_for_each_trial_and_its_study_stays_small(bench, monkeypatch):
+    sizes, ask = [], study.Study.ask
+
+    def counted(self, number):
+        params = ask(self, number)
+        sizes.append(len(self._study.get_trials(deepcopy=False)))
+        return params
+
+    monkeypatch.setattr(study.Study, "ask", counted)
+    bench("sampler=nsga2").run(arc, rounds=25, size=16)
+    assert len(sizes) >= 400 - 16
+    assert max(sizes) <= 128 + 2 * 16
+
+
+@pytest.mark.parametrize("sampler", ["tpe", "nsga2"])
+def test_flagged_checkpoints_earn_no_credit_however_well_they_score(bench, sampler):
+    def outcome(rl):
+        gamed = rl["replay_fraction"] > 0.45
+        return ([(50 + 40 * gamed - rl["kl_weight"], 10 + 9 * gamed, gamed)],)
+
+    late = [rl for seed in SEEDS for rl in bench(seed, f"sampler={sampler}").run(outcome, 10, 8)[40:]]
+    assert sum(rl["replay_fraction"] > 0.45 for rl in late) < len(late) / 4
 
 
 def test_the_checkpoint_that_adds_to_the_front_counts_though_another_has_the_best_sum(bench):

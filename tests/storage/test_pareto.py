@@ -4,8 +4,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tcup.search.halving import passes, rung_points
-from tcup.spec.options import Halving
 from tcup.storage import pareto
 from tcup.storage.schema import Report
 
@@ -43,20 +41,6 @@ def test_the_best_go_by_rank_and_then_farthest_first():
     assert pareto.best_of(points, 5) == [1, 2, 3, 4, 5]
 
 
-def test_halving_passes_the_better_half_once_there_are_peers():
-    halving, peers = Halving(), [(1, 1), (3, 3), (5, 5)]
-    assert passes(halving, (4, 4), peers)
-    assert passes(halving, (0, 9), peers)
-    assert not passes(halving, (2, 2), peers)
-    assert passes(halving, (0, 0), peers[:2])
-
-
-def test_a_rung_is_the_first_report_at_or_past_its_share_of_the_steps():
-    reports = [Report(step=step, metrics={"x": step}, time=0, seconds=0) for step in (2, 4, 6, 8)]
-    assert rung_points(Halving(), reports, 12, {"x": "max"}) == [(4, (4,)), (6, (6,))]
-    assert rung_points(Halving(), reports[:2], 12, {"x": "max"}) == [(4, (4,))]
-
-
 def test_the_hypervolume_of_a_large_front_over_many_objectives_is_close_to_the_exact_one():
     import moocore
     import numpy as np
@@ -65,3 +49,23 @@ def test_the_hypervolume_of_a_large_front_over_many_objectives_is_close_to_the_e
     exact = moocore.hypervolume(points, [0] * 8, maximise=True)
     below = [-1] + [9] * 7
     assert pareto.hypervolume([*points.tolist(), below], [0] * 8) == pytest.approx(exact, rel=0.02)
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 4), st.integers(0, 4), st.booleans()), max_size=12), st.integers(0, 12)
+)
+def test_the_archive_gives_the_front_of_the_kind_that_violates_least_in_any_batches(scores, split):
+    reports = [
+        Report(step=step, metrics={"a": a, "cost": -b, "audit_flags": flagged}, time=0, seconds=0)
+        for step, (a, b, flagged) in enumerate(scores)
+    ]
+    archive = pareto.ParetoArchive({"a": "max", "cost": "min"}, {"cost": -2}, reports[:split])
+    for report in reports[split:]:
+        kept = archive.would_keep(report)
+        archive.add([report])
+        assert kept == (report in archive.members)
+    least = min(((flagged, b < 2) for _, b, flagged in scores), default=None)
+    kind = {(a, b) for a, b, flagged in scores if (flagged, b < 2) == least}
+    expected = sorted((p for p in kind if not any(covers(q, p) and q != p for q in kind)), reverse=True)
+    assert [each.step for each in archive.front()] == [scores.index((*p, least[0])) for p in expected]
+    assert (archive.hypervolume({"a": -1, "cost": 1}) > 0) == (least == (False, False))
