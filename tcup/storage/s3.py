@@ -97,11 +97,9 @@ class S3Store(Store):
         batches = [keys[start : start + _DELETES_AT_ONCE] for start in range(0, len(keys), _DELETES_AT_ONCE)]
         self._ask_each(self._delete, batches)
 
-    def put_folder(self, name: str, writer: Writer, new: bool = False) -> None:
+    def put_folder(self, name: str, writer: Writer) -> None:
         with tempfile.TemporaryDirectory(prefix="tcup-") as scratch:
             writer(Path(scratch))
-            if not new:
-                self.delete(name)
             paths = [path for path in Path(scratch).rglob("*") if path.is_file() or not any(path.iterdir())]
             prefix = self._prefix(name)
             self._ask_each(lambda path: self._put(path, prefix + path.relative_to(scratch).as_posix()), paths)
@@ -135,14 +133,15 @@ class S3Store(Store):
 
     def _ask_each(self, request: Callable[[T], R], items: Sequence[T]) -> list[R]:
         """Several requests at once. The waiting is done in this thread, where Ctrl-C can end it."""
+        if len(items) < 2:
+            return [self._ask(functools.partial(request, item)) for item in items]
         answers: list[R] = []
 
         def ask_the_rest() -> None:
             with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
                 answers.extend(pool.map(request, items[len(answers) :]))
 
-        if items:
-            self._ask(ask_the_rest)
+        self._ask(ask_the_rest)
         return answers
 
     # The requests

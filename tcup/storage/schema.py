@@ -30,7 +30,7 @@ Key = Annotated[str, Field(pattern="^[0-9a-f]+$")]
 class Entry(BaseModel):
     """Unknown keys are passed over, so a later release can add some within one format."""
 
-    model_config = ConfigDict(frozen=True, extra="ignore")
+    model_config = ConfigDict(frozen=True, extra="ignore", ser_json_inf_nan="constants")
 
 
 class DataInfo(Entry):
@@ -245,10 +245,10 @@ class StageRun(Entry):
         at_end = self.last_step in self.kept and self.reports[-1].step == self.last_step
         return self.changed(state="complete" if at_end else "pending")
 
-    def without(self, step: int, again: bool = True) -> "StageRun":
-        """What it is once that step's checkpoint is lost. If it is to run `again`, it starts over."""
-        run = self.changed(dropped=sorted({*self.dropped, step}), attempt=None)
-        return run.changed(state="pending", resume_step=None, last_step=None) if again else run
+    def without(self, step: int) -> "StageRun":
+        """What it is once that step's checkpoint is lost: it starts over, and keeps the others till then."""
+        dropped = sorted({*self.dropped, step})
+        return self.changed(state="pending", dropped=dropped, attempt=None, resume_step=None, last_step=None)
 
     def kept_reports(self) -> list[Report]:
         kept = set(self.kept)

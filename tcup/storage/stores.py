@@ -71,10 +71,10 @@ class Store(ABC):
         """Remove a file or a folder, if it is there."""
 
     @abstractmethod
-    def put_folder(self, name: str, writer: Writer, new: bool = False) -> None:
-        """Replace a folder. Only a later `write` can tell readers that it is whole.
+    def put_folder(self, name: str, writer: Writer) -> None:
+        """Store a new folder. Only a later `write` can tell readers that it is whole.
 
-        `new` promises that nothing has this name yet, which saves S3 a request.
+        To save a request, S3 does not clear the name first. If it may be in use, call `delete`.
         """
 
     @abstractmethod
@@ -187,7 +187,7 @@ class FolderStore(Store):
     def delete(self, name: str) -> None:
         remove(self.folder / name)
 
-    def put_folder(self, name: str, writer: Writer, new: bool = False) -> None:
+    def put_folder(self, name: str, writer: Writer) -> None:
         with ExitStack() as writing:
             with storage_errors():
                 draft = writing.enter_context(atomic_write(self.folder / name))

@@ -258,7 +258,9 @@ class SweepStorage:
         for step in run.stored:
             name = checkpoint_name(run.key, step)
             with tempfile.TemporaryDirectory(prefix="tcup-") as scratch:
-                self.store.put_folder(name, copy_of(source.fetch(name, Path(scratch))))
+                folder = source.fetch(name, Path(scratch))
+                self.store.delete(name)
+                self.store.put_folder(name, copy_of(folder))
         copied = run.changed(reused=True)
         self.write_stage(copied)
         return copied
@@ -305,6 +307,7 @@ class SweepStorage:
             return not (path / CONFIG).exists() and path.resolve() != cache_folder().resolve()
 
         if self.store.read("data.json") is None:
+            self.store.delete("data")
             self.store.put_folder("data", with_checksums(copy_of(folder, is_data)))
             self._write("data.json", self.config.data)
 

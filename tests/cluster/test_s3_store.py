@@ -74,7 +74,10 @@ def requests(s3):
         )
         keys = re.findall("<Key>(.*?)</Key>", request.body.decode()) if "delete" in query else None
         keys = keys or query.get("prefix", [key])
-        sent.append((request.method, keys[0]))
+        # The driver's heartbeats and its looks at a stage's progress go by the clock, not by the step.
+        is_own = threading.current_thread() is threading.main_thread()
+        if is_own or not keys[0].endswith(("driver.json", "stage.json")):
+            sent.append((request.method, keys[0]))
         is_missing = (
             request.method == "GET"
             and key
@@ -98,11 +101,11 @@ def test_a_sweep_needs_only_its_own_prefix_and_few_requests_a_step(s3, requests,
 
     def count(name, steps):
         train(name, steps)
-        return sum(not key.endswith("driver.json") for _, key in requests)  # Heartbeats go by the clock.
+        return len(requests)
 
     monkeypatch.setattr(lease, "_SETTLE_SECONDS", 0)
     monkeypatch.setenv("TCUP_CACHE", str(tmp_path / "cache"))
-    assert (count("long", 6) - count("short", 2)) / 4 <= 15
+    assert (count("long", 6) - count("short", 2)) / 4 <= 12
     with pytest.raises(StorageError, match="AccessDenied"):
         open_store(f"{s3}/bob").read("sweep.json")
 
@@ -125,7 +128,7 @@ def test_files_stay_whole_and_in_place_and_one_driver_writes_them(s3, tmp_path, 
     assert open_store(s3).names("ann@lab") == ["é 1+1#"]
     the_uri_can_name_the_server(store, monkeypatch)
     a_linked_file_is_copied_on_the_server(store, tmp_path, monkeypatch)
-    a_folder_comes_back_as_it_was_last_written(store, tmp_path)
+    a_folder_comes_back_as_it_was_written(store, tmp_path)
     an_interrupted_write_leaves_the_old_content_or_the_new(store)
     one_of_two_drivers_runs(store.location, monkeypatch)
 
@@ -159,15 +162,14 @@ def a_linked_file_is_copied_on_the_server(store, tmp_path, monkeypatch):
     assert [store.read(f"child/{name}") for name in ("frozen", "head")] == [b"shared", b"own"]
 
 
-def a_folder_comes_back_as_it_was_last_written(store, tmp_path):
+def a_folder_comes_back_as_it_was_written(store, tmp_path):
     def write(folder):
         (folder / "empty").mkdir()
         (folder / "large").write_bytes(large)
         (folder / "last").symlink_to(folder / "large")
 
     large = os.urandom(9 << 20)  # It goes in parts.
-    for name in ("1", "10"):
-        store.write(f"steps/{name}/stale", b"")
+    store.write("steps/10/other", b"")
     store.put_folder("steps/1", with_checksums(write))
     folder = store.fetch("steps/1", tmp_path / "fetched")
     verify(folder, "fetched", checkpoint=False)

@@ -63,18 +63,11 @@ def test_a_refused_revision_leaves_the_sweep_as_it_was(sweep_here, tmp_path, cha
     assert files(tmp_path) == before
 
 
-def test_a_revision_without_room_for_a_trial_says_so(toy, tmp_path, invoke):
-    command = [
-        "sweep",
-        toy,
-        "--out",
-        tmp_path,
-        "--trials=1",
-        "--set=resources.launcher=local",
-        "--set=tracking=no",
-    ]
-    invoke(*command)
-    assert "Raise --trials" in invoke(*command, "--set=rl.epochs=1", "--revise").stderr
+def test_a_revision_without_room_for_a_trial_says_so(toy, tmp_path):
+    said, overrides = [], ["trials=1", "resources.launcher=local", "tracking=no"]
+    tcup.run_sweep(toy, out=tmp_path, overrides=overrides)
+    tcup.run_sweep(toy, out=tmp_path, overrides=[*overrides, "rl.epochs=1"], revise=True, say=said.append)
+    assert any("Raise --trials" in message for message in said)
 
 
 def test_an_ablation_compares_its_variants_as_they_now_are(toy, tmp_path):

@@ -124,3 +124,9 @@ def test_sweeps_on_one_corpus_share_its_copy_in_the_cache(tmp_path, monkeypatch)
     (first / "turns").write_text("jello")
     assert fetched("second", "hello") == first != fetched("third", "other")
     assert len(os.listdir(tmp_path / "cache/fetched")) == 2
+
+
+def test_an_infinite_parameter_comes_back_as_it_was(tmp_path):
+    storage = new_sweep(tmp_path)
+    storage.write_trial(storage.read().trials[0].model_copy(update={"params": {"fit.clip": float("inf")}}))
+    assert storage.read().trials[0].params == {"fit.clip": float("inf")}
