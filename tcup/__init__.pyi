@@ -4,7 +4,6 @@ from .ablation import ablate as ablate
 from .analysis.compare import compare as compare
 from .analysis.evaluate import evaluate as evaluate
 from .analysis.evaluate import load as load
-from .analysis.front import pareto as pareto
 from .analysis.latents import latents as latents
 from .analysis.report import report as report
 from .blending import blend as blend
@@ -15,6 +14,7 @@ from .errors import InputError as InputError
 from .errors import Interrupted as Interrupted
 from .errors import TcupError as TcupError
 from .files import cache_folder as cache_folder
+from .picking import pareto as pareto
 from .picking import pick as pick
 from .protocol.resamples import write_resamples as write_resamples
 from .protocol.source import Function as Function

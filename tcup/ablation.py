@@ -1,25 +1,30 @@
 """Runs a spec's variants across seeds, and compares them."""
 
-from collections.abc import Callable, Mapping, Sequence
+import logging
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from tcup.analysis.comparison_files import store_comparison
 from tcup.analysis.evaluate import Evaluations, check_split
+from tcup.analysis.formats import DOCUMENTS, to_csv
 from tcup.analysis.results import heading
-from tcup.analysis.variants import compare, comparison_caveat
+from tcup.analysis.schema import Ablation
+from tcup.analysis.tables import comparison_numbers, comparison_tables
+from tcup.analysis.variants import COMPARISON, compare_variants, comparison_caveat, problems
 from tcup.documents import read_text
 from tcup.errors import InputError, TcupError
+from tcup.messages import Say, saying
 from tcup.protocol.trainable import Split
 from tcup.spec.messages import suggestion
-from tcup.spec.spec import Overrides, Spec
+from tcup.spec.spec import Overrides
 from tcup.storage.identity import stored_trials
 from tcup.storage.locations import Location
+from tcup.storage.schema import FORMAT
 from tcup.storage.state import Listener
 from tcup.storage.sweep import SweepStorage
 from tcup.sweeps import SpecSource, loaded_spec, run_sweep
-from tcup.tracking.findings import Findings
-from tcup.tracking.sync import attach
+from tcup.tracking.sync import update_mirror
+
+logger = logging.getLogger(__name__)
 
 DEFAULT_SEEDS = 3
 
@@ -31,7 +36,7 @@ def ablate(
     data: Location | None = None,
     seeds: int | Sequence[int] | None = None,
     baseline: str | None = None,
-    split: Split = "test",
+    split: Split = "validation",
     references: Location | None = None,
     overrides: Overrides = (),
     address: str | None = None,
@@ -40,12 +45,12 @@ def ablate(
     revise: bool = False,
     allow_changed_code: bool = False,
     listeners: Sequence[Listener] = (),
-    say: Callable[[str], None] = lambda message: None,
-) -> dict[str, Any]:
+    say: Say | None = None,
+) -> Ablation:
     """Run each variant once for each seed, and score the checkpoint that each run chose on `split`.
 
     It resumes as a sweep does. `seeds` is a count or a list, and defaults to the spec's or to three.
-    `baseline` defaults to the spec's, or to the first variant.
+    `baseline` defaults to the spec's, or to the first variant. `problems` names each failed or flagged seed.
     """
     loaded = loaded_spec(spec, overrides)
     if seeds is not None or loaded.seeds is None:
@@ -55,55 +60,67 @@ def ablate(
     if baseline not in names:
         raise InputError(f"--baseline: no variant {baseline!r}{suggestion(baseline, names)}")
     check_split(split)
-    references = None if references is None else Path(references).expanduser()
-    if references:
-        read_text(references)  # A wrong path should not wait for the training to end.
-    status = run_sweep(
-        loaded,
-        data=data,
-        out=out,
-        address=address,
-        reuse=reuse,
-        retry_failed=retry_failed,
-        revise=revise,
-        listeners=listeners,
-        allow_changed_code=allow_changed_code,
-    )
-    storage = SweepStorage.open(status["folder"])
-    state = storage.read()
-    trials = stored_trials(state, loaded.method, loaded.variant_trials())
-    trials.sort(key=lambda trial: (names.index(str(trial.variant)), trial.seed))
-    others = [SweepStorage.open(location) for location in reuse]
-    evaluations = Evaluations(storage, None, loaded.trainable, references, others, say)
-    variants = compare(
-        state,
-        trials,
-        baseline,
-        lambda checkpoint: evaluations.score(checkpoint, split),
-        loaded.method.bounds,
-    )
-    result = {
-        **heading(storage),
-        "split": split,
-        "references": references and references.name,
-        "baseline": baseline,
-        "grid": not loaded.variants and loaded.sampler == "grid",
-        "variants": variants,
-        "warnings": list(filter(None, [comparison_caveat(variants)])),
+    if references is not None:
+        read_text(Path(references).expanduser())  # A wrong path should not wait for the training to end.
+    with saying(say):
+        status = run_sweep(
+            loaded,
+            data=data,
+            out=out,
+            address=address,
+            reuse=reuse,
+            retry_failed=retry_failed,
+            revise=revise,
+            allow_changed_code=allow_changed_code,
+            listeners=listeners,
+        )
+        storage = SweepStorage.open(status["folder"])
+        state = storage.read()
+        trials = stored_trials(state, loaded.method, loaded.variant_trials())
+        trials.sort(key=lambda trial: (names.index(str(trial.variant)), trial.seed))
+        evaluations = Evaluations(storage, data, loaded.trainable)
+        variants = compare_variants(
+            state, trials, evaluations, split, references, baseline, loaded.method.bounds
+        )
+        result: Ablation = {
+            **heading(storage),
+            "split": split,
+            "references": None if references is None else Path(references).name,
+            "baseline": baseline,
+            "grid": not loaded.variants and loaded.sampler == "grid",
+            "variants": variants,
+            "warnings": list(filter(None, [comparison_caveat(variants)])),
+            "problems": [f"{each['name']}, {problem}" for each in variants for problem in problems(each)],
+        }
+        # A time budget can end the sweep before some trials are even planned.
+        planned = {(trial.variant, trial.seed) for trial in trials}
+        unplanned = [each for each in loaded.variant_trials() if (each.variant, each.seed) not in planned]
+        result["problems"] += [f"{each.variant}, seed {each.seed} has not run" for each in unplanned]
+        update_mirror(storage, _store(storage, result), loaded.tracking.uri)
+        for problem in result["problems"]:
+            logger.warning("%s", problem)
+    for variant in variants:
+        for run in variant["runs"]:
+            run["checkpoint"] = storage.store.uri(run["checkpoint"])
+    return {**result, "tracking_uri": status["tracking_uri"]}
+
+
+def _store(storage: SweepStorage, result: Ablation) -> dict[str, bytes]:
+    """Put the result, its tables and its plots in the sweep's folder. Returns the tables and plots."""
+    from tcup.analysis.figures.comparison import comparison_figures
+    from tcup.analysis.figures.pictures import picture
+
+    tables, figures = comparison_tables(result), comparison_figures(result)
+    files = {
+        **{f"ablation.{kind}": write(tables).encode() for kind, write in DOCUMENTS.items()},
+        "ablation.csv": to_csv(comparison_numbers(result)).encode(),
+        **{f"{figure.name}.{kind}": picture(figure, kind) for figure in figures for kind in ("png", "pdf")},
     }
-    _publish(storage, result, loaded, say)
-    for run in (run for variant in variants for run in variant["runs"]):
-        run["checkpoint"] = storage.store.uri(run["checkpoint"])
-    return result | {"tracking_uri": status["tracking_uri"]}
-
-
-def _publish(
-    storage: SweepStorage, result: Mapping[str, Any], spec: Spec, say: Callable[[str], None]
-) -> None:
-    """Put the tables and plots in the sweep's folder, and the comparison in MLflow."""
-    files = store_comparison(storage, result)
-    if spec.tracking.enabled:
-        try:
-            attach(storage, files, spec.tracking.uri, lambda *_: Findings(comparison=result))
-        except TcupError as error:
-            say(f"The comparison is not in MLflow yet; `tcup sync` adds it. {error}")
+    try:
+        # Without the folder's path, so that it can move.
+        storage.store.write_json(COMPARISON, {"format": FORMAT, **result, "folder": None})
+        for name, content in files.items():
+            storage.store.write(name, content)
+    except OSError as error:
+        raise TcupError(f"cannot write to {storage.store.location}: {error}") from None
+    return files

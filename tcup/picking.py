@@ -1,158 +1,68 @@
-"""Chooses one checkpoint of a front, exports it, and checks that its scores hold up."""
+"""Shows a front, picks one checkpoint of it, and confirms that one's scores with fresh seeds."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+import logging
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
-from tcup.analysis.blends import Blends, Recipe, recipe_of
 from tcup.analysis.evaluate import Evaluations
-from tcup.analysis.export import checked_target, export
-from tcup.analysis.front import dropped_note
-from tcup.analysis.results import CheckpointRef, SweepResults
-from tcup.analysis.selection import Criteria, choose
+from tcup.analysis.front import described_front, dropped_note, front_file
+from tcup.analysis.outputs import checked_file, checked_target, export, write_file
+from tcup.analysis.results import CheckpointRef, SweepResults, listed, open_sweeps
+from tcup.analysis.schema import Confirmation, Front, Pick
+from tcup.analysis.selection import Criteria, passed_over, select
 from tcup.analysis.statistics import intervals
-from tcup.analysis.variants import caveat, deviations, summarise
-from tcup.errors import InputError, TcupError
+from tcup.analysis.variants import SeedScores, caveat, problems, summarise
+from tcup.blending import Blends, Recipe, recipe_of
+from tcup.documents import read_text
+from tcup.errors import InputError, Interrupted, TcupError
+from tcup.messages import Say, saying
 from tcup.protocol.source import functions_in
+from tcup.spec.plugins import stored_trainable
 from tcup.spec.spec import Spec
+from tcup.storage.environment import check_code
 from tcup.storage.lease import hold_lease
-from tcup.storage.locations import Location
-from tcup.storage.state import Checkpoint, Listener, SweepState
+from tcup.storage.locations import Location, open_store
+from tcup.storage.schema import Trial
+from tcup.storage.state import Checkpoint, Listener, SweepState, checkpoint_name
 from tcup.storage.sweep import SweepStorage
 from tcup.sweeps import run_sweep
 from tcup.tracking import registry
+from tcup.tracking.sync import update_mirror
+
+logger = logging.getLogger(__name__)
 
 
-def confirmation_spec(state: SweepState, chosen: Checkpoint, count: int, trainable: str | None) -> Spec:
-    """For a blend, it trains each of its ends."""
-    config, recipe = state.config, recipe_of(state, chosen)
-    first = max(trial.seed for trial in state.trials.values()) + 1
-    trials = [state.trials[each.trial] for each in (recipe.of if recipe else [chosen])]
-    variants: dict[str, Any] = {"confirmation": {"until": chosen.name}}
-    if recipe:
-        stage = recipe.of[0].name
-        variants = {str(trial.id): {stage: trial.settings[stage]} for trial in trials}
-    for name, _ in () if trainable else functions_in({trial.id: trial.settings for trial in trials}):
-        raise InputError(
-            f"--confirm: this trial calls {name}, and a stored name is never imported. "
-            f"If you trust that module, pass --trainable {config.spec['trainable']}"
-        )
-    document = config.spec | trials[0].settings
-    document |= {
-        "trainable": trainable or config.spec["trainable"],
-        "variants": variants,
-        "seeds": list(range(first, first + count)),
-        "start_from": state.chain(trials[0])[0].origin,
-        "tracking": False,
-        "keep": "all",
-        **dict.fromkeys(("baseline", "start", "time_budget", "stop_after")),
-    }
-    return Spec.from_document(document, f"{config.name}-confirmation", [str(Path.cwd())])
+def pareto(
+    folder: Location | Sequence[Location],
+    *,
+    objectives: Mapping[str, str] | None = None,
+    to: Sequence[Location] | Location = (),
+    evaluate: bool = False,
+    data: Location | None = None,
+    trainable: str | None = None,
+    say: Say | None = None,
+) -> Front:
+    """The checkpoints that meet the floors, have no flag, and that no other such beats on every objective.
 
-
-def _at(fresh: SweepState, variant: str, seed: int, step: int) -> Checkpoint | None:
-    found = (
-        Checkpoint(trial.id, run.key, run.name, report.step, report.metrics, report.time)
-        for trial in fresh.trials.values()
-        if (trial.variant, trial.seed) == (variant, seed)
-        for run in fresh.chain(trial)[-1:]
-        for report in run.reports
-        if report.step == step
-    )
-    return next(found, None)
-
-
-def _blended(recipe: Recipe, seed: int, evaluations: Evaluations) -> Checkpoint | None:
-    """The same blend, of the fresh runs with this seed."""
-    storage = evaluations.storage
-    with hold_lease(storage.store, driving=False):
-        fresh = storage.read()
-        ends = [found for each in recipe.of if (found := _at(fresh, str(each.trial), seed, each.step))]
-        if len(ends) < len(recipe.of):
-            return None
-        if (again := Recipe(ends, recipe.weights)).key not in fresh.stages:
-            blends = Blends(fresh, evaluations)
-            with blends.blender(ends[0]) as blender:
-                blends.enter(again, blends.make(again, blender))
-    return next((each for each in storage.read().checkpoints() if each.stage == again.key), None)
-
-
-def confirmation_scores(folder: str, spec: Spec, chosen: CheckpointRef, like: Evaluations) -> dict[str, Any]:
-    """What the fresh runs score at the chosen step. Nothing is selected, so nothing is flattered.
-
-    `like` says which corpus, trainable and references to use on test.
+    `folder` may be several that used the same data, and `objectives` replaces their own. It reads only the
+    folders, unless `evaluate` has each point audited, which also gives any missing intervals. `to` names
+    files to export it to: CSV, JSON, LaTeX, Markdown, or a picture.
     """
-    storage = SweepStorage.open(folder)
-    fresh = storage.read()
-    evaluations, on_test = dataclasses.replace(like, storage=storage), None
-    recipe = recipe_of(chosen.sweep.state, chosen)
-    runs = {
-        seed: found
-        for seed in spec.seed_list()
-        if (
-            found := _blended(recipe, seed, evaluations)
-            if recipe
-            else _at(fresh, "confirmation", seed, chosen.step)
-        )
-    }
-    # Runs from before `keep: all` kept only their better steps, and a mean over those would be flattered.
-    if all(storage.store.names(each.path) for each in runs.values()):
-        on_test = [evaluations.score(each, "test").metrics for each in runs.values()]
-    else:
-        like.say(
-            f"No test means: {folder} did not keep step {chosen.step}. Delete it to train those runs again."
-        )
-    reported = [each.metrics for each in runs.values()]
-    return {
-        "folder": folder,
-        "reports_on": fresh.config.reports_on,
-        "seeds": list(runs),
-        "metrics": summarise(reported, spec.method.bounds),
-        "std": deviations(reported),
-        "test": summarise(on_test, spec.method.bounds) if on_test else None,
-        "test_std": deviations(on_test) if on_test else None,
-        "warnings": list(filter(None, [caveat([list(runs)])])),
-    }
-
-
-def export_pick(
-    pool: SweepResults, criteria: Criteria, target: Path, allow_flagged: bool, references: Path | None
-) -> tuple[CheckpointRef, dict[str, Any]]:
-    def flags(member: CheckpointRef) -> Sequence[str]:
-        return () if allow_flagged else member.sweep.evaluations.score(member, "validation").flags
-
-    chosen, passed_over = choose(pool, criteria, flags)
-    dropped = pool.dropped_without({each.place for each, _ in passed_over})
-    if chosen is None:
-        lines = [
-            f"  trial {each.trial}, {each.name} step {each.step}: {' '.join(why)}"
-            for each, why in passed_over
-        ]
-        advice = "To take one anyway, pass --allow-flagged."
-        if count := sum(map(criteria.allows, dropped)):
-            advice += f" {count:,} other steps qualify but have lost their weights; `tcup pareto` lists them."
-        raise TcupError("\n".join(["the audit flags every checkpoint that qualifies:", *lines[:5], advice]))
-    evaluations = chosen.sweep.evaluations
-    with evaluations.opened(chosen) as (opened, corpus):
-        validation = evaluations.score(chosen, "validation")
-        # Without checksums, only loading a checkpoint shows that it is still whole.
-        unverified = opened.provenance.files is None
-        test = dataclasses.replace(evaluations, references=references).score(chosen, "test", unverified)
-        export(opened, target, pool)
-    return chosen, {
-        **chosen.entry(),
-        "reports_on": pool.config.reports_on,
-        "checkpoint": str(target),
-        "demo": corpus.demo,
-        "validation": validation.metrics,
-        "test": test.metrics,
-        "intervals": intervals(validation.resamples) if validation.resamples else None,
-        "audit": dataclasses.asdict(validation.audit) if validation.audit else None,
-        "passed_over": [each.entry() | {"flags": why} for each, why in passed_over],
-        "dropped": [each.entry() | {"checkpoint": None} for each in dropped],
-        "damage": pool.damage(),
-    }
+    targets = [
+        checked_file(each, (".csv", ".json", ".tex", ".md", ".png", ".svg", ".pdf")) for each in listed(to)
+    ]
+    with saying(say):
+        results = SweepResults(open_sweeps(folder, data, trainable), objectives)
+        if evaluate:
+            results.audit_front()
+            _mirror_verdicts(results)
+        front = described_front(results)
+        for target in targets:
+            write_file(target, front_file(target.suffix.lower()[1:], front, results))
+        if front["dropped"]:
+            logger.info("%s", dropped_note(results))
+    return front
 
 
 def pick(
@@ -164,6 +74,7 @@ def pick(
     at_most: Mapping[str, float] | None = None,
     best: str | None = None,
     allow_flagged: bool = False,
+    force: bool = False,
     confirm: int = 0,
     register: str | None = None,
     data: Location | None = None,
@@ -172,42 +83,200 @@ def pick(
     address: str | None = None,
     allow_changed_code: bool = False,
     listeners: Sequence[Listener] = (),
-    say: Callable[[str], None] = lambda message: None,
-) -> dict[str, Any]:
+    say: Say | None = None,
+) -> Pick:
     """Choose a checkpoint of the front on validation data, and only then score it on test and export it.
 
-    Within the bounds it takes the highest `best`, or else the knee, and passes over those that the audit
-    flags. `confirm` trains its configuration again with that many fresh seeds. `register` is NAME or
-    NAME@ALIAS in MLflow. `references` are for the test scores. `folder` and `objectives` are as for `pareto`.
+    Within the bounds it takes the `best` at a metric, such as `success` or `loss=min`, or else the knee.
+    `force` replaces another sweep's export. `confirm` trains the configuration again with that many fresh
+    seeds. `register` is NAME or NAME@ALIAS in MLflow. `references` are for the test scores.
     """
-    pool = SweepResults.open(folder, objectives, data, trainable, say)
-    if note := dropped_note(pool):
-        say(note)
     criteria = Criteria(at_least or {}, at_most or {}, best)
-    target = checked_target(to, pool)
-    if register is not None:
-        registry.parse_model_name(register)
     if confirm < 0:
         raise InputError(f"--confirm: should be a number of seeds, not {confirm}")
-    file = Path(references).expanduser() if references else None
+    if register is not None:
+        registry.parse_model_name(register)
+    if references is not None:
+        read_text(Path(references).expanduser())
+    with saying(say):
+        # Load. A bound on a metric takes the place of the spec's floor on it.
+        sweeps = open_sweeps(folder, data, trainable)
+        results = SweepResults(sweeps, objectives, {*criteria.at_least, *criteria.at_most}, allow_flagged)
+        target = checked_target(to, [sweep.state for sweep in sweeps], force)
 
-    chosen, result = export_pick(pool, criteria, target, allow_flagged, file)
-    storage, evaluations = chosen.sweep.storage, chosen.sweep.evaluations
-    trainable = evaluations.trainable
-    result["confirmation"] = None
-    if confirm:
-        spec = confirmation_spec(chosen.sweep.state, chosen, confirm, trainable)
-        out, source = storage.store.uri(f"confirmations/{chosen.stage}"), data or storage.config.data.source
+        # Select.
+        try:
+            chosen = select(results, criteria)
+        finally:
+            _mirror_verdicts(results)
+        if note := dropped_note(results):
+            logger.info("%s", note)
+        storage, evaluations = chosen.sweep.storage, chosen.sweep.evaluations
+        again = _confirmation_spec(chosen, confirm, allow_changed_code) if confirm else None
+
+        # Evaluate, and export.
+        with evaluations.opened(chosen) as (opened, _):
+            validation = evaluations.score(chosen, "validation")
+            test = evaluations.score(chosen, "test", references)
+            export(opened, target, storage.config.id, evaluations.corpus_path)
+
+        # Confirm.
+        confirmation = None
+        if again:
+            fresh = _train_again(again, chosen, address, allow_changed_code, listeners)
+            confirmation = _confirmation(fresh, again, chosen, references, allow_flagged)
+
+        # Register.
+        model = None
+        if register:
+            model = registry.register(storage, target, register, chosen.trial, evaluations.trainable)
+    return {
+        **chosen.entry(),
+        "checkpoint": str(target),
+        "reports_on": storage.config.reports_on,
+        "demo": test.demo,
+        "inputs": test.inputs,
+        "validation": validation.metrics,
+        "test": test.metrics,
+        "intervals": intervals(validation.resamples) if validation.resamples else None,
+        "audit": dataclasses.asdict(validation.audit) if validation.audit else None,
+        "passed_over": [each.flagged_entry() for each in passed_over(results, criteria)],
+        "dropped": [each.entry() for each in results.dropped],
+        "damage": results.damage(),
+        "confirmation": confirmation,
+        "registered": model,
+    }
+
+
+def _mirror_verdicts(results: SweepResults) -> None:
+    if results.audit_changed:
+        for sweep in results.sweeps:
+            update_mirror(sweep.storage)
+
+
+def _confirmation_spec(chosen: CheckpointRef, count: int, allow_changed_code: bool) -> Spec:
+    """It has a variant for the chosen trial, or one for each end of a blend."""
+    storage, state, trainable = chosen.sweep.storage, chosen.sweep.state, chosen.sweep.evaluations.trainable
+    config, recipe = state.config, recipe_of(state, chosen)
+    trials = [state.trials[each.trial] for each in (recipe.of if recipe else [chosen])]
+    method = stored_trainable(config.spec["trainable"], storage.store.location, trainable)
+    own = dataclasses.replace(state, stages={run.key: run for each in trials for run in state.chain(each)})
+    check_code(own, method, storage.store.shown(), allow_changed_code)
+    functions = dict(functions_in({trial.id: trial.settings for trial in trials}))
+    if functions and not trainable:
+        raise InputError(
+            f"--confirm: this trial calls {', '.join(functions)}, and a stored name is never imported. "
+            f"If you trust that module, pass --trainable {config.spec['trainable']}"
+        )
+    variants: dict[str, object] = {"confirmation": {"until": chosen.name}}
+    if recipe:
+        stage = recipe.of[0].name
+        variants = {str(trial.id): {stage: trial.settings[stage]} for trial in trials}
+    # The place that `start_from` named may hold another model by now. The sweep has its own copy.
+    copies = [checkpoint_name(run.key, run.kept[0]) for run in state.chain(trials[0]) if run.origin]
+    first = max(trial.seed for trial in state.trials.values()) + 1
+    document = config.spec | trials[0].settings
+    document |= {
+        "trainable": trainable or config.spec["trainable"],
+        "variants": variants,
+        "seeds": list(range(first, first + count)),
+        "start_from": storage.store.uri(copies[-1]) if copies else None,
+        "tracking": False,
+        "keep": "all",
+        **dict.fromkeys(("baseline", "start", "time_budget", "stop_after")),
+    }
+    return Spec.from_document(document, f"{config.name}-confirmation", [str(Path.cwd())])
+
+
+def _train_again(
+    spec: Spec,
+    chosen: CheckpointRef,
+    address: str | None,
+    allow_changed_code: bool,
+    listeners: Sequence[Listener],
+) -> SweepStorage:
+    out = chosen.sweep.storage.store.uri(f"confirmations/{chosen.stage}")
+    try:
         run_sweep(
             spec,
-            data=source,
+            data=chosen.sweep.evaluations.corpus_path,
             out=out,
             address=address,
             retry_failed=True,
             allow_changed_code=allow_changed_code,
             listeners=listeners,
         )
-        on_test = dataclasses.replace(evaluations, references=file)
-        result["confirmation"] = confirmation_scores(out, spec, chosen, on_test)
-    result["registered"] = register and registry.register(storage, target, register, chosen.trial, trainable)
-    return result
+    except (InputError, Interrupted):
+        raise
+    except TcupError:  # If that is because every seed failed, the result names them.
+        storage = SweepStorage.find(open_store(out))
+        state = storage.read() if storage else None
+        if not state or {state.status(trial) for trial in state.trials.values()} != {"failed"}:
+            raise
+    return SweepStorage.open(out)
+
+
+def _confirmation(
+    storage: SweepStorage, spec: Spec, chosen: CheckpointRef, references: Location | None, allow_flagged: bool
+) -> Confirmation:
+    """What the fresh runs score at the chosen step. Nothing is selected, so nothing is flattered."""
+    own, state = chosen.sweep.evaluations, storage.read()
+    evaluations = Evaluations(storage, own.corpus_path, own.trainable)
+    recipe, on_test = recipe_of(chosen.sweep.state, chosen), SeedScores(evaluations, "test", references)
+    wanted = (
+        [(str(each.trial), each.step) for each in recipe.of] if recipe else [("confirmation", chosen.step)]
+    )
+    trials = {(trial.variant, trial.seed): trial for trial in state.trials.values()}
+    reported = {}
+    for seed in spec.seed_list():
+        ends = []
+        for variant, step in wanted:
+            trial = trials[variant, seed]
+            if found := _at_step(state, trial, step):
+                ends.append(found)
+            else:
+                on_test.leave_out(
+                    trial, state.error(trial) or f"it has no checkpoint with every objective at step {step}"
+                )
+                break
+        else:
+            checkpoint = _blended(Recipe(ends, recipe.weights), evaluations) if recipe else ends[0]
+            on_test.add(trial, checkpoint)
+            reported[seed] = checkpoint.metrics
+    summary = on_test.summary(spec.method.bounds)
+    for run in summary["runs"]:
+        run["checkpoint"] = storage.store.uri(run["checkpoint"])
+    found_problems = problems(summary, flags_count=not allow_flagged)
+    for problem in found_problems:
+        logger.warning("--confirm: %s", problem)
+    return {
+        **summary,
+        "folder": storage.store.location,
+        "reports_on": state.config.reports_on,
+        "metrics": summarise((reported[seed] for seed in summary["seeds"]), spec.method.bounds),
+        "test": summary["metrics"] or None,
+        "warnings": list(filter(None, [caveat([summary["seeds"]])])),
+        "problems": found_problems,
+    }
+
+
+def _at_step(state: SweepState, trial: Trial, step: int) -> Checkpoint | None:
+    checkpoints = state.checkpoints_of(trial, state.chain(trial)[-1])
+    usable = (
+        each for each in checkpoints if state.has_weights(each) and state.archive().has_objectives(each)
+    )
+    return next((each for each in usable if each.step == step), None)
+
+
+def _blended(recipe: Recipe, evaluations: Evaluations) -> Checkpoint:
+    storage = evaluations.storage
+    with hold_lease(storage.store, driving=False):
+        state = storage.read()
+        if recipe.key not in state.stages:
+            blends = Blends(state, evaluations, recipe.of[0], allow_changed_code=True)  # checked in training
+            with blends.blender(recipe.of[0]) as blender:
+                blends.enter(recipe, blends.make(recipe, blender))
+            state = storage.read()
+    run = state.stages[recipe.key]
+    entry = next(each for each in state.blends.values() if each.stages[-1] == recipe.key)
+    return state.checkpoint(entry, run, run.reports[0])

@@ -1,123 +1,123 @@
-"""Checkpoints beside the first of them: on the same dialogues, and on the same resamples of those."""
+"""Sets checkpoints beside the first of them: on the same dialogues, and on the same resamples of those."""
 
-import dataclasses
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tcup.analysis.evaluate import check_split, finite
-from tcup.analysis.formats import DOCUMENTS
-from tcup.analysis.outputs import checked_file, write_file
-from tcup.analysis.results import check_same_corpus, labels, listed, meant_for, note_mixture
+from tcup.analysis.evaluate import Scored, check_same_inputs, chosen_inputs, score_checkpoint
+from tcup.analysis.formats import DOCUMENTS, to_json
+from tcup.analysis.outputs import checked_file, with_relative_paths, write_file
+from tcup.analysis.results import check_same_corpus, labels, listed, meant_for
+from tcup.analysis.schema import Comparison, Interval
 from tcup.analysis.statistics import intervals, paired_intervals
 from tcup.analysis.tables import system_tables
+from tcup.analysis.variants import minus
 from tcup.errors import InputError
-from tcup.protocol.resamples import Resamples, resample
-from tcup.protocol.trainable import Evaluation, Split, Transcript
+from tcup.messages import Say, saying
+from tcup.protocol.trainable import Split
+from tcup.spec.plugins import stored_trainable
 from tcup.spec.space import flatten
-from tcup.storage.checkpoint import open_checkpoint, read_provenance
+from tcup.storage.checkpoint import read_provenance
 from tcup.storage.locations import Location, open_store
 from tcup.storage.schema import BLEND, DataInfo, Provenance
 
 
-@dataclasses.dataclass(frozen=True)
-class _Result:
-    metrics: dict[str, float | None]
-    resamples: Resamples | None
-    transcripts: dict[str, Transcript] | None
-    flags: list[str] | None
-
-    @classmethod
-    def of(cls, found: Evaluation) -> "_Result":
-        return cls(
-            finite(found.metrics),
-            resample(found.breakdown()) if found.breakdown else None,
-            {each.id: each for each in found.transcripts()} if found.transcripts else None,
-            list(found.audit().flags) if found.audit else None,
-        )
-
-
-def side_by_side(
+def compare(
     checkpoints: Sequence[Location],
-    split: Split,
-    data: Location | None,
-    references: Path | None,
-    trainable: str | None,
-    examples: int,
-    say: Callable[[str], None],
-) -> dict[str, Any]:
-    if len(checkpoints) < 2:
+    *,
+    split: Split = "test",
+    to: Sequence[Location] | Location = (),
+    examples: int = 0,
+    data: Location | None = None,
+    references: Location | None = None,
+    trainable: str | None = None,
+    inputs: str | None = None,
+    say: Say | None = None,
+) -> Comparison:
+    """Score checkpoints on the same dialogues, and give each one's difference from the first.
+
+    `to` names files for the tables: LaTeX, Markdown or JSON. Of the dialogues that one solves and the
+    other fails, the first `examples` come with their turns. `inputs` is what every checkpoint is given.
+    """
+    targets = [checked_file(name, (".tex", ".md", ".json")) for name in listed(to)]
+    places = [open_store(each).location for each in listed(checkpoints)]
+    if len(places) < 2:
         raise InputError("name at least two checkpoints to compare")
-    made = [read_provenance(each) for each in checkpoints]
-    places = [open_store(each).location for each in checkpoints]
+    made = list(map(read_provenance, places))
     # Every checkpoint of a sweep is called by its step alone, so those take their stage's key too.
     names = labels([re.sub(r"/stages/(\w{1,6})\w*/checkpoints/(\d+)", r" \1:\2", each) for each in places])
     if data is None:
-        advice = "; to score them on one, pass --data PATH"
-        check_same_corpus({place: each.data for place, each in zip(places, made, strict=True)}, advice)
-    with ExitStack() as stack:
-        trainables = meant_for(trainable, [each.trainable for each in made])
-        opened = [
-            stack.enter_context(open_checkpoint(*each)) for each in zip(checkpoints, trainables, strict=True)
+        corpora = zip(places, (each.data for each in made), strict=True)
+        check_same_corpus(corpora, "; to score them on one, pass --data PATH")
+    given = meant_for(trainable, [each.trainable for each in made])
+    methods = list(map(stored_trainable, (each.trainable for each in made), places, given))
+    _check_inputs(names, [chosen_inputs(method, inputs) for method in methods])
+    with saying(say):
+        scores = [
+            score_checkpoint(
+                place, split, data=data, references=references, trainable=own, inputs=inputs, afresh=True
+            )
+            for place, own in zip(places, given, strict=True)
         ]
-        corpora = [each.data(data) for each in opened]
-        check_same_corpus(
-            {
-                place: DataInfo(name=corpus.name, fingerprint=corpus.fingerprint)
-                for place, corpus in zip(places, corpora, strict=True)
-            }
-        )
-        note_mixture([each.trainable.name for each in opened], say)
-        results = []
-        for name, each, corpus in zip(names, opened, corpora, strict=True):
-            say(f"Scoring {name} on {split}")
-            results.append(_Result.of(each.trainable.evaluate(each.folder, corpus.folder, split, references)))
-    base = results[0]
-    return {
-        "data": corpora[0].name,
-        "demo": corpora[0].demo,
+    # Only scoring shows what a trainable has made of `data`, and what it gave a checkpoint.
+    used = (DataInfo(name=each.data, fingerprint=each.fingerprint) for each in scores)
+    check_same_corpus(zip(places, used, strict=True))
+    _check_inputs(names, [each.inputs for each in scores])
+    base = scores[0]
+    result: Comparison = {
+        "data": base.data,
+        "demo": base.demo,
+        "inputs": base.inputs,
         "split": split,
-        "references": references and references.name,
-        "objectives": dict(opened[0].trainable.objectives),
+        "references": None if references is None else Path(references).name,
+        "objectives": dict(methods[0].objectives),
         "baseline": names[0],
         "systems": [
             {
-                "name": name,
-                "checkpoint": place,
+                "name": names[index],
+                "checkpoint": places[index],
+                "data_share": made[index].data_share,
                 "settings": settings,
                 "metrics": own.metrics,
                 "intervals": intervals(own.resamples) if own.resamples else None,
                 "difference": _difference(own, base),
                 "solves": _solved_by_one(own, base, examples),
                 "fails": _solved_by_one(base, own, examples),
-                "flags": own.flags,
+                "flags": own.flags if own.audit else None,
             }
-            for name, place, settings, own in zip(names, places, _differing(made), results, strict=True)
+            for index, (own, settings) in enumerate(zip(scores, _differing(made), strict=True))
         ],
     }
+    for target in targets:
+        write = DOCUMENTS.get(target.suffix.lower()[1:])
+        text = write(system_tables(result)) if write else to_json(with_relative_paths(result, places))
+        write_file(target, text.encode())
+    return result
 
 
-def _difference(own: _Result, base: _Result) -> dict[str, dict[str, float | None]]:
+def _check_inputs(names: Sequence[str], inputs: Sequence[str | None]) -> None:
+    check_same_inputs(zip(names, inputs, strict=True), "; to give them the same, pass --inputs")
+
+
+def _difference(own: Scored, base: Scored) -> dict[str, Interval]:
     ends = paired_intervals(own.resamples, base.resamples) if own.resamples and base.resamples else {}
-    return {
-        name: {"mean": None, "low": None, "high": None}
-        if value is None or (other := base.metrics.get(name)) is None
-        else {"mean": value - other, "low": None, "high": None, **ends.get(name, {})}
-        for name, value in own.metrics.items()
-    }
+    found: dict[str, Interval] = {}
+    for name, mean in minus(own.metrics, base.metrics).items():
+        found[name] = {"mean": mean, "low": None, "high": None}
+        if mean is not None and name in ends:
+            found[name].update({"low": ends[name]["low"], "high": ends[name]["high"]})
+    return found
 
 
-def _solved_by_one(solver: _Result, other: _Result, examples: int) -> list[dict[str, Any]] | None:
+def _solved_by_one(solver: Scored, other: Scored, examples: int) -> list[dict[str, Any]] | None:
     """The dialogues that `solver` gets right and `other` fails. The first few come with their turns."""
     if solver.transcripts is None or other.transcripts is None:
         return None
+    failures = {each.id: each for each in other.transcripts if each.failures}
     pairs = [
-        (solved, failed)
-        for solved in solver.transcripts.values()
-        if not solved.failures and (failed := other.transcripts.get(solved.id)) and failed.failures
+        (each, failures[each.id]) for each in solver.transcripts if each.id in failures and not each.failures
     ]
     return [
         {"id": failed.id, "failures": list(failed.failures)}
@@ -142,30 +142,3 @@ def _differing(made: Sequence[Provenance]) -> list[dict[str, Any]]:
     recipe = {f"{BLEND}.{part}" for part in ("of", "settings")}
     shown = [name for name in values if len(values[name]) > 1 and name not in recipe]
     return [{name: each.get(name) for name in shown} for each in found]
-
-
-def compare(
-    checkpoints: Sequence[Location],
-    *,
-    split: Split = "test",
-    to: Sequence[Location] | Location = (),
-    examples: int = 0,
-    data: Location | None = None,
-    references: Location | None = None,
-    trainable: str | None = None,
-    say: Callable[[str], None] = lambda message: None,
-) -> dict[str, Any]:
-    """Score checkpoints on the same dialogues, and give each one's difference from the first.
-
-    `to` names files for the tables: LaTeX, Markdown or JSON. Of the dialogues that one solves and the
-    other fails, the first `examples` come with their turns.
-    """
-    check_split(split)
-    targets = [checked_file(name, (".tex", ".md", ".json")) for name in listed(to)]
-    file = None if references is None else Path(references).expanduser()
-    result = side_by_side(listed(checkpoints), split, data, file, trainable, examples, say)
-    for target in targets:
-        kind = target.suffix.lower()[1:]
-        text = json.dumps(result, indent=2) if kind == "json" else DOCUMENTS[kind](system_tables(result))
-        write_file(target, text.encode(errors="replace"))
-    return result

@@ -1,33 +1,99 @@
-"""Scores a checkpoint, or loads it to get responses."""
+"""Scores a checkpoint, or loads it to get responses. Every command's scores come from `score_checkpoint`."""
 
 import dataclasses
-import hashlib
 import json
-import math
-import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import logging
+import os
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, get_args
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
-from tcup.analysis.outputs import checked_file, write_file
+from tcup.analysis.outputs import checked_file, known_source, write_file
 from tcup.documents import read_text
 from tcup.errors import InputError
+from tcup.files import short_hash
 from tcup.protocol.resamples import RESAMPLES, Resamples, resample
-from tcup.protocol.trainable import Audit, Chat, Data, Evaluation, Policy, Split, Transcript
+from tcup.protocol.source import trainable_digest
+from tcup.protocol.trainable import Audit, Chat, Data, Evaluation, Policy, Split, Trainable, Transcript
 from tcup.spec.messages import suggestion
-from tcup.storage.checkpoint import OpenCheckpoint, open_checkpoint
+from tcup.storage.checkpoint import OpenCheckpoint, home_of, open_checkpoint, read_provenance
 from tcup.storage.checksums import Damaged, dump_entry, parse_entry
 from tcup.storage.locations import Location
 from tcup.storage.manifest import read_verified
-from tcup.storage.schema import FORMAT, Entry
-from tcup.storage.state import Checkpoint
+from tcup.storage.schema import FORMAT, Entry, Trial
+from tcup.storage.state import Checkpoint, SweepState, flag_name
 from tcup.storage.sweep import SweepStorage
 
+logger = logging.getLogger(__name__)
+
 _SAMPLES = 3
+
+
+class Scored(Entry):
+    """A checkpoint's scores on one split. A sweep caches them as evaluations/NAME.json."""
+
+    format: int = FORMAT
+    code: str | None = None
+    """The `trainable_digest` of the code that scored."""
+    data: str = ""
+    fingerprint: str = ""
+    demo: bool = False
+    inputs: str | None = None
+    metrics: dict[str, int | float | None]
+    cost: dict[str, float | None]
+    audit: Audit | None
+    resamples: Resamples | None
+    samples: list[Transcript]
+    """The first few dialogues that it got right, and the first few that it failed."""
+    # These three are never cached, so only `afresh` is sure to give them.
+    details: dict[str, Any] = Field({}, exclude=True)
+    transcripts: list[Transcript] | None = Field(None, exclude=True)
+    predictions: Any = Field(None, exclude=True)
+
+    @property
+    def flags(self) -> list[str]:
+        return list(self.audit.flags) if self.audit else []
+
+
+def score_checkpoint(
+    checkpoint: Location,
+    split: Split,
+    *,
+    data: Location | None = None,
+    references: Location | None = None,
+    trainable: str | None = None,
+    inputs: str | None = None,
+    afresh: bool = False,
+) -> Scored:
+    """Score a checkpoint on a split of `data`, which defaults to the corpus that it was trained on.
+
+    Inside a sweep's folder, scores are cached for each corpus, set of references and version of the
+    trainable's code. `afresh` neither reads nor writes that cache.
+    """
+    check_split(split)
+    file = None if references is None else Path(references).expanduser()
+    with open_checkpoint(checkpoint, trainable) as opened:
+        method, made = opened.trainable, opened.provenance
+        chosen, code = chosen_inputs(method, inputs), trainable_digest(method)
+        corpus = corpus_of(opened, data)
+        cache = None if afresh or inputs else _cache_of(checkpoint, split, corpus, file)
+        # Without checksums, only loading a checkpoint shows that it is still whole.
+        if cache and made.files is not None:
+            cached = _read_scored(*cache)
+            if cached and cached.code == code:
+                return cached
+        logger.info("Scoring %s step %s of %s, on %s", made.stage, made.step, made.key[:6], split)
+        keywords = {"inputs": inputs} if inputs and len(method.inputs) > 1 else {}
+        evaluation = method.evaluate(opened.folder, corpus.folder, split, file, **keywords)
+        scored = _scored(evaluation, corpus, code, chosen, afresh)
+    if cache:
+        storage, name = cache
+        with suppress(OSError):  # A folder that cannot be written to only costs the time again.
+            storage.store.write(name, dump_entry(scored))
+    return scored
 
 
 def check_split(split: str) -> None:
@@ -35,38 +101,119 @@ def check_split(split: str) -> None:
         raise InputError(f"no split {split!r}{suggestion(split, get_args(Split))}")
 
 
-class Scored(Entry):
-    """evaluations/NAME.json"""
+def chosen_inputs(method: Trainable, inputs: str | None) -> str | None:
+    """What its checkpoints are given. None if neither the user nor the trainable says."""
+    offered = method.inputs or ("gold",)
+    if inputs is not None and inputs not in offered:
+        raise InputError(f"--inputs {inputs}: the trainable {method.name!r} takes only {', '.join(offered)}")
+    return inputs or next(iter(method.inputs), None)
 
-    format: int = FORMAT
-    metrics: dict[str, float | None]
-    cost: dict[str, float | None]
-    audit: Audit | None
-    resamples: Resamples | None
-    samples: list[Transcript]
-    """The first few dialogues that it got right, and the first few that it failed."""
 
-    @property
-    def flags(self) -> list[str]:
-        return list(self.audit.flags) if self.audit else []
+def check_same_inputs(systems: Iterable[tuple[str, str | None]], advice: str = "") -> None:
+    """Each system is a name and its inputs. A trainable that declares none counts as given `gold` ones."""
+    found = {inputs or "gold": name for name, inputs in systems}
+    if len(found) > 1:
+        listed = " and ".join(f"{name} is given {inputs!r}" for inputs, name in found.items())
+        raise InputError(f"scores with different inputs do not compare: {listed}{advice}")
+
+
+def corpus_of(opened: OpenCheckpoint, source: Location | None = None) -> Data:
+    """The corpus at `source`, or else the checkpoint's own, wherever this machine last knew it to be."""
+    trained_on = opened.provenance.data
+    if source is not None or trained_on.source is None:
+        return opened.data(source)
+    if not (os.path.isabs(trained_on.source) and os.path.exists(trained_on.source)):
+        known = known_source(trained_on.fingerprint)
+        if known is None:
+            raise InputError(
+                f"the corpus ({trained_on.name}) is no longer at {trained_on.source}: pass --data PATH"
+            )
+        moved = opened.provenance.model_copy(update={"data": trained_on.model_copy(update={"source": known})})
+        opened = dataclasses.replace(opened, provenance=moved)
+    return opened.data(None)
+
+
+def _scored(found: Evaluation, corpus: Data, code: str, inputs: str | None, whole: bool) -> Scored:
+    values, details = _plain(found.metrics), _plain(found.details)
+    metrics = {name: each for name, each in values.items() if isinstance(each, int | float | None)}
+    transcripts = list(found.transcripts()) if found.transcripts else None
+    served = [each for each in transcripts or () if not each.failures]
+    failed = [each for each in transcripts or () if each.failures]
+    return Scored(
+        code=code,
+        data=corpus.name,
+        fingerprint=corpus.fingerprint,
+        demo=corpus.demo,
+        inputs=details.get("inputs", inputs),
+        metrics=metrics,
+        cost=details.get("cost", {}),
+        audit=_plain_audit(found.audit()) if found.audit else None,
+        resamples=resample(found.breakdown()) if found.breakdown else None,
+        samples=served[:_SAMPLES] + failed[:_SAMPLES],
+        details=details | {name: each for name, each in values.items() if name not in metrics},
+        transcripts=transcripts,
+        predictions=_plain(found.predictions()) if whole and found.predictions else None,
+    )
+
+
+def _plain(document: Any) -> Any:
+    """As JSON values: the numbers of NumPy and PyTorch become Python's, and one that is not finite None."""
+
+    def convert(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return dict(value)
+        return value.tolist() if hasattr(value, "tolist") else str(value)
+
+    return json.loads(json.dumps(document, default=convert), parse_constant=lambda _: None)
+
+
+def _plain_audit(audit: Audit) -> Audit:
+    def numbers(values: Mapping[str, float]) -> dict[str, float]:
+        return {name: value for name, value in _plain(values).items() if value is not None}
+
+    references = {name: numbers(each) for name, each in audit.references.items()}
+    return Audit(numbers(audit.measures), list(audit.flags), references)
+
+
+def _cache_of(
+    checkpoint: Location, split: Split, corpus: Data, references: Path | None
+) -> tuple[SweepStorage, str] | None:
+    home = home_of(checkpoint)
+    run = home.storage.read_stage(home.key) if home else None
+    if home is None or run is None:
+        return None
+    time = next((each.time for each in run.reports if each.step == home.step), 0.0)
+    return home.storage, _cache_name(home.key, home.step, time, split, corpus.fingerprint, references)
+
+
+def _cache_name(key: str, step: int, time: float, split: Split, corpus: str, references: Path | None) -> str:
+    # The time tells a step that was trained again after a crash from the first try.
+    content = json.dumps([corpus, references and short_hash(read_text(references), 12), time])
+    return f"evaluations/{key}-{step}-{split}-{short_hash(content, 12)}.json"
+
+
+def _read_scored(storage: SweepStorage, name: str) -> Scored | None:
+    """What is damaged or of another format counts as missing, since it can be computed again."""
+    with suppress(Damaged):
+        found = parse_entry(Scored, storage.store.read(name) or b"", name)
+        return found if found.format == FORMAT else None
+    return None
 
 
 @dataclasses.dataclass
 class Evaluations:
+    """Scores one sweep's checkpoints on that sweep's corpus, and keeps the audit's verdicts in its folder."""
+
     storage: SweepStorage
     source: Location | None = None
     """The corpus, if it is not where the sweep found it."""
     trainable: str | None = None
-    references: Path | None = None
-    others: Sequence[SweepStorage] = ()
-    """Sweeps that may have scored the same checkpoints."""
-    say: Callable[[str], None] = lambda message: None
     _data: Data | None = dataclasses.field(default=None, init=False)
 
     @contextmanager
     def opened(self, checkpoint: Checkpoint) -> Iterator[tuple[OpenCheckpoint, Data]]:
         with open_checkpoint(self.storage.store.uri(checkpoint.path), self.trainable) as opened:
-            self._data = self._data or opened.data(self.source)
+            self._data = self._data or self._corpus(opened)
             yield opened, self._data
 
     def data(self, checkpoint: Checkpoint) -> Data:
@@ -75,94 +222,84 @@ class Evaluations:
         with self.opened(checkpoint) as (_, data):
             return data
 
-    def score(self, checkpoint: Checkpoint, split: Split, afresh: bool = False) -> Scored:
-        if not afresh and (found := self.known(checkpoint, split)):
-            return found
-        with self.opened(checkpoint) as (opened, data):
-            self.say(
-                f"Scoring trial {checkpoint.trial}, {checkpoint.name} step {checkpoint.step}, on {split}"
+    @property
+    def corpus_path(self) -> Location | None:
+        """None for a corpus that the trainable makes itself."""
+        own = self.storage.config.data
+        if self.source is not None or own.source is None or os.path.exists(own.source):
+            return self.source or own.source
+        if known := known_source(own.fingerprint):
+            return known
+        raise InputError(f"the corpus ({own.name}) is no longer at {own.source}: pass --data PATH")
+
+    def _corpus(self, opened: OpenCheckpoint) -> Data:
+        own, data = self.storage.config.data, opened.data(self.corpus_path)
+        if data.fingerprint != own.fingerprint:
+            raise InputError(
+                f"{self.corpus_path or data.name}: is not the corpus that the sweep used ({own.name}, "
+                f"fingerprint {own.fingerprint[:8]}), or it has changed since. Give that corpus with --data. "
+                "To score a checkpoint on other data, use `tcup evaluate`"
             )
-            evaluation = opened.trainable.evaluate(opened.folder, data.folder, split, self.references)
-            scored = _scored(evaluation, resampled=split == "validation")
-        with suppress(OSError):  # A folder that cannot be written to only costs the time again.
-            self.storage.store.write(self._name(checkpoint, split), dump_entry(scored))
+        return data
+
+    def score(self, checkpoint: Checkpoint, split: Split, references: Location | None = None) -> Scored:
+        self.data(checkpoint)  # stops for another corpus
+        location = self.storage.store.uri(checkpoint.path)
+        scored = score_checkpoint(
+            location, split, data=self.corpus_path, references=references, trainable=self.trainable
+        )
+        if split == "validation" and references is None and (scored.flags or checkpoint.flagged):
+            try:
+                self.storage.set_flagged(checkpoint, bool(scored.flags))
+            except OSError as error:  # Someone else's folder may be read-only.
+                logger.warning("The audit's verdict is not kept in %s: %s", self.storage.store.shown(), error)
         return scored
 
+    def chosen(self, state: SweepState, trial: Trial) -> Checkpoint | None:
+        """The checkpoint that stands for a trial, once the full audit has had its say."""
+        flags, seen = set(state.flags), set()
+        judged = dataclasses.replace(state, flags=flags)
+
+        def audit(checkpoint: Checkpoint) -> None:
+            seen.add(checkpoint.step)
+            if state.has_weights(checkpoint):
+                flags.discard(_flag_name(checkpoint))
+                if self.score(checkpoint, "validation").flags:
+                    flags.add(_flag_name(checkpoint))
+
+        for each in state.checkpoints_of(trial, state.chain(trial)[-1]):
+            if _flag_name(each) in state.flags:  # The code that flagged it may have been mended since.
+                audit(each)
+        while (best := judged.chosen(trial)) and best.step not in seen:
+            audit(best)
+        return best
+
     def known(self, checkpoint: Checkpoint, split: Split) -> Scored | None:
-        name = self._name(checkpoint, split)
-        found = (_read_scored(storage, name) for storage in (self.storage, *self.others))
-        return next(filter(None, found), None)
+        """Its last scores, whichever code gave them. Neither the trainable nor the corpus is needed."""
+        corpus = self.storage.config.data.fingerprint
+        name = _cache_name(checkpoint.stage, checkpoint.step, checkpoint.time, split, corpus, None)
+        return _read_scored(self.storage, name)
 
     def resamples(self, checkpoint: Checkpoint) -> Resamples | None:
         """Those behind the metrics that its stage reported, if they are at hand."""
-        stored = _parse_resamples(read_verified(self.storage.store, checkpoint.path, RESAMPLES))
-        config = self.storage.config
-        same_data = self._fingerprint(checkpoint) == config.data.fingerprint
-        if stored is None and same_data and config.reports_on == "validation":
-            scored = self.known(checkpoint, "validation")
-            return scored.resamples if scored else None
-        return stored
-
-    def _fingerprint(self, checkpoint: Checkpoint) -> str:
-        return (self.storage.config.data if self.source is None else self.data(checkpoint)).fingerprint
-
-    def _name(self, checkpoint: Checkpoint, split: Split) -> str:
-        # The time tells a step that was trained again after a crash from the first try.
-        content = json.dumps([self._fingerprint(checkpoint), self._references_digest, checkpoint.time])
-        return f"evaluations/{checkpoint.stage}-{checkpoint.step}-{split}-{_digest(content)}.json"
-
-    @cached_property
-    def _references_digest(self) -> str | None:
-        return None if self.references is None else _digest(read_text(self.references))
+        with suppress(ValidationError):
+            stored = read_verified(self.storage.store, checkpoint.path, RESAMPLES)
+            if stored and (found := Resamples.model_validate_json(stored)).format == FORMAT:
+                return found
+        scored = self.known(checkpoint, "validation")
+        if not scored or not scored.resamples or self.storage.config.reports_on != "validation":
+            return None
+        # An evaluation that disagrees with the stage's report says nothing about that report's noise.
+        agreeing = {
+            name: draws
+            for name, draws in scored.resamples.metrics.items()
+            if min(draws) - 1e-9 <= checkpoint.metrics.get(name, draws[0]) <= max(draws) + 1e-9
+        }
+        return Resamples(metrics=agreeing)
 
 
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:12]
-
-
-def _read_scored(storage: SweepStorage, name: str) -> Scored | None:
-    """What is damaged or of another format counts as missing, since it can be computed again."""
-    content = storage.store.read(name)
-    try:
-        found = None if content is None else parse_entry(Scored, content, storage.store.shown(name))
-    except Damaged as error:
-        warnings.warn(f"{error}. It only saved scoring a checkpoint again.", stacklevel=1)
-        with suppress(OSError):
-            storage.store.delete(name)
-        return None
-    return found if found and found.format == FORMAT else None
-
-
-def _parse_resamples(content: bytes | None) -> Resamples | None:
-    try:
-        found = None if content is None else Resamples.model_validate_json(content)
-    except ValidationError:
-        return None
-    return found if found and found.format == FORMAT else None
-
-
-def _scored(evaluation: Evaluation, resampled: bool) -> Scored:
-    transcripts = evaluation.transcripts() if evaluation.transcripts else []
-    served, failed = ([each for each in transcripts if bool(each.failures) is kind] for kind in (False, True))
-    return Scored(
-        metrics=finite(evaluation.metrics),
-        cost=finite(evaluation.details.get("cost", {})),
-        audit=evaluation.audit() if evaluation.audit else None,
-        resamples=resample(evaluation.breakdown()) if resampled and evaluation.breakdown else None,
-        samples=served[:_SAMPLES] + failed[:_SAMPLES],
-    )
-
-
-def finite(values: Mapping[str, float | None]) -> dict[str, float | None]:
-    return {
-        name: None if value is None or not math.isfinite(value) else value for name, value in values.items()
-    }
-
-
-def load(checkpoint: Location, *, trainable: str | None = None) -> Policy:
-    """A policy whose `respond(user, **context)` answers one turn. No code in the checkpoint is run."""
-    with open_checkpoint(checkpoint, trainable) as opened:
-        return opened.trainable.load(opened.folder)
+def _flag_name(checkpoint: Checkpoint) -> str:
+    return flag_name(checkpoint.stage, checkpoint.step, checkpoint.time)
 
 
 def evaluate(
@@ -181,31 +318,34 @@ def evaluate(
     `predictions` is a file to write its responses to, and `failures` lists the dialogues that it failed.
     `inputs` says what the checkpoint is given, such as `gold` labels or only its `own` predictions.
     """
-    check_split(split)
     target = None if predictions is None else checked_file(predictions, option="--predictions")
-    with open_checkpoint(checkpoint, trainable) as opened:
-        method = opened.trainable
-        offered = method.inputs or ("gold",)
-        if inputs is not None and inputs not in offered:
-            raise InputError(
-                f"--inputs {inputs}: the trainable {method.name!r} takes only {', '.join(offered)}"
-            )
-        corpus = opened.data(data)
-        score = method.evaluate if inputs is None else partial(method.evaluate_with, inputs)
-        found = score(opened.folder, corpus.folder, split, Path(references) if references else None)
-        result: dict[str, Any] = {"inputs": inputs or offered[0]} if inputs or method.inputs else {}
-        result |= {**found.details, **found.metrics, "split": split, "data": corpus.name, "demo": corpus.demo}
-        if found.audit:
-            result["audit"] = dataclasses.asdict(found.audit())
-        if failures:
-            if found.transcripts is None:
-                raise InputError(f"--failures: the trainable {method.name!r} gives no transcripts")
-            result["failures"] = [dataclasses.asdict(each) for each in found.transcripts() if each.failures]
-        if target:
-            if found.predictions is None:
-                raise InputError(f"--predictions: the trainable {method.name!r} gives no responses")
-            write_file(target, json.dumps(found.predictions(), indent=1).encode())
+    made = read_provenance(checkpoint)
+    scored = score_checkpoint(
+        checkpoint, split, data=data, references=references, trainable=trainable, inputs=inputs, afresh=True
+    )
+    result: dict[str, Any] = {"inputs": scored.inputs} if scored.inputs else {}
+    result |= scored.details | scored.metrics
+    result |= {"split": split, "data": scored.data, "demo": scored.demo, "data_share": made.data_share}
+    if scored.fingerprint != made.data.fingerprint:
+        result["trained_on"] = made.data.name
+        logger.warning("%s is not the corpus that this checkpoint was trained on (%s)", data, made.data.name)
+    if scored.audit:
+        result["audit"] = dataclasses.asdict(scored.audit)
+    if failures:
+        if scored.transcripts is None:
+            raise InputError(f"--failures: the trainable {made.trainable!r} gives no transcripts")
+        result["failures"] = [dataclasses.asdict(each) for each in scored.transcripts if each.failures]
+    if target:
+        if scored.predictions is None:
+            raise InputError(f"--predictions: the trainable {made.trainable!r} gives no responses")
+        write_file(target, json.dumps(scored.predictions, indent=1).encode())
     return result
+
+
+def load(checkpoint: Location, *, trainable: str | None = None) -> Policy:
+    """A policy whose `respond(user, **context)` answers one turn. No code in the checkpoint is run."""
+    with open_checkpoint(checkpoint, trainable) as opened:
+        return opened.trainable.load(opened.folder)
 
 
 def start_conversation(checkpoint: Location, data: Location | None = None) -> Chat:

@@ -1,82 +1,153 @@
-"""A table, and its forms as CSV, Markdown and LaTeX. In each, a user's text stays text."""
+"""The one formatter of numbers and tables: CSV, Markdown, HTML and LaTeX. In each, users' text stays text.
 
-import csv
-import io
+The terminal's form is in `cli/tables.py`, and takes its cells from here too.
+"""
+
 import json
 import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-_GREEK = (
-    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi o pi rho varsigma sigma tau "
-    "upsilon phi chi psi omega"
-)
-_SYMBOLS = {
-    **{each: f"\\{each}" for each in "&%$#_{}"},
-    **{chr(0x3B1 + n): f"$\\{name}$" if name != "o" else "o" for n, name in enumerate(_GREEK.split())},
-    **{
-        unicodedata.lookup(f"GREEK CAPITAL LETTER {name.replace('Lambda', 'Lamda')}"): f"$\\{name}$"
-        for name in ("Gamma", "Delta", "Theta", "Lambda", "Xi", "Pi", "Sigma", "Phi", "Psi", "Omega")
-    },
-    **{
-        symbol: f"\\{name}{{}}"
-        for symbol, name in {
-            "\\": "textbackslash",
-            "~": "textasciitilde",
-            "^": "textasciicircum",
-            "<": "textless",
-            ">": "textgreater",
-            "|": "textbar",
-            "\N{EN DASH}": "textendash",
-            "\N{EM DASH}": "textemdash",
-            "\N{LEFT SINGLE QUOTATION MARK}": "textquoteleft",
-            "\N{RIGHT SINGLE QUOTATION MARK}": "textquoteright",
-            "“": "textquotedblleft",
-            "”": "textquotedblright",
-            **dict(zip("ßøØæÆœŒłŁ", ("ss", "o", "O", "ae", "AE", "oe", "OE", "l", "L"), strict=True)),
-        }.items()
-    },
-    "±": r"$\pm$",
-    "\N{MULTIPLICATION SIGN}": r"$\times$",
-    "\N{MINUS SIGN}": "$-$",
-    "\N{FRACTION SLASH}": "/",
-    "≤": r"$\leq$",
-    "≥": r"$\geq$",
-    "≈": r"$\approx$",
-    "→": r"$\rightarrow$",
-    # Only the typewriter font has these in every encoding, and some languages make the first a command.
-    '"': r"\texttt{\char34}",
-    "`": r"\texttt{\char96}",
-}
-_ACCENTS = dict(
-    zip(
-        "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327",
-        "`'^~=u.\"rHvc",
-        strict=True,
-    )
-)
+if TYPE_CHECKING:
+    import pandas as pd
+
+Rows = Sequence[Mapping[str, Any]]
 
 
-def escaped(text: str) -> str:
-    """A character that pdfLaTeX has no glyph for is written as its code point."""
-    whole = unicodedata.normalize("NFKC", " ".join(text.split()))
-    # Doubled, these would be set as one other sign.
-    return re.sub(r"([-',])(?=\1)", r"\1{}", "".join(map(_character, whole)))
+@dataclass(frozen=True)
+class Estimate:
+    """A cell that shows as `81.20 ± 1.35` if it has a margin, and as `81.20 [79.85, 82.55]` with ends."""
+
+    value: float | None
+    low: float | None = None
+    high: float | None = None
+    margin: float | None = None
+    signed: bool = False
+
+    def __str__(self) -> str:
+        # Rounding first keeps the noise of floating point, such as 1e-15, out of a difference.
+        value, low, high = (
+            number(each and round(each, 10), "+" if self.signed else "")
+            for each in (self.value, self.low, self.high)
+        )
+        if self.margin is not None:
+            return f"{value} ± {number(round(self.margin, 10))}"
+        return value if self.low is None else f"{value} [{low}, {high}]"
 
 
-def _character(character: str) -> str:
-    if character in _SYMBOLS:
-        return _SYMBOLS[character]
-    letter, *marks = list(unicodedata.normalize("NFD", character))
-    if not (letter.isascii() and letter.isprintable() and len(marks) < 2 and set(marks) <= _ACCENTS.keys()):
-        return f"[U+{ord(character):04X}]"
-    return f"\\{_ACCENTS[marks[0]]}{{{letter}}}" if marks else letter
+def number(value: Any, sign: str = "") -> str:
+    """A float gets two decimals, none from 1,000 on, and three significant digits below 1."""
+    if not isinstance(value, float):
+        return "-" if value is None else str(value)
+    if 0 < abs(value) < 1 or abs(value) >= 1e12:
+        return f"{value:{sign}.3g}"
+    return f"{value:{sign}.0f}" if abs(value) >= 1000 else f"{value:{sign}.2f}"
 
 
-Rows = list[dict[str, Any]]
+def pairs(values: Mapping[str, Any], between: str = ", ") -> str:
+    return between.join(f"{name}={number(value)}" for name, value in values.items())
+
+
+def scope(split: str, demo: bool, data_share: float = 1.0, data: str = "") -> str:
+    """What a title says about its scores, such as `(MultiWOZ 2.1, test, trained on 10% of the data)`."""
+    parts = [data, split] if data else [split]
+    if data_share < 1:
+        parts.append(f"trained on {100 * data_share:g}% of the data")
+    if demo:
+        parts.append("demo scores")
+    return f"({', '.join(parts)})"
+
+
+def cell_text(value: Any) -> str:
+    """A name that the file system gave may hold surrogates, which no encoding can write."""
+    return number(value).encode(errors="backslashreplace").decode()
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    records: Rows
+    """Its values as they are, which only `cell_text` rounds."""
+    split: str = ""
+    scores: Collection[str] = ()
+    """The columns that hold scores on `split`."""
+
+    def frame(self, cell: Callable[[Any], Any] = lambda value: value) -> "pd.DataFrame":
+        """The table with `cell` applied to each value. What a record lacks is None."""
+        import pandas as pd
+
+        names = columns_of(self.records)
+        cells = [[cell(record.get(name)) for name in names] for record in self.records]
+        return pd.DataFrame(cells, columns=list(map(cell_text, names)), dtype=object)
+
+    def text(self, gap: str = " ") -> "pd.DataFrame":
+        """The table as it is read. Above each column of scores stands its split, after `gap`."""
+        frame = self.frame(cell_text)
+        frame.columns = [f"{n}{gap}({self.split})" if n in self.scores else n for n in frame.columns]
+        return frame
+
+    @property
+    def rows(self) -> list[dict[str, str]]:
+        return [dict(zip(columns_of(self.records), row, strict=True)) for row in self.text().to_numpy()]
+
+    def headings(self) -> dict[str, str]:
+        return dict(zip(columns_of(self.records), self.text().columns, strict=True))
+
+
+def columns_of(rows: Iterable[Mapping[str, Any]]) -> list[str]:
+    return list(dict.fromkeys(name for row in rows for name in row))
+
+
+def to_json(document: Any) -> str:
+    """JSON has no infinity, so a setting that is one becomes the text `Infinity`."""
+    return json.dumps(json.loads(json.dumps(document), parse_constant=str), indent=2)
+
+
+def to_csv(table: Table) -> str:
+    """With every digit of each number."""
+    frame = table.frame(_inert)
+    return str(frame.to_csv(index=False, header=list(map(_inert, frame.columns)), lineterminator="\r\n"))
+
+
+def _inert(cell: Any) -> Any:
+    """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
+    if isinstance(cell, list | dict):
+        cell = json.dumps(cell, ensure_ascii=False)
+    if not isinstance(cell, str):
+        return cell
+    return cell_text(f"'{cell}" if re.match(r"[\t\r]|\s*[=+\-@]", cell) else cell)
+
+
+def to_html(table: Table) -> str:
+    """The `<table>` element, without the title."""
+    return str(table.text().to_html(index=False, border=0))
+
+
+def to_markdown(tables: Iterable[Table]) -> str:
+    def text(cell: str) -> str:
+        return re.sub(r"[\\|`*\[\]<>&~$]|\b_|_\b", r"\\\g<0>", " ".join(cell.split()))
+
+    def line(cells: Iterable[str]) -> str:
+        return f"| {' | '.join(map(text, cells))} |\n"
+
+    parts = []
+    for table in tables:
+        frame = table.text()
+        head = f"{line(frame.columns)}{'|---' * len(frame.columns)}|\n"
+        parts.append(f"{text(cell_text(table.title))}\n\n{head}{''.join(map(line, frame.to_numpy()))}")
+    return "\n".join(parts)
+
+
+def to_latex(tables: Iterable[Table]) -> str:
+    """Floats to `\\input` in a document that loads booktabs."""
+    floats = [each for table in tables for each in _floats(table)]
+    return "\n".join(["% Needs \\usepackage{booktabs}.\n", *floats])
+
+
+DOCUMENTS: Mapping[str, Callable[[Iterable[Table]], str]] = {"md": to_markdown, "tex": to_latex}
 
 _FIGURES = re.compile(r"(?:[-+\d.,±\[\] ]|(?<=\d)e)*")
 _LINE = 80
@@ -89,68 +160,9 @@ _FITTED = (
 """Sets the table, scaled down if it is too wide and the document loads graphicx."""
 
 
-@dataclass(frozen=True)
-class Table:
-    title: str
-    rows: Rows
-    split: str = ""
-    scores: Collection[str] = ()
-    """The columns that hold scores on `split`."""
-
-    def headings(self, gap: str = " ") -> dict[str, str]:
-        """What stands above each column."""
-        return {
-            name: f"{name}{gap}({self.split})" if name in self.scores else name
-            for name in columns_of(self.rows)
-        }
-
-
-def columns_of(rows: Iterable[Mapping[str, Any]]) -> list[str]:
-    return list(dict.fromkeys(name for row in rows for name in row))
-
-
-def to_csv(rows: Rows) -> str:
-    text, columns = io.StringIO(), columns_of(rows)
-    lines: list[list[Any]] = [columns, *([row.get(name) for name in columns] for row in rows)]
-    csv.writer(text).writerows(map(_inert, line) for line in lines)
-    return text.getvalue()
-
-
-def _inert(cell: Any) -> Any:
-    """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
-    if isinstance(cell, list | dict):
-        return json.dumps(cell, ensure_ascii=False)
-    return f"'{cell}" if isinstance(cell, str) and re.match(r"[\t\r]|\s*[=+\-@]", cell) else cell
-
-
-def to_markdown(tables: Iterable[Table]) -> str:
-    def text(cell: Any) -> str:
-        return re.sub(r"[\\|`*\[\]<>&~$]|\b_|_\b", r"\\\g<0>", " ".join(str(cell).split()))
-
-    def line(cells: Iterable[Any]) -> str:
-        return f"| {' | '.join(map(text, cells))} |\n"
-
-    parts = []
-    for table in tables:
-        headings = table.headings()
-        body = "".join(line(row.get(name, "") for name in headings) for row in table.rows)
-        parts.append(f"{text(table.title)}\n\n{line(headings.values())}{'|---' * len(headings)}|\n{body}")
-    return "\n".join(parts)
-
-
-def to_latex(tables: Iterable[Table]) -> str:
-    """Floats to `\\input` in a document that loads booktabs."""
-    return "\n".join(
-        ["% Needs \\usepackage{booktabs}.\n", *(each for table in tables for each in _floats(table))]
-    )
-
-
-DOCUMENTS: Mapping[str, Callable[[Iterable[Table]], str]] = {"md": to_markdown, "tex": to_latex}
-
-
 def _floats(table: Table) -> Iterator[str]:
-    names = columns_of(table.rows)
-    cells = [[str(row.get(name, "")) for name in names] for row in table.rows]
+    frame = table.frame(cell_text)
+    names, cells = list(frame.columns), frame.to_numpy().tolist()
     columns = list(zip(*cells, strict=True))
     long = [max(map(len, column)) > _LINE / 2 for column in columns]
     share = (0.85 if len(names) == 2 else 0.5) / max(1, sum(long))
@@ -220,3 +232,69 @@ def _row(cells: Iterable[str]) -> str:
         + line
         + (r" \tabularnewline" if r"\raggedright" in line else r" \\")
     )
+
+
+_GREEK = (
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi o pi rho varsigma sigma tau "
+    "upsilon phi chi psi omega"
+)
+_SYMBOLS = {
+    **{each: f"\\{each}" for each in "&%$#_{}"},
+    **{chr(0x3B1 + n): f"$\\{name}$" if name != "o" else "o" for n, name in enumerate(_GREEK.split())},
+    **{
+        unicodedata.lookup(f"GREEK CAPITAL LETTER {name.replace('Lambda', 'Lamda')}"): f"$\\{name}$"
+        for name in ("Gamma", "Delta", "Theta", "Lambda", "Xi", "Pi", "Sigma", "Phi", "Psi", "Omega")
+    },
+    **{
+        symbol: f"\\{name}{{}}"
+        for symbol, name in {
+            "\\": "textbackslash",
+            "~": "textasciitilde",
+            "^": "textasciicircum",
+            "<": "textless",
+            ">": "textgreater",
+            "|": "textbar",
+            "\N{EN DASH}": "textendash",
+            "\N{EM DASH}": "textemdash",
+            "\N{LEFT SINGLE QUOTATION MARK}": "textquoteleft",
+            "\N{RIGHT SINGLE QUOTATION MARK}": "textquoteright",
+            "“": "textquotedblleft",
+            "”": "textquotedblright",
+            **dict(zip("ßøØæÆœŒłŁ", ("ss", "o", "O", "ae", "AE", "oe", "OE", "l", "L"), strict=True)),
+        }.items()
+    },
+    "±": r"$\pm$",
+    "\N{MULTIPLICATION SIGN}": r"$\times$",
+    "\N{MINUS SIGN}": "$-$",
+    "\N{FRACTION SLASH}": "/",
+    "≤": r"$\leq$",
+    "≥": r"$\geq$",
+    "≈": r"$\approx$",
+    "→": r"$\rightarrow$",
+    # Only the typewriter font has these in every encoding, and some languages make the first a command.
+    '"': r"\texttt{\char34}",
+    "`": r"\texttt{\char96}",
+}
+_ACCENTS = dict(
+    zip(
+        "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327",
+        "`'^~=u.\"rHvc",
+        strict=True,
+    )
+)
+
+
+def escaped(text: str) -> str:
+    """A character that pdfLaTeX has no glyph for is written as its code point."""
+    whole = unicodedata.normalize("NFKC", " ".join(text.split()))
+    # Doubled, these would be set as one other sign.
+    return re.sub(r"([-',])(?=\1)", r"\1{}", "".join(map(_character, whole)))
+
+
+def _character(character: str) -> str:
+    if character in _SYMBOLS:
+        return _SYMBOLS[character]
+    letter, *marks = list(unicodedata.normalize("NFD", character))
+    if not (letter.isascii() and letter.isprintable() and len(marks) < 2 and set(marks) <= _ACCENTS.keys()):
+        return f"[U+{ord(character):04X}]"
+    return f"\\{_ACCENTS[marks[0]]}{{{letter}}}" if marks else letter

@@ -1,57 +1,56 @@
-"""A Pareto front, with what is known about how far each point can be trusted."""
+"""A Pareto front, with what is known about how far each point can be trusted, and its files."""
 
-import json
-from collections.abc import Callable, Mapping, Sequence
+import logging
+from collections.abc import Mapping
 from importlib.util import find_spec
-from typing import Any
 
 from tcup.analysis.evaluate import Evaluations
-from tcup.analysis.figures.front import Published, front_figure
-from tcup.analysis.formats import DOCUMENTS, to_csv, to_markdown
-from tcup.analysis.outputs import checked_file, write_file
-from tcup.analysis.results import Sweep, SweepResults, heading, listed
-from tcup.analysis.selection import eligible, knee
+from tcup.analysis.formats import DOCUMENTS, to_csv, to_json
+from tcup.analysis.outputs import with_relative_paths
+from tcup.analysis.results import Sweep, SweepResults, heading
+from tcup.analysis.schema import Front
+from tcup.analysis.selection import knee
 from tcup.analysis.statistics import intervals, ties
-from tcup.analysis.tables import front_rows, front_tables
+from tcup.analysis.tables import front_numbers, front_tables
 from tcup.errors import InputError
-from tcup.storage.locations import Location
 from tcup.storage.state import SweepState
 from tcup.storage.sweep import SweepStorage
 
+logger = logging.getLogger(__name__)
 
-def described_front(pool: SweepResults) -> dict[str, Any]:
-    front = pool.front
+Published = Mapping[str, Mapping[str, float]]
+
+
+def described_front(results: SweepResults) -> Front:
+    front = results.front
     resamples = [each.sweep.evaluations.resamples(each) for each in front]
-    default = knee(eligible(pool, {}, {}, None), pool.config) if front else None
-    entries = []
-    for member, own, tied in zip(front, resamples, ties(resamples, pool.objectives), strict=True):
-        scored = member.sweep.evaluations.known(member, "validation")
-        entries.append(
-            member.entry()
-            | {
+    balanced = knee(front, results.config) if front else None
+    return {
+        **heading(results.sweeps[0].storage),
+        "data_share": max(sweep.storage.config.data_share for sweep in results.sweeps),
+        "folders": {sweep.storage.store.location: sweep.label for sweep in results.sweeps},
+        "objectives": results.objectives,
+        "front": [
+            {
+                **each.flagged_entry(),
                 "intervals": intervals(own) if own else None,
                 "tied_with": tied,
-                "knee": member is default,
-                "flags": scored.flags if scored and scored.audit else None,
+                "knee": each is balanced,
             }
-        )
-    return {
-        **heading(pool.sweeps[0].storage),
-        "folders": {sweep.storage.store.location: sweep.label for sweep in pool.sweeps},
-        "objectives": pool.objectives,
-        "front": entries,
-        "dropped": dropped_entries(pool),
-        "hypervolume": pool.hypervolume(),
-        "reference": pool.reference,
+            for each, own, tied in zip(front, resamples, ties(resamples, results.objectives), strict=True)
+        ],
+        "feasible": results.feasible,
+        "flagged": [each.flagged_entry() for each in results.flagged],
+        "dropped": [each.entry() for each in results.dropped],
+        "hypervolume": results.hypervolume(),
+        "reference": results.reference,
+        "damage": results.damage(),
     }
 
 
-def dropped_entries(pool: SweepResults) -> list[dict[str, Any]]:
-    return [each.entry() | {"checkpoint": None} for each in pool.dropped]
-
-
-def dropped_note(pool: SweepResults) -> str | None:
-    if not (count := len(pool.dropped)):
+def dropped_note(results: SweepResults) -> str | None:
+    count = len(results.dropped)
+    if not count:
         return None
     steps = "1 step" if count == 1 else f"{count:,} steps"
     return (
@@ -60,72 +59,44 @@ def dropped_note(pool: SweepResults) -> str | None:
     )
 
 
-def published_systems(pool: SweepResults) -> Published:
-    first = pool.front[0]
+def published_systems(results: SweepResults) -> Published:
+    first = results.front[0]
     with first.sweep.evaluations.opened(first) as (opened, data):
         return opened.trainable.published(data)
 
 
-def exported_front(kind: str, result: Mapping[str, Any], pool: SweepResults) -> bytes:
+def front_file(kind: str, front: Front, results: SweepResults, start: str = ".") -> bytes:
+    """`kind` is a file's suffix, without the dot. The paths in it are relative to `start`."""
     if kind == "json":
-        return json.dumps(result, indent=2).encode()
-    if not result["front"]:
+        return to_json(with_relative_paths(front, front["folders"], start)).encode()
+    if not front["front"]:
         raise InputError("--to: the sweep has no checkpoint yet that reports every objective")
     if kind == "csv":
-        return to_csv(front_rows(result)).encode()
+        return to_csv(front_numbers(with_relative_paths(front, front["folders"], start))).encode()
     if kind in DOCUMENTS:
-        return DOCUMENTS[kind](front_tables(result)).encode(errors="replace")
-    from tcup.analysis.figures.pictures import picture
-
+        return DOCUMENTS[kind](front_tables(front)).encode()
     try:
-        published = published_systems(pool)
+        published = published_systems(results)
     except InputError as error:
-        pool.sweeps[0].evaluations.say(f"The picture has no published systems: {error}")
+        logger.info("The picture has no published systems: %s", error)
         published = {}
-    return picture(front_figure(pool, result["front"], published), kind)
+    return _picture(kind, front, results, published)
 
 
 def front_files(storage: SweepStorage, state: SweepState) -> dict[str, bytes]:
-    """From the record alone, so no model is loaded. Without matplotlib there is no plot."""
-    pool = SweepResults([Sweep(storage.config.name, storage, state, Evaluations(storage))])
-    result = described_front(pool)
-    if not result["front"]:
+    """For MLflow. They come from the folder alone, so no model is loaded."""
+    results = SweepResults([Sweep(storage.config.name, storage, state, Evaluations(storage))])
+    if not results.front:
         return {}
-    files = {
-        "front.md": to_markdown(front_tables(result)).encode(),
-        "front.csv": to_csv(front_rows(result)).encode(),
-    }
+    front = described_front(results)
+    files = {f"front.{kind}": front_file(kind, front, results, front["folder"]) for kind in ("md", "csv")}
     if find_spec("matplotlib"):
-        from tcup.analysis.figures.pictures import picture
-
-        files["front.png"] = picture(front_figure(pool, result["front"], {}), "png")
+        files["front.png"] = _picture("png", front, results, {})
     return files
 
 
-def pareto(
-    folder: Location | Sequence[Location],
-    *,
-    objectives: Mapping[str, str] | None = None,
-    to: Sequence[Location] | Location = (),
-    evaluate: bool = False,
-    data: Location | None = None,
-    trainable: str | None = None,
-    say: Callable[[str], None] = lambda message: None,
-) -> dict[str, Any]:
-    """The checkpoints that no other beats on every objective, on validation data.
+def _picture(kind: str, front: Front, results: SweepResults, published: Published) -> bytes:
+    from tcup.analysis.figures.front import front_figure
+    from tcup.analysis.figures.pictures import picture
 
-    `folder` may be several that used the same data, and `objectives` replaces their own. It reads only the
-    folders, unless `evaluate` has each point scored once for its flags and any missing intervals. `to`
-    names files to export it to: CSV, JSON, LaTeX, Markdown, or a picture.
-    """
-    pool = SweepResults.open(folder, objectives, data, trainable, say)
-    kinds = (".csv", ".json", ".tex", ".md", ".png", ".svg", ".pdf")
-    targets = [checked_file(name, kinds) for name in listed(to)]
-    if evaluate:
-        pool.audit()
-    result = described_front(pool) | {"damage": pool.damage()}
-    for target in targets:
-        write_file(target, exported_front(target.suffix.lower()[1:], result, pool))
-    if note := dropped_note(pool):
-        say(note)
-    return result
+    return picture(front_figure(results, front["front"], published), kind)

@@ -1,16 +1,30 @@
 """Chooses one checkpoint of a front, on the metrics that its stage reported."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from tcup.analysis.results import CheckpointRef, SweepResults
-from tcup.errors import InputError
+from tcup.analysis.results import Bounds, CheckpointRef, SweepResults, directions
+from tcup.errors import InputError, TcupError
+from tcup.protocol.trainable import Direction
 from tcup.spec.messages import suggestion
 from tcup.storage.pareto import to_point
 from tcup.storage.schema import SweepConfig
 
-Flagged = list[tuple[CheckpointRef, Sequence[str]]]
+_FLAGS_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Criteria(Bounds):
+    """What a checkpoint must meet to be picked, and what it should be best at."""
+
+    best: str | None
+    """`METRIC`, `METRIC=max` or `METRIC=min`. None means the knee."""
+
+    def __post_init__(self) -> None:
+        for name, bound in (*self.at_least.items(), *self.at_most.items()):
+            if math.isnan(bound):
+                raise InputError(f"the bound on {name} should be a number, not {bound}")
 
 
 def knee(front: Sequence[CheckpointRef], config: SweepConfig) -> CheckpointRef:
@@ -24,82 +38,95 @@ def knee(front: Sequence[CheckpointRef], config: SweepConfig) -> CheckpointRef:
     sums = [
         sum((value - low) / span for value, (low, span) in zip(point, spans, strict=True)) for point in points
     ]
-    select = config.stages[-1].select
     ranks = [
-        (round(total, 9), each.metrics.get(select, -math.inf))
+        (round(total, 9), config.merit(config.stages[-1].name, each.metrics))
         for total, each in zip(sums, front, strict=True)
     ]
     return front[ranks.index(max(ranks))]
 
 
-@dataclass(frozen=True)
-class Criteria:
-    """What a checkpoint must meet to be picked, and what it should be best at."""
-
-    at_least: Mapping[str, float]
-    at_most: Mapping[str, float]
-    best: str | None
-
-    @property
-    def metrics(self) -> set[str]:
-        return {*self.at_least, *self.at_most, *([self.best] if self.best else [])}
-
-    def allows(self, checkpoint: CheckpointRef) -> bool:
-        return (
-            self.metrics <= checkpoint.metrics.keys()
-            and all(checkpoint.metrics[name] >= floor for name, floor in self.at_least.items())
-            and all(checkpoint.metrics[name] <= ceiling for name, ceiling in self.at_most.items())
-        )
-
-
 def eligible(
-    pool: SweepResults, at_least: Mapping[str, float], at_most: Mapping[str, float], best: str | None
+    results: SweepResults, at_least: Mapping[str, float], at_most: Mapping[str, float], best: str | None
 ) -> list[CheckpointRef]:
-    """The undominated checkpoints that are within the bounds."""
-    front, criteria = pool.undominated, Criteria(at_least, at_most, best)
-    if not front:
+    """The points of the front that are within the bounds, and have the metric `best`."""
+    bounds = Bounds(at_least, at_most)
+    return [each for each in results.front if bounds.allow(each) and (best is None or best in each.metrics)]
+
+
+def select(results: SweepResults, criteria: Criteria) -> CheckpointRef:
+    """The knee or the best of the feasible front. If its audit flags it, the front changes and another is."""
+    if not results.front:
         raise InputError("the sweep has no checkpoint yet that reports every objective")
-    known = dict.fromkeys(name for checkpoint in front for name in checkpoint.metrics)
-    needed = criteria.metrics
-    for name in needed - known.keys():
-        raise InputError(f"no metric is called {name!r}{suggestion(name, known)}")
-    within = list(filter(criteria.allows, front))
-    if not within:
-        values = {
-            name: [each.metrics[name] for each in front if name in each.metrics] for name in sorted(needed)
-        }
-        spans = ", ".join(
-            f"{name} runs from {min(each):.2f} to {max(each):.2f}" for name, each in values.items()
-        )
-        raise InputError(f"no checkpoint of the front meets every floor and ceiling; on it, {spans}")
-    if at_least or at_most:
-        return within
-    return [each for each in within if _meets_floors(each)] or within
-
-
-def _meets_floors(checkpoint: CheckpointRef) -> bool:
-    return checkpoint.sweep.state.meets_floors(checkpoint.metrics)
-
-
-def choose(
-    pool: SweepResults, criteria: Criteria, flags: Callable[[CheckpointRef], Sequence[str]]
-) -> tuple[CheckpointRef | None, Flagged]:
-    """The knee or the best that has no flags, and those passed over. No other is audited.
-
-    Once a checkpoint is passed over, those that only it dominated are in the running.
-    """
-    config, best = pool.config, criteria.best
-    rest, passed_over = eligible(pool, criteria.at_least, criteria.at_most, best), Flagged()
-    floors_hold = not (criteria.at_least or criteria.at_most) and _meets_floors(rest[0])
-    while rest:
+    known = dict.fromkeys(name for each in results.archive.members for name in each.metrics)
+    best, direction = _best(criteria.best, results, known)
+    for name in (*criteria.at_least, *criteria.at_most):
+        _check_known(name, known)
+    results.review_flags()
+    while results.feasible and (rest := eligible(results, criteria.at_least, criteria.at_most, best)):
         if best is None:
-            chosen = knee(rest, config)
+            chosen = knee(rest, results.config)
         else:
-            extreme = min if config.objectives.get(best) == "min" else max
-            chosen = extreme(rest, key=lambda checkpoint: checkpoint.metrics[best])
-        if not (found := flags(chosen)):
-            return chosen, passed_over
-        passed_over.append((chosen, found))
-        front = pool.front_without({each.place for each, _ in passed_over})
-        rest = [each for each in front if criteria.allows(each) and (_meets_floors(each) or not floors_hold)]
-    return None, passed_over
+            chosen = max(rest, key=lambda each: to_point(each.metrics, {best: direction}))
+        if not results.audit(chosen):
+            return chosen
+    raise _nothing_qualifies(results, criteria)
+
+
+def passed_over(results: SweepResults, criteria: Criteria) -> list[CheckpointRef]:
+    """The flagged checkpoints within the bounds that were audited, or that nothing else dominates."""
+    places = results.audited | {each.place for each in results.archive.members}
+    flagged = (each for each in results.checkpoints if each.flagged and each.place in places)
+    return [each for each in flagged if criteria.allow(each) and results.floors.allow(each)]
+
+
+def _check_known(name: str, known: Iterable[str]) -> None:
+    if name not in known:
+        raise InputError(f"no metric is called {name!r}{suggestion(name, known)}")
+
+
+def _best(text: str | None, results: SweepResults, known: Iterable[str]) -> tuple[str | None, Direction]:
+    """A metric's direction is known if it is an objective, or what a stage selects by."""
+    if text is None:
+        return None, "max"
+    name, equals, way = map(str.strip, text.rpartition("="))
+    if equals and text not in known:
+        _check_known(name, known)
+        try:
+            return name, directions({name: way})[name]
+        except InputError:
+            raise InputError(f"--best {text}: write it as {name}=max or {name}=min") from None
+    _check_known(text, known)
+    ways: dict[str, Direction] = {}
+    for sweep in results.sweeps:
+        config = sweep.storage.config
+        ways |= {stage.select: stage.direction for stage in config.stages} | config.objectives
+    ways |= results.objectives
+    if text not in ways:
+        raise InputError(f"--best {text}: its direction is not known; write {text}=max or {text}=min")
+    return text, ways[text]
+
+
+def _nothing_qualifies(results: SweepResults, criteria: Criteria) -> TcupError:
+    if flagged := passed_over(results, criteria):
+        lines = ["the audit flags every checkpoint that qualifies:"]
+        for each in flagged[:_FLAGS_SHOWN]:
+            flags = " ".join(each.flagged_entry()["flags"] or ())
+            lines.append(f"  trial {each.trial}, {each.name} step {each.step}: {flags}")
+        lines.append("To take one anyway, pass --allow-flagged.")
+        if lost := sum(criteria.allow(each) and not each.flagged for each in results.dropped):
+            lines.append(
+                f"{lost:,} other steps qualify but have lost their weights; `tcup pareto` lists them."
+            )
+        return TcupError("\n".join(lines))
+    bounds = criteria if results.feasible else results.floors
+    wanted = [f"{name} at least {value:g}" for name, value in bounds.at_least.items()]
+    wanted += [f"{name} at most {value:g}" for name, value in bounds.at_most.items()]
+    spans = []
+    for name in {**bounds.at_least, **bounds.at_most}:
+        if values := [each.metrics[name] for each in results.front if name in each.metrics]:
+            spans.append(f"{name} runs from {min(values):.2f} to {max(values):.2f}")
+    whose = "your bounds" if results.feasible else "the spec's floors"
+    advice = "" if results.feasible else ". --at-least or --at-most on a metric replaces its floor"
+    return InputError(
+        f"no checkpoint of the front meets {whose} ({', '.join(wanted)}); on it, {', '.join(spans)}{advice}"
+    )

@@ -3,12 +3,14 @@
 import math
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
+from tcup.analysis.schema import Interval, Range
 from tcup.protocol.resamples import Resamples
 
-Interval = dict[str, float | None]
+_TAIL = 0.025
 
 
 def mean_interval(values: Sequence[float], least: float = -math.inf, most: float = math.inf) -> Interval:
@@ -19,18 +21,19 @@ def mean_interval(values: Sequence[float], least: float = -math.inf, most: float
     from scipy.special import stdtrit
 
     if len(values) < 2:
-        return {"mean": values[0] if values else None, "low": None, "high": None}
-    mean = statistics.mean(values)
-    half = float(stdtrit(len(values) - 1, 0.975)) * statistics.stdev(values) / len(values) ** 0.5
+        return {"mean": float(values[0]) if values else None, "low": None, "high": None, "std": None}
+    mean, std = float(statistics.mean(values)), statistics.stdev(values)
+    half = float(stdtrit(len(values) - 1, 1 - _TAIL)) * std / len(values) ** 0.5
     # Rounding can leave a value, such as a perfect BLEU, just outside its bounds.
     return {
         "mean": mean,
-        "low": min(mean, max(least, mean - half)),
-        "high": max(mean, min(most, mean + half)),
+        "low": min(mean, max(float(least), mean - half)),
+        "high": max(mean, min(float(most), mean + half)),
+        "std": std,
     }
 
 
-def margin(interval: Mapping[str, float | None]) -> float | None:
+def margin(interval: Mapping[str, Any]) -> float | None:
     """Half the width of an interval, unless it was cut at a bound and so is no mean ± margin."""
     mean, low, high = (interval.get(part) for part in ("mean", "low", "high"))
     if mean is None or low is None or high is None:
@@ -38,22 +41,17 @@ def margin(interval: Mapping[str, float | None]) -> float | None:
     return high - mean if math.isclose(high - mean, mean - low, rel_tol=1e-6, abs_tol=1e-9) else None
 
 
-_TAIL = 0.025
-
-Intervals = dict[str, dict[str, float]]
-
-
-def intervals(resamples: Resamples) -> Intervals:
+def intervals(resamples: Resamples) -> dict[str, Range]:
     return _percentiles(list(resamples.metrics), np.array(list(resamples.metrics.values())))
 
 
-def paired_intervals(resamples: Resamples, base: Resamples) -> Intervals:
+def paired_intervals(resamples: Resamples, base: Resamples) -> dict[str, Range]:
     """Of the difference from `base`, resample by resample."""
     names = [name for name in resamples.metrics if name in base.metrics]
     return _percentiles(names, np.array([np.subtract(resamples.metrics[n], base.metrics[n]) for n in names]))
 
 
-def _percentiles(names: Sequence[str], draws: np.ndarray) -> Intervals:
+def _percentiles(names: Sequence[str], draws: np.ndarray) -> dict[str, Range]:
     ends = np.quantile(draws, [_TAIL, 1 - _TAIL], axis=1).T.tolist() if names else []
     return {name: {"low": low, "high": high} for name, (low, high) in zip(names, ends, strict=True)}
 

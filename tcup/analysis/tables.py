@@ -1,137 +1,48 @@
-"""The tables of each kind of result: as text to read, and as numbers for a spreadsheet."""
+"""The tables of each kind of result. They hold values as they are, and `formats` rounds and writes them."""
 
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
-from tcup.analysis.formats import Rows, Table, columns_of
+from tcup.analysis.formats import Estimate, Rows, Table, columns_of, scope
+from tcup.analysis.formats import number as number
+from tcup.analysis.formats import pairs as pairs
 from tcup.analysis.statistics import margin
-from tcup.analysis.variants import caveat, comparison_caveat, deviations, headline_metrics
+from tcup.analysis.variants import caveat, comparison_caveat, headline_metrics, problems
+
+Result = Mapping[str, Any]
+
+INFEASIBLE = "No feasible checkpoint: each of these is flagged or misses a floor"
 
 
-def number(value: Any, sign: str = "") -> str:
-    if value is None:
-        return "-"
-    if not isinstance(value, int | float) or isinstance(value, bool):
-        return str(value)
-    if isinstance(value, int) or abs(value) >= 1000:
-        return format(value, f"{sign},.0f")
-    return format(value, f"{sign}.2g" if 0 < abs(value) < 0.1 else f"{sign}.2f")
+def _scope(result: Result, split: str, entries: Rows = ()) -> str:
+    """If the entries' shares of the data differ, `_shares` gives them a column instead."""
+    shares = {entry["data_share"] for entry in entries} or {result["data_share"]}
+    return scope(split, result["demo"], min(shares) if len(shares) == 1 else 1, result.get("data", ""))
 
 
-def pairs(values: Mapping[str, Any]) -> str:
-    return ", ".join(f"{name}={number(value)}" for name, value in values.items())
+def _shares(entries: Rows) -> list[dict[str, str]]:
+    mixed = len({entry["data_share"] for entry in entries}) > 1
+    return [{"trained on": f"{100 * entry['data_share']:g}%"} if mixed else {} for entry in entries]
 
 
-def plus_minus(interval: Mapping[str, float | None] | None, sign: str = "") -> str:
-    """`81.20 ± 1.35`: a mean, and half the width of its interval. One cut at a bound shows its ends."""
-    interval = interval or {}
-    if (half := margin(interval)) is None:
-        return _with_range(interval.get("mean"), interval, sign)
-    return f"{number(interval['mean'], sign)} ± {number(round(half, 10))}"
+def _with_ends(value: float | None, interval: Result | None, signed: bool = False) -> Estimate:
+    ends = interval or {}
+    return Estimate(value, ends.get("low"), ends.get("high"), signed=signed)
 
 
-def plus_minus_std(interval: Mapping[str, float | None] | None, std: float | None) -> str:
-    return number(interval and interval["mean"]) + ("" if std is None else f" ± {number(round(std, 10))}")
+def _with_margin(interval: Result | None, signed: bool = False) -> Estimate:
+    """An interval that was cut at a bound has no margin, and shows its ends."""
+    found = interval or {}
+    return Estimate(found.get("mean"), found.get("low"), found.get("high"), margin(found), signed)
 
 
-def _where(result: Mapping[str, Any], split: str) -> str:
-    return f"({result['data']}, {split}{', demo scores' if result['demo'] else ''})"
+def _with_std(interval: Result | None) -> Estimate:
+    found = interval or {}
+    return Estimate(found.get("mean"), margin=found.get("std"))
 
 
-def comparison_tables(result: Mapping[str, Any]) -> list[Table]:
-    """An ablation's headline figures."""
-    variants, split = result["variants"], result["split"]
-    names, where = headline_metrics(variants, result["objectives"]), _where(result, split)
-    any_flagged = any(variant["flagged"] for variant in variants)
-    spreads = [deviations(run["metrics"] for run in variant["runs"]) for variant in variants]
-    doubt = (text := comparison_caveat(variants)) and f". {text}"
-    tables = {
-        f"Mean ± 95% interval over seeds {where}{doubt}": [
-            {"variant": variant["name"], "seeds": len(variant["seeds"])}
-            | {name: plus_minus(variant["metrics"].get(name)) for name in names}
-            | ({"flagged": variant["flagged"]} if any_flagged else {})
-            | {name: number(value) for name, value in variant["cost"].items()}
-            for variant in variants
-        ],
-        f"Mean ± standard deviation over seeds {where}": [
-            {"variant": variant["name"], "seeds": len(variant["seeds"])}
-            | {name: plus_minus_std(variant["metrics"].get(name), std.get(name)) for name in names}
-            for variant, std in zip(variants, spreads, strict=True)
-            if any(each["seeds"][1:] for each in variants)
-        ],
-        f"Difference from {result['baseline']}, paired by seed, ± 95% interval {where}{doubt}": [
-            {"variant": variant["name"]}
-            | {name: plus_minus(variant["difference"].get(name), "+") for name in names}
-            for variant in variants
-            if variant["difference"]
-        ],
-    }
-    return [Table(title, rows, split, names) for title, rows in tables.items() if rows]
-
-
-def comparison_rows(result: Mapping[str, Any]) -> Rows:
-    """Every figure of an ablation, as numbers."""
-    return [
-        {"variant": variant["name"], "seeds": len(variant["seeds"]), "flagged": variant["flagged"]}
-        | _spread(variant["metrics"], "")
-        | _spread(variant["difference"] or {}, "_difference")
-        | variant["cost"]
-        | {f"{name}_std": value for name, value in variant["std"].items()}
-        | {"split": result["split"]}
-        for variant in result["variants"]
-    ]
-
-
-def system_tables(result: Mapping[str, Any]) -> list[Table]:
-    """What `compare` gives."""
-    systems, split = result["systems"], result["split"]
-    names, where = headline_metrics(systems, result["objectives"]), _where(result, split)
-    resampled = any(system["intervals"] for system in systems)
-    scores = [
-        {"system": system["name"]}
-        | {n: _with_range(system["metrics"].get(n), (system["intervals"] or {}).get(n)) for n in names}
-        for system in systems
-    ]
-    differences = [
-        {"system": system["name"]}
-        | {n: _with_range(each["mean"], each, "+") for n in names if (each := system["difference"].get(n))}
-        for system in systems[1:]
-    ]
-    dialogues = [
-        {
-            "system": system["name"],
-            "only it solves": len(system["solves"]),
-            "only it fails": len(system["fails"]),
-        }
-        for system in systems[1:]
-        if system["solves"] is not None
-    ]
-    settings = [
-        {"": name} | {each["name"]: _setting(each["settings"][name]) for each in systems}
-        for name in systems[0]["settings"]
-    ]
-    base = result["baseline"]
-    tables = [
-        Table(f"Scores{', with 95% intervals over dialogues' * resampled} {where}", scores, split, names),
-        Table(
-            f"Difference from {base}{', with paired 95% intervals' * resampled} {where}",
-            differences,
-            split,
-            names,
-        ),
-        Table(f"Dialogues, against {base} {where}", dialogues, split, ["only it solves", "only it fails"]),
-        Table("Settings that differ", settings),
-    ]
-    return [table for table in tables if table.rows]
-
-
-def _setting(value: Any) -> str:
-    """With more digits than a score, so that values that differ look different."""
-    return "-" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
-
-
-def _spread(intervals: Mapping[str, Mapping[str, Any]], suffix: str) -> dict[str, Any]:
+def _flattened(intervals: Mapping[str, Result], suffix: str = "") -> dict[str, Any]:
     return {
         f"{name}{suffix}" + ("" if part == "mean" else f"_{part}"): value
         for name, interval in intervals.items()
@@ -139,67 +50,63 @@ def _spread(intervals: Mapping[str, Mapping[str, Any]], suffix: str) -> dict[str
     }
 
 
-def front_tables(result: Mapping[str, Any], most: int | None = None) -> list[Table]:
+def _places(result: Result, entries: Rows) -> list[dict[str, Any]]:
+    """The columns that say where each checkpoint comes from."""
+    folders = result.get("folders", {})
+    return [
+        ({"folder": folders[entry["folder"]]} if len(folders) > 1 else {})
+        | {"trial": entry["trial"], "step": f"{entry['stage']} {entry['step']}"}
+        | share
+        for entry, share in zip(entries, _shares(entries), strict=True)
+    ]
+
+
+def _first(title: str, shown: Rows, every: Rows) -> str:
+    return title if len(shown) == len(every) else f"{title}: the first {len(shown)} of {len(every):,}"
+
+
+def front_title(result: Result) -> str:
+    return "Pareto front" if result["feasible"] or not result["front"] else INFEASIBLE
+
+
+def points_table(title: str, result: Result, key: str, most: int | None = None) -> Table:
+    """The checkpoints under `key`, such as `front` or `dropped`, with their objectives and parameters."""
+    entries, objectives, split = result[key][:most], result["objectives"], result["reports_on"]
+    rows = [
+        place
+        | {name: entry["metrics"][name] for name in objectives}
+        | (
+            {"flags": " ".join(entry["flags"])}
+            if key == "flagged"
+            else {"parameters": pairs(entry["params"])}
+        )
+        for entry, place in zip(entries, _places(result, entries), strict=True)
+    ]
+    title = f"{_first(title, entries, result[key])} {_scope(result, split, entries)}"
+    return Table(title, rows, split, objectives)
+
+
+def front_tables(result: Result, most: int | None = None) -> list[Table]:
     """What `pareto` gives: the scores of its first `most` points, numbered from 1, and their parameters."""
     front, split, objectives = result["front"][:most], result["reports_on"], result["objectives"]
     any_ties = any(entry["tied_with"] is not None for entry in front)
-    scores = [
-        {"#": place}
-        | _origin(entry, result)
-        | {
-            name: _with_range(entry["metrics"][name], (entry["intervals"] or {}).get(name))
-            for name in objectives
-        }
-        | ({"ties": _runs([index + 1 for index in entry["tied_with"] or ()])} if any_ties else {})
-        | {"note": ", ".join(["knee"] * entry["knee"] + ["flagged"] * bool(entry["flags"]))}
-        for place, entry in enumerate(front, 1)
-    ]
-    title = "Pareto front" if len(front) == len(result["front"]) else f"The first {most} points of the front"
+    scores = []
+    for index, (entry, place) in enumerate(zip(front, _places(result, front), strict=True), 1):
+        row = {"#": index, **place}
+        for name in objectives:
+            row[name] = _with_ends(entry["metrics"][name], (entry["intervals"] or {}).get(name))
+        if any_ties:
+            row["ties"] = _runs([other + 1 for other in entry["tied_with"] or ()])
+        notes = {"knee": entry["knee"], "flagged": entry["flags"]}
+        scores.append(row | {"note": ", ".join(filter(notes.get, notes))})
+    title = _first(front_title(result), front, result["front"])
     if any(entry["intervals"] for entry in front):
         title += ", with 95% intervals over dialogues"
-    tables = [Table(f"{title} {_where(result, split)}", scores, split, objectives)]
+    tables = [Table(f"{title} {_scope(result, split, front)}", scores, split, objectives)]
     if any(entry["params"] for entry in front):
-        rows = [{"#": place, "parameters": pairs(entry["params"])} for place, entry in enumerate(front, 1)]
+        rows = [{"#": index, "parameters": pairs(entry["params"])} for index, entry in enumerate(front, 1)]
         tables.append(Table("The parameters of each point", rows))
     return tables
-
-
-def dropped_table(result: Mapping[str, Any], most: int | None = None) -> Table:
-    """The steps that the front would have, had their weights been kept."""
-    dropped, objectives = result["dropped"], result["objectives"]
-    rows = [
-        _origin(entry, result)
-        | {name: number(entry["metrics"][name]) for name in objectives}
-        | {"parameters": pairs(entry["params"])}
-        for entry in dropped[:most]
-    ]
-    part = "" if len(rows) == len(dropped) else f": the first {most} of {len(dropped):,}"
-    return Table(
-        f"Would be on the front, but their weights were dropped{part}", rows, result["reports_on"], objectives
-    )
-
-
-def blend_table(result: Mapping[str, Any]) -> Table:
-    """What `blend` gives."""
-    objectives, split = result["objectives"], result["reports_on"]
-    rows = [
-        {"trial": entry["trial"]}
-        | {name: number(entry["metrics"][name]) for name in objectives}
-        | {"parameters": pairs(entry["params"])}
-        for entry in result["blends"]
-    ]
-    return Table(f"Blends on the front {_where(result, split)}", rows, split, objectives)
-
-
-def _origin(entry: Mapping[str, Any], result: Mapping[str, Any]) -> dict[str, Any]:
-    folder = {"folder": result["folders"][entry["folder"]]} if len(result["folders"]) > 1 else {}
-    return folder | {"trial": entry["trial"], "step": f"{entry['stage']} {entry['step']}"}
-
-
-def _with_range(value: float | None, interval: Mapping[str, float | None] | None, sign: str = "") -> str:
-    ends = [end for name in ("low", "high") if (end := (interval or {}).get(name)) is not None]
-    texts = [number(end, sign) if abs(end) >= 999 else f"{round(end, 10):{sign}.3g}" for end in ends]
-    return number(value and round(value, 10), sign) + (f" [{', '.join(texts)}]" if ends else "")
 
 
 def _runs(places: Sequence[int]) -> str:
@@ -211,64 +118,141 @@ def _runs(places: Sequence[int]) -> str:
     return text if len(text) <= 20 else f"{len(places)} points"
 
 
-def front_rows(result: Mapping[str, Any]) -> Rows:
-    """Everything about each point of a front, as numbers."""
-    return [
-        {name: entry[name] for name in ("trial", "stage", "step")}
-        | entry["metrics"]
-        | _spread(entry["intervals"] or {}, "")
-        | entry["params"]
-        | {"knee": entry["knee"], "tied_with": entry["tied_with"], "flags": " ".join(entry["flags"] or ())}
-        | {"checkpoint": entry["checkpoint"], "folder": entry["folder"], "split": result["reports_on"]}
-        for entry in result["front"]
-    ]
-
-
-def confirmation_tables(result: Mapping[str, Any]) -> list[Table]:
-    """A pick beside its fresh runs, for each split that they were scored on."""
-    fresh, demo = result["confirmation"], ", demo scores" * result["demo"]
-    doubt = (text := caveat([fresh["seeds"]])) and f". {text}"
-    splits = [
-        (fresh["reports_on"], result["metrics"], fresh["metrics"], fresh["std"]),
-        ("test", result["test"], fresh["test"], fresh["test_std"]),
-    ]
-    return [
-        Table(
-            f"The same step with {len(fresh['seeds'])} fresh seeds ({split}{demo}){doubt}",
-            [
-                {
-                    "metric": name,
-                    "picked": number(picked.get(name)),
-                    "mean ± 95% interval": plus_minus(interval),
-                    "mean ± std": plus_minus_std(interval, std[name]),
-                }
-                for name, interval in means.items()
-                if name in result["validation"]
-            ],
-            split,
-            ["picked", "mean ± 95% interval", "mean ± std"],
+def front_numbers(result: Result) -> Table:
+    """Everything about each point of a front, for a spreadsheet."""
+    rows = []
+    for entry in result["front"]:
+        place = {name: entry[name] for name in ("trial", "stage", "step")}
+        rows.append(
+            place
+            | {name: value for name, value in entry["metrics"].items() if name not in place}
+            | _flattened(entry["intervals"] or {})
+            | entry["params"]
+            | {name: entry[name] for name in ("knee", "tied_with", "checkpoint", "folder", "data_share")}
+            | {"flags": " ".join(entry["flags"] or ()), "feasible": result["feasible"]}
+            | {"split": result["reports_on"]}
         )
-        for split, picked, means, std in splits
-        if means
+    return Table("", rows)
+
+
+def _seed_columns(seeds: Result, every: Rows) -> dict[str, Any]:
+    """How many seeds count. If any of `every` has a failed or a flagged one, also which those are."""
+
+    def named(entry: Result) -> dict[str, list[int]]:
+        flagged = [run["seed"] for run in entry["runs"] if run["flags"]]
+        return {"failed seeds": [run["seed"] for run in entry["missing"]], "flagged seeds": flagged}
+
+    wanted = {kind for entry in every for kind, found in named(entry).items() if found}
+    columns = {kind: ", ".join(map(str, found)) for kind, found in named(seeds).items() if kind in wanted}
+    return {"seeds": len(seeds["seeds"]), **columns}
+
+
+def comparison_tables(result: Result) -> list[Table]:
+    """An ablation's headline figures."""
+    variants, split = result["variants"], result["split"]
+    names, where = headline_metrics(variants, result["objectives"]), _scope(result, split)
+    doubt = "".join(f". {text}" for text in filter(None, [comparison_caveat(variants)]))
+    means, spreads, differences = [], [], []
+    for variant in variants:
+        start = {"variant": variant["name"], **_seed_columns(variant, variants)}
+        means.append(start | {n: _with_margin(variant["metrics"].get(n)) for n in names} | variant["cost"])
+        spreads.append(start | {n: _with_std(variant["metrics"].get(n)) for n in names})
+        if paired := variant["difference"]:
+            differences.append(
+                {"variant": variant["name"]} | {n: _with_margin(paired.get(n), True) for n in names}
+            )
+    if not any(variant["seeds"][1:] for variant in variants):
+        spreads.clear()
+    tables = {
+        f"Mean ± 95% interval over seeds {where}{doubt}": means,
+        f"Mean ± standard deviation over seeds {where}": spreads,
+        f"Difference from {result['baseline']}, paired by seed, ± 95% interval {where}{doubt}": differences,
+    }
+    return [Table(title, rows, split, names) for title, rows in tables.items() if rows]
+
+
+def comparison_numbers(result: Result) -> Table:
+    """Every figure of an ablation, for a spreadsheet."""
+    rows = [
+        {"variant": variant["name"], **_seed_columns(variant, result["variants"])}
+        | {"flagged": variant["flagged"]}
+        | _flattened(variant["metrics"])
+        | _flattened(variant["difference"] or {}, "_difference")
+        | variant["cost"]
+        | {"split": result["split"], "data_share": result["data_share"]}
+        for variant in result["variants"]
     ]
+    return Table("", rows)
 
 
-def audit_table(scores: Mapping[str, Mapping[str, Any]], audit: Mapping[str, Any] | None) -> Rows:
-    """A row for each metric, with a column for each set of scores. The audit is of the first: validation."""
+def system_tables(result: Result) -> list[Table]:
+    """What `compare` gives."""
+    systems, split, base = result["systems"], result["split"], result["baseline"]
+    names, where = headline_metrics(systems, result["objectives"]), _scope(result, split, systems)
+    scores, differences, dialogues = [], [], []
+    for system, share in zip(systems, _shares(systems), strict=True):
+        start, ends = {"system": system["name"], **share}, system["intervals"] or {}
+        scores.append(start | {n: _with_ends(system["metrics"].get(n), ends.get(n)) for n in names})
+        paired = {n: system["difference"].get(n, {}) for n in names}
+        differences.append(
+            start | {n: _with_ends(each.get("mean"), each, True) for n, each in paired.items()}
+        )
+        if system["solves"] is not None:
+            counts = {"only it solves": len(system["solves"]), "only it fails": len(system["fails"])}
+            dialogues.append(start | counts)
+    settings = [
+        {"": name} | {each["name"]: _setting(each["settings"][name]) for each in systems}
+        for name in systems[0]["settings"]
+    ]
+    resampled = any(system["intervals"] for system in systems)
+    plain, paired_too = (
+        (", with 95% intervals over dialogues", ", with paired 95% intervals") if resampled else ("", "")
+    )
+    tables = [
+        Table(f"Scores{plain} {where}", scores, split, names),
+        Table(f"Difference from {base}{paired_too} {where}", differences[1:], split, names),
+        Table(
+            f"Dialogues, against {base} {where}", dialogues[1:], split, ["only it solves", "only it fails"]
+        ),
+        Table("Settings that differ", settings),
+    ]
+    return [table for table in tables if table.records]
+
+
+def _setting(value: Any) -> Any:
+    """With more digits than a score, so that values that differ look different."""
+    return f"{value:.6g}" if isinstance(value, float) else value
+
+
+def confirmation_tables(result: Result) -> list[Table]:
+    """A pick beside its fresh runs, for each split that they were scored on, and the runs that went wrong."""
+    fresh = result["confirmation"]
+    doubt = "".join(f". {text}" for text in filter(None, [caveat([fresh["seeds"]])]))
+    tables = []
+    for split, picked, means in (
+        (fresh["reports_on"], result["metrics"], fresh["metrics"]),
+        ("test", result["test"], fresh["test"] or {}),
+    ):
+        rows = [
+            {"metric": name, "picked": picked.get(name)}
+            | {"mean ± 95% interval": _with_margin(interval), "mean ± std": _with_std(interval)}
+            for name, interval in means.items()
+            if name in result["validation"]
+        ]
+        title = f"The same step with {len(fresh['seeds'])} fresh seeds {_scope(result, split)}{doubt}"
+        tables.append(Table(title, rows, split, ["picked", "mean ± 95% interval", "mean ± std"]))
+    tables.append(Table("Fresh seeds that failed or are flagged", [{"": each} for each in problems(fresh)]))
+    return [table for table in tables if table.records]
+
+
+def audit_table(scores: Mapping[str, Result], audit: Result | None, split: str = "validation") -> Rows:
+    """A row for each metric, and a column for each set of scores. The audit is of the first, on `split`."""
     columns = dict(scores)
     if audit:
         first = next(iter(columns))
         columns[first] = {**columns[first], **audit["measures"]}
-        columns |= {f"{name} (validation)": each for name, each in audit["references"].items()}
-    rows = []
-    for name in columns_of(columns.values()):
-        row = {title: values.get(name) for title, values in columns.items()}
-        counts = all(value is None or value % 1 == 0 for value in row.values())
-        rows.append(
-            {"metric": name}
-            | {
-                title: number(int(value) if counts and value is not None else value)
-                for title, value in row.items()
-            }
-        )
-    return rows
+        columns |= {f"{name} ({split})": each for name, each in audit["references"].items()}
+    return [
+        {"metric": name} | {title: values.get(name) for title, values in columns.items()}
+        for name in columns_of(columns.values())
+    ]

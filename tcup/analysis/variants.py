@@ -1,38 +1,133 @@
 """Compares variants across seeds: means, t intervals, and differences from a baseline paired by seed."""
 
-import statistics
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Container, Iterable, Mapping, Sequence
+from typing import Any, cast
 
-from tcup.analysis.evaluate import Scored
-from tcup.analysis.statistics import Interval, mean_interval
+from pydantic import Field
+
+from tcup.analysis.evaluate import Evaluations, Scored, check_same_inputs
+from tcup.analysis.formats import columns_of
+from tcup.analysis.results import heading
+from tcup.analysis.schema import Ablation, Interval, Metrics, Run, Seeds, Variant
+from tcup.analysis.statistics import mean_interval
+from tcup.protocol.trainable import Split
+from tcup.storage.checksums import parse_versioned
+from tcup.storage.locations import Location
 from tcup.storage.schema import Entry, Trial
 from tcup.storage.state import Checkpoint, SweepState
-from tcup.storage.sweep import SweepStorage, parse_versioned
+from tcup.storage.sweep import SweepStorage
 
 COMPARISON = "ablation.json"
 """In the sweep's folder: what `ablate` last found."""
 
-Values = Mapping[str, float | None]
-Bounds = Mapping[str, tuple[float, float]]
+Limits = Mapping[str, tuple[float, float]]
 """The least and the most that each metric can be, where that is known."""
 
 _TWO_SEEDS = "Two seeds tell next to nothing: their 95% interval is 12.7 standard errors each way"
 
 
-class _Stored(Entry):
-    data: str
-    demo: bool
-    objectives: dict[str, str]
-    split: str
-    baseline: str
-    grid: bool
-    variants: list[dict[str, Any]]
+def summarise(runs: Iterable[Metrics], limits: Limits | None = None) -> dict[str, Interval]:
+    """A metric that any run lacks has no mean, since one over the other runs would pass for all of them."""
+    runs, found = list(runs), {}
+    for name in columns_of(runs):
+        values = [value for run in runs if (value := run.get(name)) is not None]
+        found[name] = mean_interval(values if len(values) == len(runs) else [], *(limits or {}).get(name, ()))
+    return found
 
 
-def stored_comparison(storage: SweepStorage) -> dict[str, Any] | None:
-    content = storage.store.read(COMPARISON)
-    return None if content is None else dict(parse_versioned(_Stored, content, storage.store.uri(COMPARISON)))
+class SeedScores:
+    """Gathers the scores of one configuration, seed by seed."""
+
+    def __init__(self, evaluations: Evaluations, split: Split, references: Location | None) -> None:
+        self._evaluations, self._split, self._references = evaluations, split, references
+        self.scores: dict[int, Scored] = {}
+        self.result: Seeds = {"seeds": [], "runs": [], "missing": [], "metrics": {}}
+
+    def leave_out(self, trial: Trial, reason: str) -> None:
+        self.result["missing"].append({"seed": trial.seed, "trial": trial.id, "reason": reason})
+
+    def add(self, trial: Trial, checkpoint: Checkpoint) -> None:
+        """A run that the audit flags still counts, and is named."""
+        scored = self._evaluations.score(checkpoint, self._split, self._references)
+        objectives = self._evaluations.storage.config.objectives
+        if lacking := [name for name in objectives if scored.metrics.get(name, 0) is None]:
+            self.leave_out(trial, f"its {lacking[0]} on {self._split} is not a number")
+            return
+        flags = scored.flags or self._evaluations.score(checkpoint, "validation").flags
+        if checkpoint.flagged and not flags:
+            flags = ["The audit flagged it during training."]
+        self.scores[trial.seed] = scored
+        self.result["seeds"].append(trial.seed)
+        self.result["runs"].append(
+            Run(
+                seed=trial.seed,
+                trial=trial.id,
+                checkpoint=checkpoint.path,
+                metrics=scored.metrics,
+                flags=flags,
+            )
+        )
+
+    def summary(self, limits: Limits) -> Seeds:
+        return {**self.result, "metrics": summarise((each.metrics for each in self.scores.values()), limits)}
+
+
+def problems(seeds: Mapping[str, Any], flags_count: bool = True) -> list[str]:
+    """A sentence for each seed that is left out or flagged."""
+    found = [f"seed {run['seed']} is left out: {run['reason']}" for run in seeds["missing"]]
+    flagged = [run for run in seeds["runs"] if run["flags"] and flags_count]
+    return found + [f"seed {run['seed']} is flagged: {' '.join(run['flags'])}" for run in flagged]
+
+
+def compare_variants(
+    state: SweepState,
+    trials: Iterable[Trial],
+    evaluations: Evaluations,
+    split: Split,
+    references: Location | None,
+    baseline: str,
+    limits: Limits,
+) -> list[Variant]:
+    """An entry for each variant of `trials`. Each trial's checkpoint is chosen on validation data."""
+    gathered: dict[str, SeedScores] = {}
+    params = {}
+    for trial in trials:
+        own = gathered.setdefault(str(trial.variant), SeedScores(evaluations, split, references))
+        params[str(trial.variant)] = trial.params
+        chosen = evaluations.chosen(state, trial) if state.status(trial) == "complete" else None
+        if chosen is None:
+            own.leave_out(trial, state.error(trial) or "not finished")
+        elif not state.has_weights(chosen):
+            own.leave_out(trial, f"the weights of its best step, {chosen.step}, were not kept")
+        else:
+            own.add(trial, chosen)
+    check_same_inputs((name, each.inputs) for name, own in gathered.items() for each in own.scores.values())
+    base = gathered[baseline].scores if baseline in gathered else {}
+    widest = {name: (least - most, most - least) for name, (least, most) in limits.items()}
+    variants: list[Variant] = []
+    for name, own in gathered.items():
+        paired = [
+            minus(each.metrics, base[seed].metrics) for seed, each in own.scores.items() if seed in base
+        ]
+        costs = summarise(each.cost for each in own.scores.values())
+        variants.append(
+            {
+                "name": name,
+                "params": params[name],
+                **own.summary(limits),
+                "difference": None if name == baseline else summarise(paired, widest),
+                "cost": {kind: each["mean"] for kind, each in costs.items()},
+                "flagged": sum(bool(run["flags"]) for run in own.result["runs"]),
+            }
+        )
+    return variants
+
+
+def minus(values: Metrics, base: Metrics) -> Metrics:
+    return {
+        name: None if value is None or (other := base.get(name)) is None else value - other
+        for name, value in values.items()
+    }
 
 
 def caveat(seed_lists: Iterable[Sequence[int]], baseline: Container[int] = ()) -> str:
@@ -46,71 +141,30 @@ def comparison_caveat(variants: Sequence[Mapping[str, Any]]) -> str:
     return caveat((variant["seeds"] for variant in variants), baseline)
 
 
-def summarise(runs: Iterable[Values], bounds: Bounds | None = None) -> dict[str, Interval]:
-    """Each metric, over the runs that have it."""
-    columns = _columns(runs).items()
-    return {name: mean_interval(values, *(bounds or {}).get(name, ())) for name, values in columns}
-
-
-def deviations(runs: Iterable[Values]) -> dict[str, float | None]:
-    """Each metric's sample standard deviation. One value has none."""
-    return {name: statistics.stdev(values) if values[1:] else None for name, values in _columns(runs).items()}
-
-
-def _columns(runs: Iterable[Values]) -> dict[str, list[float]]:
-    columns: dict[str, list[float]] = {}
-    for run in runs:
-        for name, value in run.items():
-            columns.setdefault(name, []).extend(() if value is None else [value])
-    return columns
-
-
-def compare(
-    state: SweepState,
-    trials: Iterable[Trial],
-    baseline: str,
-    score: Callable[[Checkpoint], Scored],
-    bounds: Bounds,
-) -> list[dict[str, Any]]:
-    """An entry for each variant of `trials`, from the checkpoint that each complete trial chose."""
-    variants: dict[str, dict[str, Any]] = {}
-    scores: dict[str, dict[int, Scored]] = {}
-    for trial in trials:
-        name = str(trial.variant)
-        entry = variants.setdefault(name, {"name": name, "params": trial.params, "runs": [], "missing": []})
-        by_seed = scores.setdefault(name, {})
-        run = {"seed": trial.seed, "trial": trial.id}
-        chosen = state.chosen(trial)
-        if chosen is None or state.status(trial) != "complete":
-            entry["missing"].append(run | {"reason": state.error(trial) or "not finished"})
-            continue
-        scored = by_seed[trial.seed] = score(chosen)
-        entry["runs"].append(
-            run | {"checkpoint": chosen.path, "metrics": scored.metrics, "flags": scored.flags}
-        )
-    base = scores.get(baseline, {})
-    widest = {name: (least - most, most - least) for name, (least, most) in bounds.items()}
-    for name, by_seed in scores.items():
-        paired = (_minus(by_seed[seed].metrics, base[seed].metrics) for seed in by_seed if seed in base)
-        variants[name] |= {
-            "seeds": list(by_seed),
-            "metrics": summarise((each.metrics for each in by_seed.values()), bounds),
-            "std": deviations(each.metrics for each in by_seed.values()),
-            "difference": None if name == baseline else summarise(paired, widest),
-            "cost": {k: each["mean"] for k, each in summarise(s.cost for s in by_seed.values()).items()},
-            "flagged": sum(bool(each.flags) for each in by_seed.values()),
-        }
-    return list(variants.values())
-
-
-def _minus(values: Values, base: Values) -> Values:
-    return {
-        name: None if value is None or (other := base.get(name)) is None else value - other
-        for name, value in values.items()
-    }
-
-
 def headline_metrics(entries: Iterable[Mapping[str, Any]], objectives: Container[str]) -> list[str]:
     """The first few of the entries' metrics in the trainable's order, and every objective."""
-    names = dict.fromkeys(name for entry in entries for name in entry["metrics"])
+    names = columns_of(entry["metrics"] for entry in entries)
     return [name for index, name in enumerate(names) if index < 4 or name in objectives]
+
+
+class _Stored(Entry):
+    objectives: dict[str, str]
+    split: str
+    baseline: str
+    grid: bool
+    variants: list[dict[str, Any]]
+    references: str | None = None
+    warnings: list[str] = Field(default_factory=list)
+    problems: list[str] = Field(default_factory=list)
+
+
+def stored_comparison(storage: SweepStorage) -> Ablation | None:
+    """What `ablate` last found, with each checkpoint's path relative to the sweep's folder."""
+    content = storage.store.read(COMPARISON)
+    if content is None:
+        return None
+    stored = parse_versioned(_Stored, content, storage.store.uri(COMPARISON))
+    for variant in stored.variants:  # Earlier releases stored no `std` in an interval.
+        for name, again in summarise(run["metrics"] for run in variant["runs"]).items():
+            variant["metrics"][name].setdefault("std", again["std"])
+    return cast(Ablation, {**heading(storage), **dict(stored)})

@@ -2,14 +2,14 @@
 
 import os
 import sys
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
 from typing import Annotated
 
 import typer
 
 from tcup.cli import ablate, checkpoints, corpus, front, report, sweep, tracking
-from tcup.cli.options import note
+from tcup.cli.options import note, printable
 from tcup.errors import TcupError
 from tcup.messages import saying
 
@@ -17,17 +17,8 @@ from tcup.messages import saying
 def build_app() -> typer.Typer:
     app = _group(
         "Train latent-action dialogue policies and trade task success against language quality.",
-        *(
-            sweep.sweep,
-            sweep.status,
-            sweep.train,
-            front.pareto,
-            front.pick,
-            front.blend,
-            checkpoints.compare,
-            ablate.ablate,
-            report.report,
-        ),
+        *(sweep.sweep, sweep.status, sweep.train),
+        *(front.pareto, front.pick, front.blend, checkpoints.compare, ablate.ablate, report.report),
         *(checkpoints.evaluate, corpus.score, report.latents, checkpoints.chat, tracking.ui, tracking.sync),
     )
     app.callback()(_options)
@@ -70,10 +61,32 @@ def main() -> None:
     # starves the one thread that has work, and training slows by orders of magnitude.
     if "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", "3000")
-    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
-        with saying(note):
+        with _own_stdout(), saying(lambda message: note(printable(message))):
             build_app()(prog_name="tcup")
     except TcupError as error:
-        print(f"error: {error}", file=sys.stderr)
+        note(printable(f"error: {error}"))
         sys.exit(error.exit_code)
+    except BrokenPipeError:  # The reader, such as `head`, has what it wanted.
+        sys.exit(1)
+    except OSError as error:  # Such as a full disk.
+        note(printable(f"error: {error}"))
+        sys.exit(1)
+
+
+@contextmanager
+def _own_stdout() -> Iterator[None]:
+    """Keep the real stdout for `sys.stdout` alone, and close it here, where a failure can be reported.
+
+    From now on file descriptor 1 leads to stderr, so no child process or C library can spoil `--json`.
+    A terminal is left as it is, since line editing needs that descriptor.
+    """
+    real = sys.__stdout__
+    if real is None or sys.stderr is None or real.isatty():
+        yield
+        return
+    real.flush()
+    with open(os.dup(1), "w", buffering=1, encoding=real.encoding, errors="backslashreplace") as stdout:
+        os.dup2(2, 1)
+        with redirect_stdout(stdout):
+            yield

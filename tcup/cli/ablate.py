@@ -5,24 +5,27 @@ from typing import Annotated
 import typer
 
 from tcup.cli.options import (
+    Address,
     AllowChangedCode,
     DataPath,
     Json,
+    Out,
     Overrides,
     References,
+    RetryFailed,
     Reuse,
     Revise,
     Spec,
     SplitName,
     SplitOption,
     print_json,
-    printable,
+    show,
     stdout_reserved,
 )
 
 
 def ablate(
-    out: Annotated[str, typer.Option(metavar="DIR", help="A folder or an s3:// URI.")],
+    out: Out,
     spec: Spec = "ablation",
     data: DataPath = None,
     seeds: Annotated[
@@ -31,14 +34,14 @@ def ablate(
     baseline: Annotated[
         str | None, typer.Option(metavar="VARIANT", help="What the others are compared with.")
     ] = None,
-    split: SplitOption = SplitName.test,
+    split: SplitOption = SplitName.validation,
     references: References = None,
     overrides: Overrides = None,
-    address: Annotated[str | None, typer.Option(help="A Ray cluster to run on: auto or HOST:PORT.")] = None,
+    address: Address = None,
     reuse: Reuse = None,
     revise: Revise = False,
     allow_changed_code: AllowChangedCode = False,
-    retry_failed: Annotated[bool, typer.Option("--retry-failed", help="Run failed stages again.")] = False,
+    retry_failed: RetryFailed = False,
     as_json: Json = False,
 ) -> None:
     """Run a spec's named variants across seeds, and compare them."""
@@ -65,16 +68,12 @@ def ablate(
             allow_changed_code=allow_changed_code,
         )
     if as_json:
-        return print_json(result)
-    for table in comparison_tables(result):
-        print_table(table)
-    for variant in result["variants"]:
-        for run in variant["missing"]:
-            print(printable(f"Left out: {variant['name']}, seed {run['seed']}: {run['reason']}"))
-        for run in variant["runs"]:
-            if run["flags"]:
-                print(printable(f"Flagged: {variant['name']}, seed {run['seed']}: {' '.join(run['flags'])}"))
-    print(printable(f"Tables and plots: {result['folder']} (ablation.md, .tex and .csv; *.png, *.pdf)"))
-    if result["tracking_uri"]:
-        print(printable(f"MLflow: {result['tracking_uri']}"))
-    return None
+        print_json(result)
+    else:
+        for table in comparison_tables(result):
+            print_table(table)
+        show(f"Tables and plots: {result['folder']} (ablation.md, .tex and .csv; *.png, *.pdf)")
+        if result["tracking_uri"]:
+            show(f"MLflow: {result['tracking_uri']}")
+    if result["problems"]:
+        raise typer.Exit(1)

@@ -17,15 +17,24 @@ from tcup.cli.options import (
     SplitName,
     SplitOption,
     TrainableOption,
-    console,
     note,
     print_json,
     printable,
+    show,
     stdout_reserved,
 )
 
 if TYPE_CHECKING:
     from tcup.protocol.trainable import Chat
+
+Inputs = Annotated[
+    str | None,
+    typer.Option(
+        help="What a checkpoint is given: gold labels, or only its own predictions.",
+        metavar="gold|own",
+        show_default="own for a whole system, else gold",
+    ),
+]
 
 
 def evaluate(
@@ -37,22 +46,15 @@ def evaluate(
         Path | None, typer.Option(metavar="FILE", help="Write the responses here.")
     ] = None,
     failures: Annotated[bool, typer.Option("--failures", help="List the failed dialogues.")] = False,
-    inputs: Annotated[
-        str | None,
-        typer.Option(
-            help="What the checkpoint is given: gold labels, or only its own predictions.",
-            metavar="gold|own",
-            show_default="own for a whole system, else gold",
-        ),
-    ] = None,
+    inputs: Inputs = None,
     trainable: TrainableOption = None,
     as_json: Json = False,
 ) -> None:
     """Score a checkpoint."""
-    from tcup.analysis import evaluate
-
+    if predictions == Path("/dev/stdout"):  # That name leads to stderr by now.
+        predictions = Path(f"/dev/fd/{sys.stdout.fileno()}")
     with stdout_reserved():
-        result = evaluate.evaluate(
+        result = tcup.evaluate(
             checkpoint,
             data=data,
             split=split.value,
@@ -69,22 +71,24 @@ def evaluate(
 
 
 def _show(result: Mapping[str, Any]) -> None:
-    from tcup.cli.tables import scores_table, scores_title
+    from tcup.analysis.tables import audit_table
+    from tcup.cli.tables import print_rows, scores_title
 
     for dialogue in result.get("failures", []):
-        print(printable(f"{dialogue['id']}: {'; '.join(dialogue['failures'])}"))
+        show(f"{dialogue['id']}: {'; '.join(dialogue['failures'])}")
         for turn in dialogue["turns"]:
             for speaker, text in turn.items():
-                print(printable(f"  {speaker:>9}: {text}"))
+                show(f"  {speaker:>9}: {text}")
         print()
     scores = {name: value for name, value in result.items() if type(value) in (int, float, type(None))}
-    audit = result.get("audit", {"measures": {}, "flags": [], "references": {}})
-    columns = {"checkpoint": scores | audit["measures"], **audit["references"]}
-    console().print(scores_table(scores_title(result["data"], result["split"], result["demo"]), columns))
-    if "inputs" in result:
-        print(printable(f"Inputs: {result['inputs']}"))
-    for flag in audit["flags"]:
-        print(printable(f"Flagged: {flag}"))
+    split, audit = result["split"], result.get("audit")
+    title = scores_title(result["data"], split, result["demo"], scores.pop("data_share"))
+    print_rows(title, audit_table({"checkpoint": scores}, audit, split))
+    for key, label in (("inputs", "Inputs"), ("trained_on", "Trained on another corpus")):
+        if key in result:
+            show(f"{label}: {result[key]}")
+    if audit and audit["flags"]:
+        show(f"Flagged: {' '.join(audit['flags'])}")
 
 
 _LISTED = 5
@@ -103,6 +107,7 @@ def compare(
     ] = 0,
     data: DataPath = None,
     references: References = None,
+    inputs: Inputs = None,
     trainable: TrainableOption = None,
     as_json: Json = False,
 ) -> None:
@@ -118,6 +123,7 @@ def compare(
             examples=examples,
             data=data,
             references=references,
+            inputs=inputs,
             trainable=trainable,
         )
     if as_json:
@@ -129,7 +135,7 @@ def compare(
         _show_dialogues(system["solves"], system["name"], base, examples)
         _show_dialogues(system["fails"], base, system["name"], examples)
         for flag in system["flags"] or ():
-            print(printable(f"{system['name']} is flagged: {flag}"))
+            show(f"{system['name']} is flagged: {flag}")
     return None
 
 
@@ -156,7 +162,7 @@ _COMMANDS = "/state shows what lies behind the last answer, /restart starts agai
 def chat(
     checkpoint: Annotated[str, typer.Argument(help="A checkpoint's folder or URI.")],
     data: Annotated[Path | None, typer.Option(help="Take the database from this corpus.")] = None,
-    show: Annotated[
+    explain: Annotated[
         bool, typer.Option("--show", help="Show what lies behind each answer, such as the state.")
     ] = False,
     as_json: Json = False,
@@ -164,7 +170,8 @@ def chat(
     """Talk to a checkpoint, in the terminal or through a pipe: one line for each turn."""
     from tcup.analysis.evaluate import start_conversation
 
-    conversation = start_conversation(checkpoint, data)
+    with stdout_reserved():
+        conversation = start_conversation(checkpoint, data)
     at_terminal = sys.stdin.isatty()
     stream = sys.stderr if as_json else sys.stdout
 
@@ -189,9 +196,10 @@ def chat(
         elif line.startswith("/"):
             note(_COMMANDS)
         else:
-            answer = conversation.reply(line)
+            with stdout_reserved():
+                answer = conversation.reply(line)
             turns.append({"user": line, **answer})
-            say(f"{answer['response']}\n{_explanation(conversation)}" if show else answer["response"])
+            say(f"{answer['response']}\n{_explanation(conversation)}" if explain else answer["response"])
     if as_json:
         print_json({"turns": turns})
 

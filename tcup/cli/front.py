@@ -9,6 +9,7 @@ import typer
 
 import tcup
 from tcup.cli.options import (
+    Address,
     AllowChangedCode,
     DataPath,
     Json,
@@ -17,12 +18,12 @@ from tcup.cli.options import (
     TrainableOption,
     console,
     print_json,
-    printable,
+    show,
     stdout_reserved,
 )
 from tcup.errors import InputError
 
-_ROWS, _DROPPED_ROWS = 200, 10
+_ROWS, _OTHER_ROWS = 200, 10
 
 Folders = Annotated[
     list[str], typer.Argument(metavar="DIR...", help="Folders or URIs of sweeps that used the same data.")
@@ -50,12 +51,8 @@ def pareto(
     as_json: Json = False,
 ) -> None:
     """Show the Pareto front of one or more sweeps, with intervals and ties."""
-    from tcup.analysis import front
-    from tcup.analysis.tables import dropped_table, front_tables
-    from tcup.cli.tables import print_table
-
     with stdout_reserved():
-        result = front.pareto(
+        result = tcup.pareto(
             folder,
             objectives=_objectives(objectives),
             to=to or (),
@@ -64,35 +61,40 @@ def pareto(
             trainable=trainable,
         )
     if as_json:
-        return print_json(result)
+        print_json(result)
+    else:
+        _show_front(result, evaluate)
+
+
+def _show_front(result: Mapping[str, Any], evaluated: bool) -> None:
+    from tcup.analysis.tables import front_tables, points_table
+    from tcup.cli.tables import print_table
+
+    for key, title in (
+        ("dropped", "Off the front, as their weights were dropped"),
+        ("flagged", "Off the front, as they are flagged"),
+    ):
+        if result[key]:
+            print_table(points_table(title, result, key, _OTHER_ROWS))
     points = result["front"]
-    if result["dropped"]:
-        print_table(dropped_table(result, _DROPPED_ROWS))
     if not points:
-        return print("No checkpoint reports every objective yet.")
+        print("No checkpoint reports every objective yet.")
+        return
     for table in front_tables(result, _ROWS):
         print_table(table)
-    if len(points) > _ROWS:
-        print(f"The front has {len(points):,} points; --json and --to have all.")
     if len(result["objectives"]) > 1:
         _plot(result)
-    resampled = [
-        name for name in result["objectives"] if any(name in (each["intervals"] or ()) for each in points)
-    ]
+    resampled = [n for n in result["objectives"] if any(n in (each["intervals"] or ()) for each in points)]
     if resampled:
         print("Brackets: 95% intervals from a bootstrap over dialogues.")
-        print(printable(f"Ties: the points that it cannot tell apart on {' or '.join(resampled)}."))
-    if (
-        not evaluate
-        and result["reports_on"] == "validation"
-        and not all(entry["intervals"] for entry in points)
-    ):
+        show(f"Ties: the points that it cannot tell apart on {' or '.join(resampled)}.")
+    if not evaluated and result["reports_on"] == "validation" and not all(p["intervals"] for p in points):
         print("Where intervals are missing, --evaluate computes them if the trainable can.")
-    for place, entry in enumerate(points, 1):
+    for place, entry in enumerate(points[:_ROWS], 1):
         if entry["flags"]:
-            print(printable(f"#{place} is flagged: {' '.join(entry['flags'])}"))
-    origin = ", ".join(f"{name}={value:.6g}" for name, value in result["reference"].items())
-    return print(printable(f"Hypervolume: {result['hypervolume']:.6g}, measured from {origin}"))
+            show(f"#{place} is flagged: {' '.join(entry['flags'])}")
+    reference = ", ".join(f"{name}={value:.6g}" for name, value in result["reference"].items())
+    show(f"Hypervolume: {result['hypervolume']:.6g}, measured from {reference}")
 
 
 def _plot(result: Mapping[str, Any]) -> None:
@@ -118,11 +120,12 @@ def pick(
     at_least: Annotated[list[str] | None, typer.Option(metavar="METRIC=VALUE", help="A floor.")] = None,
     at_most: Annotated[list[str] | None, typer.Option(metavar="METRIC=VALUE", help="A ceiling.")] = None,
     best: Annotated[
-        str | None, typer.Option(metavar="METRIC", help="What to be best at. [default: the knee]")
+        str | None, typer.Option(metavar="METRIC[=max|min]", help="What to be best at. [default: the knee]")
     ] = None,
     allow_flagged: Annotated[
         bool, typer.Option("--allow-flagged", help="Accept what the audit flags.")
     ] = False,
+    force: Annotated[bool, typer.Option("--force", help="Replace another sweep's export.")] = False,
     confirm: Annotated[
         int, typer.Option(min=0, metavar="SEEDS", help="Train it again with fresh seeds.")
     ] = 0,
@@ -132,16 +135,15 @@ def pick(
     data: DataPath = None,
     references: References = None,
     trainable: TrainableOption = None,
-    address: Annotated[str | None, typer.Option(help="A Ray cluster for --confirm.")] = None,
+    address: Address = None,
     allow_changed_code: AllowChangedCode = False,
     as_json: Json = False,
 ) -> None:
     """Export one checkpoint of the front, and score it on the test split."""
-    from tcup import picking
     from tcup.cli.progress import progress_listener
 
     with stdout_reserved():
-        result = picking.pick(
+        result = tcup.pick(
             folder,
             to,
             objectives=_objectives(objectives),
@@ -149,6 +151,7 @@ def pick(
             at_most=_bounds("--at-most", at_most),
             best=best,
             allow_flagged=allow_flagged,
+            force=force,
             confirm=confirm,
             register=model,
             data=data,
@@ -162,6 +165,8 @@ def pick(
         print_json(result)
     else:
         _show_pick(result)
+    if result["confirmation"] and result["confirmation"]["problems"]:
+        raise typer.Exit(1)
 
 
 def _objectives(texts: list[str] | None) -> dict[str, str] | None:
@@ -180,16 +185,17 @@ def _objectives(texts: list[str] | None) -> dict[str, str] | None:
 
 
 def _bounds(option: str, texts: list[str] | None) -> dict[str, float]:
-    bounds = {}
+    bounds: dict[str, float] = {}
     for text in texts or ():
-        name, _, value = text.partition("=")
+        name, _, value = text.rpartition("=")
         try:
             bound = float(value.strip().removesuffix("%"))
         except ValueError:
             bound = math.nan
-        if not math.isfinite(bound):
+        if not name or not math.isfinite(bound):
             raise InputError(f"{option} {text}: write it as METRIC=NUMBER, like bleu=15")
-        bounds[name.strip()] = bound
+        if bounds.setdefault(name.strip(), bound) != bound:
+            raise InputError(f"{option}: {name!r} is given twice")
     return bounds
 
 
@@ -200,25 +206,21 @@ def _show_pick(result: Mapping[str, Any]) -> None:
     def named(entry: Mapping[str, Any]) -> str:
         return f"trial {entry['trial']}, {entry['stage']} step {entry['step']}"
 
-    for entry in result["passed_over"]:
-        print(printable(f"Passed over {named(entry)}: {' '.join(entry['flags'])}"))
+    for entry in result["passed_over"][:_OTHER_ROWS]:
+        show(f"Passed over {named(entry)}: {' '.join(entry['flags'])}")
     audit = result["audit"]
-    title = scores_title(
-        f"Picked {named(result)}", "audit on validation" if audit else "scores", result["demo"]
-    )
+    what = "audit on validation" if audit else "scores"
+    title = scores_title(f"Picked {named(result)}", what, result["demo"], result["data_share"])
     print_rows(title, audit_table({split: result[split] for split in ("validation", "test")}, audit))
-    for flag in audit["flags"] if audit else ():
-        print(printable(f"Flagged: {flag}"))
-    for table in confirmation_tables(result) if result["confirmation"] else ():
-        print_table(table)
-    for warning in result["confirmation"]["warnings"] if result["confirmation"] else ():
-        print(warning)
-    print(printable(f"From: {result['folder']}"))
-    print(printable(f"Checkpoint: {result['checkpoint']}"))
+    if audit and audit["flags"]:
+        show(f"Flagged: {' '.join(audit['flags'])}")
+    if result["confirmation"]:
+        for table in confirmation_tables(result):
+            print_table(table)
+    show(f"From: {result['folder']}")
+    show(f"Checkpoint: {result['checkpoint']}")
     if model := result["registered"]:
-        print(
-            printable(f"Model: {model['model_uri']} (version {model['version']}) in {model['registry_uri']}")
-        )
+        show(f"Model: {model['model_uri']} (version {model['version']}) in {model['registry_uri']}")
 
 
 def blend(
@@ -227,17 +229,25 @@ def blend(
     between: Annotated[int, typer.Option(min=1, help="Blends to try in each gap.")] = 3,
     data: DataPath = None,
     trainable: TrainableOption = None,
+    allow_changed_code: AllowChangedCode = False,
     as_json: Json = False,
 ) -> None:
     """Fill the front without training, by averaging its checkpoints."""
-    from tcup.analysis.tables import blend_table
+    from tcup.analysis.tables import points_table
     from tcup.cli.tables import print_table
 
     with stdout_reserved():
-        result = tcup.blend(folder, pairs=pairs, between=between, data=data, trainable=trainable)
+        result = tcup.blend(
+            folder,
+            pairs=pairs,
+            between=between,
+            data=data,
+            trainable=trainable,
+            allow_changed_code=allow_changed_code,
+        )
     if as_json:
         return print_json(result)
     if result["blends"]:
-        print_table(blend_table(result))
+        print_table(points_table("Blends on the front", result, "blends", _ROWS))
     kept, points = len(result["blends"]), len(result["front"])
     return print(f"Blends scored: {result['scored']}. Blends on the front: {kept} of its {points} points.")

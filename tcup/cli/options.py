@@ -1,14 +1,15 @@
 """What the commands share: their options, and where their output goes."""
 
-import json
 import re
 import sys
-from contextlib import AbstractContextManager, redirect_stdout
+from contextlib import AbstractContextManager, redirect_stdout, suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+from tcup.analysis.formats import to_json
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -38,6 +39,9 @@ TrainableOption = Annotated[
     str | None,
     typer.Option("--trainable", metavar="MODULE:NAME", help="The trainable, if it is not an installed one."),
 ]
+Out = Annotated[str, typer.Option(metavar="DIR", help="A folder or an s3:// URI.")]
+Address = Annotated[str | None, typer.Option(help="A Ray cluster to train on: auto or HOST:PORT.")]
+RetryFailed = Annotated[bool, typer.Option("--retry-failed", help="Run failed stages again.")]
 Revise = Annotated[bool, typer.Option("--revise", help="Go on in the same folder with a changed spec.")]
 AllowChangedCode = Annotated[
     bool, typer.Option("--allow-changed-code", help="Go on although the trainable's code has changed.")
@@ -45,11 +49,17 @@ AllowChangedCode = Annotated[
 
 
 def print_json(document: Any) -> None:
-    print(json.dumps(document, indent=2, allow_nan=False))
+    print(to_json(document))
 
 
 def note(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    with suppress(OSError):  # A log on a full disk should not end a sweep.
+        print(message, file=sys.stderr, flush=True)
+
+
+def show(text: str) -> None:
+    """Print a line of the result, which may hold users' text."""
+    print(printable(text))
 
 
 def stdout_reserved() -> AbstractContextManager[Any]:

@@ -1,24 +1,31 @@
 """`tcup sweep`, `status` and `train`."""
 
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import Annotated, Any
 
 import typer
 
 from tcup.cli.options import (
+    Address,
     AllowChangedCode,
     DataPath,
     Json,
+    Out,
     Overrides,
+    RetryFailed,
     Reuse,
     Revise,
     Spec,
     SweepFolder,
     console,
     print_json,
-    printable,
+    show,
     stdout_reserved,
 )
+
+_ROWS = 200
+"""Rich takes a millisecond a row, and nobody reads thousands."""
 
 
 def sweep(
@@ -29,11 +36,11 @@ def sweep(
     ] = None,
     trials: Annotated[int | None, typer.Option(min=1, help="The total, with those already run.")] = None,
     overrides: Overrides = None,
-    address: Annotated[str | None, typer.Option(help="A Ray cluster to run on: auto or HOST:PORT.")] = None,
+    address: Address = None,
     reuse: Reuse = None,
     revise: Revise = False,
     allow_changed_code: AllowChangedCode = False,
-    retry_failed: Annotated[bool, typer.Option("--retry-failed", help="Run failed stages again.")] = False,
+    retry_failed: RetryFailed = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would run, and its cost.")] = False,
     as_json: Json = False,
 ) -> None:
@@ -85,7 +92,6 @@ def status(
         return print_json(result)
     stages = {stage["key"]: stage for stage in result["stages"]}
     rows = []
-    # Rich takes a millisecond a row, and nobody reads thousands.
     for trial in result["trials"][-_ROWS:]:
         at = next((stages[key] for key in trial["stages"] if stages[key]["state"] != "complete"), None)
         where = f"{at['name']} {at['step'] or 0}/{at['last_step'] or '?'}" if at else ""
@@ -94,18 +100,15 @@ def status(
         chosen_by = (trial["chosen_by"] or "-") + (", changed code" if trial["changed_code"] else "")
         rows.append([trial["id"], state_text(trial["state"], where), chosen_by, *scores, about])
     what = "Trials" if len(rows) == len(result["trials"]) else f"The last {_ROWS} trials; --json has all"
-    title = scores_title(what, result["reports_on"], result["demo"])
+    title = scores_title(what, result["reports_on"], result["demo"], result["data_share"])
     console().print(
         table(title, ["trial", "state", "chosen by", *result["objectives"], "parameters"], rows), ""
     )
     return _show_summary(result, trace)
 
 
-_ROWS = 200
-
-
 def train(
-    out: Annotated[str, typer.Option(metavar="DIR", help="A folder or an s3:// URI.")],
+    out: Out,
     spec: Spec = "demo",
     data: DataPath = None,
     overrides: Overrides = None,
@@ -138,23 +141,21 @@ def train(
         )
     if as_json:
         return print_json(result)
-    title = scores_title(result["data"], "validation", result["demo"])
+    title = scores_title(result["data"], "validation", result["demo"], result["data_share"])
     console().print(scores_table(title, {"score": result["validation"]}))
-    return print(f"\nCheckpoint: {result['checkpoint']}")
+    return show(f"\nCheckpoint: {result['checkpoint']}")
 
 
 def _show_outcome(result: Mapping[str, Any]) -> None:
-    from tcup.cli.tables import front_table
+    from tcup.analysis.tables import front_title, points_table
+    from tcup.cli.tables import print_table
 
-    console().print(
-        front_table(result["front"], result["objectives"], result["demo"], result["reports_on"]), ""
-    )
+    if result["front"]:
+        print_table(points_table(front_title(result), result, "front", _ROWS))
     _show_summary(result, trace=False)
 
 
 def _show_summary(result: Mapping[str, Any], trace: bool) -> None:
-    from collections import Counter, defaultdict
-
     from tcup.cli.tables import span
 
     users = defaultdict(list)
@@ -163,11 +164,9 @@ def _show_summary(result: Mapping[str, Any], trace: bool) -> None:
             users[key].append(str(trial["id"]))
     failed = [stage for stage in result["stages"] if stage["state"] == "failed"]
     for stage in failed[:_ROWS]:
-        print(
-            printable(f"Failed: {stage['name']} of trial {', '.join(users[stage['key']])}: {stage['error']}")
-        )
+        show(f"Failed: {stage['name']} of trial {', '.join(users[stage['key']])}: {stage['error']}")
         if trace and stage["trace"]:
-            print(printable(stage["trace"]))
+            show(stage["trace"])
     if failed[_ROWS:]:
         print(f"{len(failed) - _ROWS} more stages failed; `tcup status --json` has all.")
     states = Counter(trial["state"] for trial in result["trials"])
@@ -178,15 +177,13 @@ def _show_summary(result: Mapping[str, Any], trace: bool) -> None:
     print(" (no driver is running; the same command resumes)" if unfinished else "")
     if result["stopped_by"] not in (None, "trials"):
         print(f"Stopped by: {result['stopped_by']}")
-    print(
-        printable(
-            f"Stages: {', '.join(f'{count} {name}' for name, count in names.items())}, {span(seconds)} in all"
-        )
-    )
+    if result["front"] and not result["feasible"]:
+        print("No checkpoint is feasible: each is flagged by the audit or misses a floor.")
+    show(f"Stages: {', '.join(f'{count} {name}' for name, count in names.items())}, {span(seconds)} in all")
     _show_packs(list(Counter(stage["pack"] for stage in result["stages"] if stage["pack"]).values()))
-    print(printable(f"Folder: {result['folder']}"))
+    show(f"Folder: {result['folder']}")
     if result["tracking_uri"]:
-        print(printable(f"MLflow: {result['tracking_uri']}"))
+        show(f"MLflow: {result['tracking_uri']}")
 
 
 def _show_packs(sizes: list[int]) -> None:

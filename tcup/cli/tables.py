@@ -1,4 +1,4 @@
-"""Tables of trials, fronts and scores."""
+"""Tables in the terminal. Their cells come from `analysis.formats`, as those of every other form do."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -24,16 +24,11 @@ _LAST_COLUMN = 34
 
 
 def shown(value: Any) -> str:
-    if value is None:
-        return "-"
-    if isinstance(value, float):
-        whole = abs(value) >= 1000
-        return f"{value:.0f}" if whole else f"{value:.2f}" if abs(value) >= 1 or not value else f"{value:.3g}"
-    return printable(str(value))
+    return printable(formats.cell_text(value))
 
 
 def pairs(values: Mapping[str, Any]) -> str:
-    return "  ".join(f"{printable(name)}={shown(value)}" for name, value in values.items())
+    return printable(formats.pairs(values, "  "))
 
 
 def span(seconds: float) -> str:
@@ -56,27 +51,8 @@ def state_text(state: str, detail: str = "") -> Text:
     return Text(f"{state} {printable(detail)}".strip(), style=_STATE_STYLES[state])
 
 
-def scores_title(what: str, split: str, demo: bool) -> str:
-    return f"{what} ({split}{', demo scores' if demo else ''})"
-
-
-def front_table(
-    front: Sequence[Mapping[str, Any]], objectives: Iterable[str], demo: bool, split: str = "validation"
-) -> Table:
-    rows = (
-        [
-            entry["trial"],
-            f"{entry['stage']} {entry['step']}",
-            *(entry["metrics"][name] for name in objectives),
-            pairs(entry["params"]),
-        ]
-        for entry in front
-    )
-    return table(
-        scores_title("Pareto front", split, demo),
-        ["trial", "step", *(f"{name}\n({split})" for name in objectives), "parameters"],
-        rows,
-    )
+def scores_title(what: str, split: str, demo: bool, data_share: float = 1.0) -> str:
+    return f"{what} {formats.scope(split, demo, data_share)}"
 
 
 def scores_table(title: str, columns: Mapping[str, Mapping[str, Any]]) -> Table:
@@ -89,15 +65,14 @@ def scores_table(title: str, columns: Mapping[str, Mapping[str, Any]]) -> Table:
     return result
 
 
-def print_rows(title: str, rows: list[dict[str, Any]]) -> None:
+def print_rows(title: str, rows: formats.Rows) -> None:
     print_table(formats.Table(title, rows))
 
 
 def print_table(content: formats.Table) -> None:
     """Prints rows of figures without ever cutting one short."""
-    title, headings = content.title, content.headings("\n")
-    columns = list(headings.values())
-    lines = [[shown(row.get(name)) for name in headings] for row in content.rows]
+    title, frame = content.title, content.text("\n")
+    columns, lines = list(frame.columns), frame.to_numpy().tolist()
     *fixed, last = [
         max(cell_len(line) for cell in cells for line in cell.split("\n"))
         for cells in zip(columns, *lines, strict=True)

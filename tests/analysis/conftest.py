@@ -4,12 +4,6 @@ from pathlib import Path
 
 import pytest
 
-from tcup.scheduler.local import run_in_process
-from tcup.scheduler.plan import Setup
-from tcup.scheduler.scheduler import Planner
-from tcup.spec.loading import load_spec
-from tcup.storage.opening import drive
-
 HERE = Path(__file__).parent
 
 
@@ -24,16 +18,11 @@ def quiz(monkeypatch):
 
 
 @pytest.fixture
-def trained(tmp_path):
+def trained(sweep_here, tmp_path):
     """Runs a spec's trials without Ray, and gives the folder."""
 
     def run(spec, name="sweep", data=None):
-        setup = Setup.check(load_spec({"trainable": "quiz:QUIZ", **spec}), data, tmp_path / name, ())
-        with drive(setup.store, setup.config) as (storage, _):
-            planner = Planner(storage, setup.work(storage.read()))
-            planner.data = setup.data.folder
-            run_in_process(planner)
-            planner.close()
+        sweep_here(spec={"trainable": "quiz:QUIZ", **spec}, out=name, data=data)
         return tmp_path / name
 
     return run

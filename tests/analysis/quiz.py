@@ -3,6 +3,7 @@
 A checkpoint is the pair (success, bleu). Of 200 questions, it gets the first `2 * success` right.
 """
 
+import dataclasses
 import json
 import random
 from pathlib import Path
@@ -13,6 +14,8 @@ import tcup
 from tcup import Audit, Breakdown, Latents, Transcript, write_resamples
 
 QUESTIONS = 200
+FAULTS = []
+"""Whether each of the next RL stages fails."""
 MARKUP = '</script><img src="picture.png" onerror="document.title=1"> <a href="page.html">$x^$</a> [/bold]'
 
 
@@ -29,6 +32,8 @@ class Practice(Study):
     replay_fraction: float = 0
     kl_weight: float = 0
     note: str = ""
+    adds: bool = False
+    """Whether its success comes on top of its parent's."""
 
 
 def rows(success, bleu):
@@ -42,12 +47,13 @@ def scores(totals):
 
 
 def learn(settings, parent, context):
-    if settings.fails:
+    if settings.fails or (FAULTS and parent and FAULTS.pop(0)):
         raise RuntimeError(MARKUP)
     luck = settings.luck * random.Random(context.seed).random()
     for step, (success, bleu) in enumerate(settings.script, 1):
         if isinstance(settings, Practice):
             success, bleu = success + 20 * settings.replay_fraction, bleu + 10 * settings.kl_weight
+            success += json.loads((parent / "pair.json").read_text())[0] if settings.adds else 0
         pair = [success + luck, bleu]
 
         def save(folder, pair=pair):
@@ -55,7 +61,7 @@ def learn(settings, parent, context):
             if settings.resamples:
                 write_resamples(folder, Breakdown(rows(*pair), scores))
 
-        context.report(step, scores(rows(*pair).sum(0)), save)
+        context.report(step, scores(rows(*pair).sum(0)) | {"errors": 100 - pair[0]}, save)
 
 
 class Quiz(tcup.Trainable):
@@ -125,6 +131,21 @@ class Bare(Quiz):
 
     def evaluate(self, checkpoint, data, split, references=None):
         return tcup.Evaluation(super().evaluate(checkpoint, data, split).metrics)
+
+
+class Whole(Quiz):
+    """Gold inputs are worth 10 Success."""
+
+    inputs = ("own", "gold")
+
+    def evaluate(self, checkpoint, data, split, references=None, *, inputs="own"):
+        success = super().evaluate(checkpoint, data, split).metrics["success"]
+        return tcup.Evaluation({"success": success + 10 * (inputs == "gold")})
+
+
+class Tenth(Quiz):
+    def prepare(self, source, settings):
+        return dataclasses.replace(super().prepare(source, settings), share=0.1)
 
 
 class Blends(Quiz):

@@ -43,10 +43,13 @@ def test_intervals_and_paired_differences_agree_with_scipy(folder):
     found = variants["sl"]["difference"]["success"]
     assert (found["low"], found["high"]) == pytest.approx(stats.ttest_rel(sl, full).confidence_interval())
     assert variants["full"]["difference"] is None
-    assert variants["full"]["std"]["success"] == pytest.approx(stats.tstd(full))
+    assert variants["full"]["metrics"]["success"]["std"] == pytest.approx(stats.tstd(full))
     text = (folder / "ablation.md").read_text()
-    assert f"| full | 3 | {stats.tmean(full):.2f} ± {stats.tstd(full):.2f} |" in text
-    assert "| variant | seeds | success (test) | bleu (test) |" in text
+    assert f"| full | 3 |  |  | {stats.tmean(full):.2f} ± {stats.tstd(full):.2f} |" in text
+    assert (
+        "| variant | seeds | failed seeds | flagged seeds | success (validation) | bleu (validation) |"
+        in text
+    )
 
 
 def test_two_seeds_stay_within_the_bounds_and_say_how_little_they_tell(folder, quiz, monkeypatch):
@@ -60,7 +63,7 @@ def test_two_seeds_stay_within_the_bounds_and_say_how_little_they_tell(folder, q
     assert "Two seeds" in result["warnings"][0]
     for name in ("ablation.md", "ablation.tex"):
         text = (folder / name).read_text()
-        assert text.count("Two seeds") == 2 and ", 90]" in text.replace("\\", "")
+        assert text.count("Two seeds") == 2 and ", 90.00]" in text.replace("\\", "")
     assert all("Two seeds" in figure.caption for figure in comparison_figures(result))
 
 
@@ -70,21 +73,35 @@ def test_what_is_missing_or_flagged_is_said(folder):
     assert (
         variants["sl"]["metrics"]["style"]
         == variants["sl"]["difference"]["style"]
-        == dict.fromkeys(["mean", "low", "high"])
+        == dict.fromkeys(["mean", "low", "high", "std"])
     )
     assert variants["broken"]["seeds"] == []
     assert [run["reason"][:16] for run in variants["broken"]["missing"]] == ["rl: RuntimeError"] * 3
     assert variants["sl"]["cost"] == {"parameters": 2}
+    text = (folder / "ablation.md").read_text()
+    assert "| broken | 0 | 0, 1, 2 |  |" in text and "| 3 |  | 0, 1, 2 |" in text
+
+
+def test_a_run_stands_for_its_best_step_that_the_audit_does_not_flag(trained, quiz):
+    spec = SPEC | {"seeds": 1, "variants": {"full": {"rl.script": [[70, 15], [99, 1]]}}}
+    folder = trained(spec)
+    on_test = tcup.ablate(spec, out=folder, split="test")
+    [run] = on_test["variants"][0]["runs"]
+    assert (run["metrics"]["bleu"], run["flags"], on_test["problems"]) == (15, [], [])
+    assert [split for _, split in quiz.QUIZ.evaluated] == ["validation", "validation", "test"]
+    assert tcup.status(folder)["trials"][0]["metrics"]["success"] == run["metrics"]["success"] + 1
+    assert tcup.ablate(spec, out=folder, split="test") == on_test
 
 
 def test_each_run_is_scored_once_for_each_set_of_references(folder, quiz, tmp_path):
     first = tcup.ablate(SPEC, out=folder)
     assert tcup.ablate(SPEC, out=folder) == first
-    again = tcup.ablate(SPEC, out=tmp_path / "again", reuse=[folder], overrides={"variants": {"full": {}}})
-    assert again["variants"][0]["metrics"] == by_name(first)["full"]["metrics"]
     one = by_name(tcup.ablate(SPEC, out=folder, seeds=1, baseline="sl"))["full"]
-    assert (one["seeds"], one["difference"]["bleu"]) == ([0], {"mean": -5, "low": None, "high": None})
-    assert [split for _, split in quiz.QUIZ.evaluated] == ["test"] * 9
+    assert (one["seeds"], one["difference"]["bleu"]) == (
+        [0],
+        {"mean": -5, "low": None, "high": None, "std": None},
+    )
+    assert [split for _, split in quiz.QUIZ.evaluated] == ["validation"] * 9
 
     for bonus in (1, 2):
         (tmp_path / "references").write_text(str(bonus))
@@ -111,7 +128,7 @@ def test_the_command_puts_tables_and_plots_on_the_parent_run(folder, invoke, tmp
 
     (tmp_path / "spec.yaml").write_text(json.dumps(SPEC | {"tracking": True}))
     done = invoke("ablate", tmp_path / "spec.yaml", "--out", folder)
-    assert done.exit_code == 0, done.stderr
+    assert done.exit_code == 1  # One variant fails, and one is flagged.
     assert "=gamed | [b]" in done.stdout and "15.00 ± 0.00" in done.stdout and "…" not in done.stdout
     with (folder / "ablation.csv").open(newline="") as file:
         rows = [(row["variant"], row["bleu_difference"]) for row in csv.DictReader(file)]
@@ -150,5 +167,5 @@ def test_a_grid_becomes_heat_maps(trained):
         ["0", "0.5", "1"],
         ["0", "0.1"],
     )
-    assert success.values == [[49, 59, 69]] * 2
+    assert success.values == [[50, 60, 70]] * 2
     assert bleu.values == [[20] * 3, [21] * 3]

@@ -54,6 +54,18 @@ def test_a_trainable_without_the_optional_parts(checkpoints):
     assert (second["solves"], second["intervals"]) == (None, None)
 
 
+def test_checkpoints_must_be_given_the_same_inputs(checkpoints, quiz, monkeypatch):
+    from tcup.analysis import compare
+
+    methods = iter([quiz.QUIZ, quiz.Whole()])
+    with monkeypatch.context() as patch:  # One call can import only one trainable that is not installed.
+        patch.setattr(compare, "stored_trainable", lambda *_: next(methods))
+        with pytest.raises(tcup.InputError, match=r"a is given 'gold' and b is given 'own'.*--inputs"):
+            tcup.compare(checkpoints[:2])
+    result = tcup.compare(checkpoints[:2], trainable="quiz:Whole", inputs="gold")
+    assert (result["inputs"], result["systems"][0]["metrics"]["success"]) == ("gold", 89)
+
+
 def test_bad_input_is_refused_before_scoring(checkpoints, trained, quiz, tmp_path):
     a, b, _ = checkpoints
     (tmp_path / "corpus").write_text("other")

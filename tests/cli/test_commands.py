@@ -1,6 +1,7 @@
 """The commands that need no Ray, on the toy."""
 
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -67,6 +68,7 @@ def test_a_checkpoint_stands_alone_and_finds_its_corpus_again(invoke, toy, tmp_p
         "split": "validation",
         "data": "toy corpus",
         "demo": False,
+        "data_share": 1,
     }
     assert json.loads(written.read_text()) == {"split": "validation"}
     assert tcup.load(copy, trainable=TOY).respond("hello").startswith("hello [")
@@ -93,6 +95,40 @@ def test_bad_input_exits_with_2_before_anything_is_written(tcup_cli, toy, tmp_pa
     assert (done.returncode, done.stdout) == (2, "")
     assert cause in done.stderr and "Traceback" not in done.stderr
     assert not list(tmp_path.iterdir())
+
+
+NOISY = """
+import atexit, ctypes, subprocess
+from toy import TRAINABLE
+
+subprocess.run(["echo", "from a child"])
+ctypes.CDLL(None).printf(b"from C, at exit")
+atexit.register(print, "from Python, at exit")
+"""
+
+
+def test_stdout_holds_only_the_result_and_its_failures_give_no_traceback(toy, tmp_path):
+    checkpoint = tcup.train(toy, out=tmp_path / "run")["checkpoint"]
+    (tmp_path / "noisy.py").write_text(NOISY)
+    options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(toy.parent)}, "text": True}
+
+    def run(stdout, *arguments):
+        command = [sys.executable, "-m", "tcup", *arguments]
+        return subprocess.run(command, stdout=stdout, stderr=subprocess.PIPE, **options)
+
+    done = run(subprocess.PIPE, "evaluate", checkpoint, "--trainable=noisy:TRAINABLE", "--json")
+    assert json.loads(done.stdout)["split"] == "test"
+    assert all(noise in done.stderr for noise in ("from a child", "from C", "from Python"))
+
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = run(writer, "status", "run")
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (1, "")
+    if os.path.exists("/dev/full"):
+        with open("/dev/full", "w") as full:
+            done = run(full, "status", "run", "--json")
+        assert (done.returncode, done.stderr) == (1, "error: [Errno 28] No space left on device\n")
 
 
 def test_every_public_name_exists():

@@ -40,7 +40,7 @@ def test_several_folders_give_one_front(sweep, invoke, tmp_path):
 
 
 def test_other_objectives_give_another_front_and_name_what_was_dropped(sweep, invoke, tmp_path):
-    folder = sweep("sweep", [(90, 16), (85, 8), (88, 17), (70, 12)], floors={"bleu": 14})
+    folder = sweep("sweep", [(90, 16), (85, 8), (88, 17), (70, 12)])
     said = []
     other = {"success": "max", "bleu": "min"}
     result = tcup.pareto(folder, objectives=other, say=said.append)
@@ -49,9 +49,45 @@ def test_other_objectives_give_another_front_and_name_what_was_dropped(sweep, in
     assert "dropped the weights of 1 step" in said[0]
 
     picked = tcup.pick(folder, tmp_path / "best", objectives=other, best="bleu", **QUIZ)
-    assert (scores([picked]), scores(picked["dropped"])) == ([(90, 16)], [(85, 8)])  # The floor still holds.
+    assert (scores([picked]), scores(picked["dropped"])) == ([(70, 12)], [(85, 8)])
     done = invoke("pareto", folder, "--objectives", " success = MAX, bleu=minimise,")
-    assert "85.00" in done.stdout and "dropped the weights" in done.stderr
+    assert "85.00" in done.stdout and "weights were dropped" in done.stdout
+
+
+def test_every_sweeps_floors_hold_under_any_objectives(sweep, tmp_path):
+    strict, loose = sweep("strict", [(90, 16), (70, 12)], floors={"bleu": 14}), sweep("loose", [(95, 13)])
+    assert scores(tcup.pareto([loose, strict])["front"]) == [(90, 16), (50, 20)]
+    for objectives in ({"success": "max", "bleu": "min"}, {"success": "max"}):
+        assert scores(tcup.pareto([loose, strict], objectives=objectives)["front"]) == [(90, 16)]
+
+
+def test_systems_with_different_inputs_are_never_mixed(sweep, tmp_path):
+    folders = [sweep("gold", [(90, 16)]), sweep("own", [(80, 16)], trainable="quiz:Whole")]
+    with pytest.raises(tcup.InputError, match=r"gold is given 'gold' and .*own is given 'own'"):
+        tcup.pareto(folders)
+    checkpoints = [tcup.pareto(each)["front"][0]["checkpoint"] for each in folders]
+    whole = tcup.evaluate(checkpoints[1], trainable="quiz:Whole")
+    helped = tcup.evaluate(checkpoints[1], trainable="quiz:Whole", inputs="gold")
+    assert [(each["inputs"], each["success"]) for each in (whole, helped)] == [("own", 79), ("gold", 89)]
+
+
+def test_the_share_of_the_data_is_in_every_result_and_table(sweep, invoke, tmp_path):
+    tenth, whole = sweep("tenth", [(90, 10)], trainable="quiz:Tenth"), sweep("whole", [(80, 16)])
+    own = ("--trainable", "quiz:Tenth")
+    point = tcup.pareto(tenth)["front"][0]["checkpoint"]
+    for command in (
+        ("status", tenth),
+        ("pareto", tenth),
+        ("pick", tenth, "--to", tmp_path / "best", *own),
+        ("evaluate", tmp_path / "best", *own),
+        ("compare", tmp_path / "best", point, *own),
+    ):
+        assert "trained on 10% of the data" in " ".join(invoke(*command).stdout.split()), command
+        result = json.loads(invoke(*command, "--json").stdout)
+        assert result.get("systems", [result])[0]["data_share"] == 0.1
+    tcup.pareto([tenth, whole], to=tmp_path / "front.md")
+    text = (tmp_path / "front.md").read_text()
+    assert "| tenth | 0 | rl 1 | 10% | 90.00" in text and "| whole | 0 | rl 1 | 100% | 80.00" in text
 
 
 @pytest.mark.parametrize(

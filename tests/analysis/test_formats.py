@@ -5,7 +5,8 @@ import subprocess
 import pytest
 
 import tcup
-from tcup.analysis.formats import Table, escaped, to_latex, to_markdown
+from tcup.analysis.formats import Estimate, Table, escaped, to_csv, to_html, to_latex, to_markdown
+from tcup.cli.tables import print_table
 
 AWKWARD = [
     "[first] 100% & $5_a #1 {b}",
@@ -29,6 +30,19 @@ def test_latex_has_the_split_over_its_scores_and_real_minus_signs():
     assert r"\caption{A\_B.}" in text and r"\begin{tabular}{lrr}" in text
     assert " & \\multicolumn{2}{c}{test} \\\\\n\\cmidrule(lr){2-3}\n" in text
     assert r"no-kl & $-$1.50 $\pm$ 0.20 & 2e-05 \\" in text
+
+
+def test_every_form_rounds_alike_and_csv_not_at_all(capsys):
+    row = {"trial": 1234, "a": 81.256, "b": 0.012345, "c": Estimate(5.0, 1.234, 9.0), "d": None}
+    table = Table("title", [row, {"trial": 5, "d": "<b>\udcff"}])
+    print_table(table)
+    for text in (capsys.readouterr().out, to_html(table), to_latex([table]), to_markdown([table])):
+        assert all(
+            part in text.replace("\\", "") for part in ("1234", "81.26", "0.0123", "5.00 [1.23, 9.00]")
+        )
+        assert text.encode() and "81.256" not in text and "1234.0" not in text
+    assert "<b>" not in to_html(table)
+    assert to_csv(table).splitlines()[1].startswith("1234,81.256,0.012345,")
 
 
 def test_text_beyond_ascii():
