@@ -4,8 +4,10 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+from tcup.analysis.charts import picture
 from tcup.analysis.evaluate import Evaluations, check_split
 from tcup.analysis.formats import DOCUMENTS, to_csv
+from tcup.analysis.plots import comparison_figures
 from tcup.analysis.results import heading
 from tcup.analysis.schema import Ablation
 from tcup.analysis.tables import comparison_numbers, comparison_tables
@@ -107,15 +109,11 @@ def ablate(
 
 def _store(storage: SweepStorage, result: Ablation) -> dict[str, bytes]:
     """Put the result, its tables and its plots in the sweep's folder. Returns the tables and plots."""
-    from tcup.analysis.figures.comparison import comparison_figures
-    from tcup.analysis.figures.pictures import picture
-
-    tables, figures = comparison_tables(result), comparison_figures(result)
-    files = {
-        **{f"ablation.{kind}": write(tables).encode() for kind, write in DOCUMENTS.items()},
-        "ablation.csv": to_csv(comparison_numbers(result)).encode(),
-        **{f"{figure.name}.{kind}": picture(figure, kind) for figure in figures for kind in ("png", "pdf")},
-    }
+    tables = comparison_tables(result)
+    files = {f"ablation.{kind}": write(tables).encode() for kind, write in DOCUMENTS.items()}
+    files["ablation.csv"] = to_csv(comparison_numbers(result)).encode()
+    for figure in comparison_figures(result):
+        files |= {f"{figure.name}.{kind}": picture(figure, kind) for kind in ("png", "pdf")}
     try:
         # Without the folder's path, so that it can move.
         storage.store.write_json(COMPARISON, {"format": FORMAT, **result, "folder": None})

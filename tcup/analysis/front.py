@@ -1,12 +1,12 @@
 """A Pareto front, with what is known about how far each point can be trusted, and its files."""
 
 import logging
-from collections.abc import Mapping
-from importlib.util import find_spec
 
+from tcup.analysis.charts import picture
 from tcup.analysis.evaluate import Evaluations
 from tcup.analysis.formats import DOCUMENTS, to_csv, to_json
 from tcup.analysis.outputs import with_relative_paths
+from tcup.analysis.plots import Published, front_figure
 from tcup.analysis.results import Sweep, SweepResults, heading
 from tcup.analysis.schema import Front
 from tcup.analysis.selection import knee
@@ -17,8 +17,6 @@ from tcup.storage.state import SweepState
 from tcup.storage.sweep import SweepStorage
 
 logger = logging.getLogger(__name__)
-
-Published = Mapping[str, Mapping[str, float]]
 
 
 def described_front(results: SweepResults) -> Front:
@@ -80,7 +78,7 @@ def front_file(kind: str, front: Front, results: SweepResults, start: str = ".")
     except InputError as error:
         logger.info("The picture has no published systems: %s", error)
         published = {}
-    return _picture(kind, front, results, published)
+    return picture(front_figure(results, front["front"], published), kind)
 
 
 def front_files(storage: SweepStorage, state: SweepState) -> dict[str, bytes]:
@@ -90,13 +88,4 @@ def front_files(storage: SweepStorage, state: SweepState) -> dict[str, bytes]:
         return {}
     front = described_front(results)
     files = {f"front.{kind}": front_file(kind, front, results, front["folder"]) for kind in ("md", "csv")}
-    if find_spec("matplotlib"):
-        files["front.png"] = _picture("png", front, results, {})
-    return files
-
-
-def _picture(kind: str, front: Front, results: SweepResults, published: Published) -> bytes:
-    from tcup.analysis.figures.front import front_figure
-    from tcup.analysis.figures.pictures import picture
-
-    return picture(front_figure(results, front["front"], published), kind)
+    return files | {"front.png": picture(front_figure(results, front["front"], {}), "png")}

@@ -266,9 +266,6 @@ class SweepResults:
     def hypervolume(self) -> float:
         return self.archive.hypervolume(self.reference) if self.feasible else 0.0
 
-    def point(self, checkpoint: Checkpoint) -> tuple[float, ...]:
-        return self.archive.point(checkpoint)
-
     def damage(self) -> list[str]:
         return [
             f"{sweep.storage.store.shown()}/{each}" for sweep in self.sweeps for each in sweep.state.damage

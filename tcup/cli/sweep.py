@@ -57,6 +57,7 @@ def sweep(
         "reuse": reuse or (),
         "revise": revise,
     }
+    result: Mapping[str, Any]
     with stdout_reserved():
         if dry_run:
             result = plan_sweep(spec, **shared)

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import tcup
-from tcup.analysis.figures.comparison import comparison_figures
+from tcup.analysis.plots import comparison_figures
 
 SPEC = {
     "trainable": "quiz:QUIZ",
@@ -157,15 +157,11 @@ def test_a_grid_becomes_heat_maps(trained):
         "seeds": 1,
         "rl": grid | {"resamples": False},
     }
-    [figure] = comparison_figures(tcup.ablate(spec, out=trained(spec)))
-    assert [panel.title for panel in figure.panels] == [
-        f"{m}, rl.note={n}" for n in "ab" for m in ("success", "bleu")
-    ]
-    success, bleu = figure.panels[:2]
-    assert (success.x, success.columns, success.rows) == (
-        "rl.replay_fraction",
-        ["0", "0.5", "1"],
-        ["0", "0.1"],
-    )
-    assert success.values == [[50, 60, 70]] * 2
-    assert bleu.values == [[20] * 3, [21] * 3]
+    folder = trained(spec)
+    result = tcup.ablate(spec, out=folder)
+    assert result["grid"] and (folder / "sensitivity.png").read_bytes().startswith(b"\x89PNG")
+    for variant in result["variants"]:
+        means, params = variant["metrics"], variant["params"]
+        assert means["success"]["mean"] == 50 + 20 * params["rl.replay_fraction"]
+        assert means["bleu"]["mean"] == pytest.approx(20 + 10 * params["rl.kl_weight"])
+    assert len(result["variants"]) == 12
