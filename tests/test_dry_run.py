@@ -23,7 +23,10 @@ def test_it_starts_from_a_stored_checkpoint_and_times_only_what_is_left(toy, tmp
         said = []
         plan = tcup.plan_sweep(toy, trials=3, overrides=settings, say=said.append, **where)
         assert said == ["Timing the first steps of rl."]
-        assert plan["estimate"]["stage_seconds"] >= sum(each["name"] == "rl" for each in plan["stages"]) * 4 * 0.05
+        assert (
+            plan["estimate"]["stage_seconds"]
+            >= sum(each["name"] == "rl" for each in plan["stages"]) * 4 * 0.05
+        )
 
 
 def test_a_stage_that_fails_in_its_first_steps_is_named(toy, tmp_path):

@@ -77,7 +77,7 @@ def test_a_local_sweep_keeps_to_its_machine_and_its_folders_and_says_when_ray_di
     assert "Started a local Ray" in (out / "logs/ray.log").read_text()
     assert driver.returncode == 1 and "Traceback" not in output
     assert "error: Ray's raylet on 127.0.0.1 has died" in output
-    assert [stage["state"] for stage in tcup.status(out)["stages"]][0] == "pending"
+    assert tcup.status(out)["stages"][0]["state"] == "pending"
 
 
 def test_a_ray_job_joins_the_cluster_that_runs_it(monkeypatch):

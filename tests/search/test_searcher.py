@@ -51,18 +51,6 @@ def test_the_same_seed_gives_the_same_sweep(sweep_here):
     assert configurations(runs[0]) == configurations(runs[1]) != configurations(runs[2])
 
 
-def test_a_floor_steers_the_search(sweep_here):
-    def late_shortfall(*overrides):
-        settings = ("trials=40", "rl.epochs=1", "sl.latent={kind: gaussian}", *overrides)
-        state = sweep_here(*settings, out=str(overrides))
-        return sum(max(0, 13.1 - state.chosen(state.trials[n]).metrics["bleu"]) for n in range(20, 40))
-
-    # One seed's ratio is noisy, so three are pooled.
-    seeds = [f"seed={seed}" for seed in range(3)]
-    steered = sum(late_shortfall(seed, "floors={bleu: 13.1}") for seed in seeds)
-    assert steered < sum(map(late_shortfall, seeds)) / 2
-
-
 def test_a_reused_sweep_ends_the_start_up(sweep_here, tmp_path):
     sweep_here("trials=8", *QUICK, out="first")
     taught = sweep_here("trials=4", "sl.epochs=1", "rl.epochs=2", reuse=[tmp_path / "first"])

@@ -81,3 +81,11 @@ def test_another_sweep_teaches_it_even_in_a_wider_space_but_not_one_on_another_c
     )
     assert distance(taught) < distance(fresh) / 2
     assert elsewhere == fresh
+
+
+def test_a_floor_steers_the_search(bench):
+    def late_shortfall(*overrides):
+        late = [rl for seed in SEEDS for rl in bench(seed, *overrides).run(arc, rounds=40, size=1)[20:]]
+        return sum(max(0, 80 - arc(rl)[0][0][1]) for rl in late)
+
+    assert late_shortfall("floors={bleu: 80}") < late_shortfall() / 2
