@@ -66,7 +66,9 @@ def project_folder(module: str) -> Path | None:
 
 
 def is_installed(folder: Path) -> bool:
-    return folder.name in ("site-packages", "dist-packages") or folder == Path(sysconfig.get_path("stdlib"))
+    """Ray puts folders inside its own package on the path, and they count too."""
+    in_packages = bool({"site-packages", "dist-packages"} & set(folder.parts))
+    return in_packages or folder == Path(sysconfig.get_path("stdlib"))
 
 
 @functools.cache

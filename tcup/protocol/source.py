@@ -30,8 +30,6 @@ from tcup.protocol.digests import (
 from tcup.protocol.settings import Settings
 from tcup.protocol.trainable import Trainable
 
-text_digest = short_hash
-
 received: dict[str, Any] = {}
 """On a worker, what the driver's notebook or script defines, by `__main__:name`."""
 

@@ -168,3 +168,18 @@ def test_a_number_is_a_secret_only_as_a_password(spec_with):
 def test_a_short_secret_is_taken_out_only_as_a_word():
     credentials.remember_secret("an")
     assert without_credentials("cannot log in with 'an'") == "cannot log in with '***'"
+
+
+def test_a_sweep_stores_no_secret_and_resumes_with_another(spec_with, tmp_path):
+    options = {"tracking": False, "resources": {"launcher": "local"}, "sampler": "random"}
+    for trials, word in ((1, "hunter"), (2, "hunted")):
+        fit = section(word) | {"token": {"choice": ["word", "letter"]}}
+        spec = spec_with(
+            Private, data_type=Service, fit=fit, data={"api_key": word}, trials=trials, **options
+        )
+        status = tcup.run_sweep(spec, out=tmp_path / "sweep")
+    assert [trial["state"] for trial in status["trials"]] == ["complete"] * 2
+    assert [settings.hf_token for settings in spec_with.trained] == ["hf_hunter4", "hf_hunted4"]
+    assert {settings.api_key for settings in spec_with.prepared} == {"hunter", "hunted"}
+    files = [file for file in (tmp_path / "sweep").rglob("*") if file.is_file()]
+    assert files and not [file for file in files if b"hunte" in file.read_bytes()]
