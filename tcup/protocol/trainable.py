@@ -141,7 +141,7 @@ class Trainable(ABC):
     throughput: str = "turns_per_second"
     """The metric in which its stages report their speed, if they do."""
     inputs: Sequence[str] = ()
-    """What a checkpoint can be given when it is scored, such as `gold`. `evaluate` uses the first."""
+    """What a checkpoint can be given when it is scored, such as `gold`. The first is the default."""
 
     @abstractmethod
     def prepare(self, source: Path | None, settings: Any) -> Data:
@@ -151,13 +151,10 @@ class Trainable(ABC):
     def evaluate(
         self, checkpoint: Path, data: Path, split: Split, references: Path | None = None
     ) -> Evaluation:
-        """Score a checkpoint on a split of the prepared folder `data`."""
+        """Score a checkpoint on a split of the prepared folder `data`.
 
-    def evaluate_with(
-        self, inputs: str, checkpoint: Path, data: Path, split: Split, references: Path | None = None
-    ) -> Evaluation:
-        """Score a checkpoint with one of `self.inputs`. A method that has several overrides this."""
-        return self.evaluate(checkpoint, data, split, references)
+        A trainable with several `inputs` also takes one of them, as the keyword `inputs`.
+        """
 
     def load_data_settings(self, stored: Mapping[str, Any]) -> Settings:
         """A stored `data` section, for `prepare`. Its secrets are this process's, or the environment's."""

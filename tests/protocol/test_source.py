@@ -109,6 +109,11 @@ def test_two_projects_may_have_modules_of_one_name(project, plugin_text, monkeyp
     assert score(stored_trainable("plugin:Plugin", "a sweep", "plugin:Plugin")) == 1
 
 
+def test_a_plugin_that_still_has_evaluate_with_is_told_how_to_upgrade(project, plugin_text):
+    with pytest.raises(tcup.InputError, match="move its code to evaluate"):
+        load_spec(project(plugin=plugin_text + "    def evaluate_with(self, inputs): ...\n"))
+
+
 def test_a_namesake_on_pythons_own_path_is_refused(project, plugin_text):
     sys.path.insert(0, str(project("first", plugin=plugin_text).parent))
     with pytest.raises(tcup.InputError, match=r"finds the module 'plugin' at .*first"):
