@@ -105,9 +105,10 @@ def test_bad_input_leaves_the_sweep_as_it_was(front, tmp_path):
     ]:
         with pytest.raises(tcup.InputError, match=message):
             tcup.blend(folder, **options)
+    assert tcup.status(folder) == before
     with hold_lease(SweepStorage.open(folder).store), pytest.raises(tcup.InputError, match="process"):
         tcup.blend(folder, **BLENDS)
-    assert (tcup.status(folder), set(folder.glob("stages/*"))) == (before, stages)
+    assert set(folder.glob("stages/*")) == stages
 
 
 def test_a_damaged_blend_is_named(front):

@@ -166,7 +166,8 @@ def test_confirming_gives_test_means_at_the_same_step(trained, tmp_path):
     assert fresh["test"]["success"]["std"] == pytest.approx(np.std(on_test, ddof=1))
 
     shutil.rmtree(next(folder.glob("confirmations/*/stages/*/checkpoints/3")))
-    assert tcup.pick(folder, tmp_path / "best", confirm=3, **options, **QUIZ)["confirmation"] == fresh
+    with pytest.raises(tcup.InputError, match=r"checkpoints/3/provenance\.json is missing"):
+        tcup.pick(folder, tmp_path / "best", confirm=3, **options, **QUIZ)
 
 
 @pytest.mark.ray
