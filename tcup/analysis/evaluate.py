@@ -125,9 +125,10 @@ def corpus_of(opened: OpenCheckpoint, source: Location | None = None) -> Data:
     if not (os.path.isabs(trained_on.source) and os.path.exists(trained_on.source)):
         known = known_source(trained_on.fingerprint)
         if known is None:
-            raise InputError(
-                f"the corpus ({trained_on.name}) is no longer at {trained_on.source}: pass --data PATH"
+            place = (
+                f"no longer at {trained_on.source}" if os.path.isabs(trained_on.source) else "not known here"
             )
+            raise InputError(f"the corpus ({trained_on.name}) is {place}: pass --data PATH")
         moved = opened.provenance.model_copy(update={"data": trained_on.model_copy(update={"source": known})})
         opened = dataclasses.replace(opened, provenance=moved)
     return opened.data(None)
@@ -328,7 +329,7 @@ def evaluate(
     result |= {"split": split, "data": scored.data, "demo": scored.demo, "data_share": made.data_share}
     if scored.fingerprint != made.data.fingerprint:
         result["trained_on"] = made.data.name
-        logger.warning("%s is not the corpus that this checkpoint was trained on (%s)", data, made.data.name)
+        logger.info("These scores are on another corpus than the checkpoint was trained on.")
     if scored.audit:
         result["audit"] = dataclasses.asdict(scored.audit)
     if failures:
