@@ -199,6 +199,7 @@ def _client(file: Path) -> Any:
 def save_models(file: Path) -> list[_Model]:
     """List the registered models beside the database, so that they outlive it."""
     client, saved = _client(file), file.parent / _SAVED_MODELS
+    versions = client.search_model_versions()
     models = [
         _Model(
             name=model.name,
@@ -214,7 +215,8 @@ def save_models(file: Path) -> list[_Model]:
                     stage=each.current_stage,
                     tags=each.tags,
                 )
-                for each in client.search_model_versions(f'name = "{model.name}"')
+                for each in versions
+                if each.name == model.name
             ],
         )
         for model in client.search_registered_models(max_results=1000)

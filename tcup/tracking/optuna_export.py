@@ -1,6 +1,7 @@
 """Exports a sweep's finished trials as an Optuna study, for optuna-dashboard and Optuna's plots."""
 
 import itertools
+import math
 import re
 import secrets
 import warnings
@@ -144,19 +145,32 @@ def _distributions(state: SweepState) -> dict[str, BaseDistribution]:
     for spec in (*(revision.spec for revision in config.revisions), config.spec):
         tree = {stage.name: spec.get(stage.name) for stage in config.stages}
         ranges |= {name: options for name, options, _ in space.ranges(tree)}
-    found = {}
-    for name, options in ranges.items():
-        values = [trial.params[name] for trial in state.trials.values() if name in trial.params]
-        found[name] = (
-            distribution(options) if all(value in options for value in values) else _spanning(values)
+    return {
+        name: _distribution(
+            options, [each.params[name] for each in state.trials.values() if name in each.params]
         )
-    return found
+        for name, options in ranges.items()
+    }
 
 
-def _spanning(values: Sequence[Any]) -> BaseDistribution:
-    if all(isinstance(value, float) for value in values):
-        return FloatDistribution(min(values), max(values))
-    return CategoricalDistribution(list(dict.fromkeys(map(label, values))))
+def _distribution(options: space.Range, values: list[Any]) -> BaseDistribution:
+    if isinstance(options, space.Choice):
+        values = [*options.options, *values]
+    elif all(value in options for value in values):
+        return distribution(options)
+    elif all(type(value) in (int, float) and math.isfinite(value) for value in values):
+        return FloatDistribution(min(options.low, *values), max(options.high, *values))
+    labels = {repr(value): label(value) for value in values}
+    # Optuna would take 1, 1.0 and True for one choice, so those are given as text.
+    return CategoricalDistribution(
+        list(labels.values() if len(set(labels.values())) == len(labels) else labels)
+    )
+
+
+def _param(value: Any, among: BaseDistribution) -> Any:
+    if isinstance(among, CategoricalDistribution) and label(value) not in among.choices:
+        return repr(value)
+    return label(value)
 
 
 def _as_optuna_trial(
@@ -171,7 +185,11 @@ def _as_optuna_trial(
         constraints, attributes["checkpoint"] = archive.constraints(chosen), chosen.path
     elif status == TrialState.COMPLETE:
         status = TrialState.FAIL
-    params = {name: label(value) for name, value in trial.params.items() if name in distributions}
+    params = {
+        name: _param(value, distributions[name])
+        for name, value in trial.params.items()
+        if name in distributions
+    }
     made = optuna.trial.create_trial(
         state=status,
         values=values,

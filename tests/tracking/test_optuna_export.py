@@ -98,3 +98,9 @@ def test_a_copy_with_trials_of_its_own_gets_a_study_of_its_own(sweep, folder, tm
         [40, 4],
         [50, 5],
     ]
+
+
+def test_choices_that_compare_equal_stay_apart(sweep):
+    sweep.revise(spec=sweep.storage.config.spec | {"rl": {"rate": {"choice": [0, 0.0, 0.1]}}})
+    sweep.trial(0, "complete", [(40, 4)])
+    assert exported(sweep).trials[0].params == {"rl.rate": "0.0"}
