@@ -22,7 +22,7 @@ available_node_types:
     node_config:
       InstanceType: m6i.2xlarge
       ImageId: resolve:ssm:/aws/service/canonical/ubuntu/server/22.04/stable/current/amd64/hvm/ebs-gp2/ami-id
-      # docs/aws-stack.yaml makes the two instance profiles and the group. Put its SecurityGroupId here.
+      # aws-stack.yaml makes the two instance profiles and the group. Put its SecurityGroupId here.
       # Given a group's name instead, Ray makes one that is open to SSH from anywhere if it finds none.
       SecurityGroupIds: &groups [sg-00000000000000000]
       IamInstanceProfile: {Name: tcup-head}
@@ -59,12 +59,15 @@ head_setup_commands: []
 
 # The dashboard, which runs any job that it is sent, listens on loopback: `ray dashboard` tunnels to it.
 # `ray job stop` kills a job after 3 seconds by default, and a sweep takes 10 to stop at a checkpoint.
+# RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO hides the cards from a stage that asked for none.
 head_start_ray_commands:
   - ray stop
   - >-
-    ulimit -n 65536; RAY_JOB_STOP_WAIT_TIME_S=60
+    ulimit -n 65536; RAY_JOB_STOP_WAIT_TIME_S=60 RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO=1
     ray start --head --port=6379 --object-manager-port=8076 --dashboard-host=127.0.0.1
     --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ray stop
-  - ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379 --object-manager-port=8076 --disable-usage-stats
+  - >-
+    ulimit -n 65536; RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO=1
+    ray start --address=$RAY_HEAD_IP:6379 --object-manager-port=8076 --disable-usage-stats

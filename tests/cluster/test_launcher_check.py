@@ -11,7 +11,7 @@ from tcup.cluster.check import check_cluster, checked_config, instance_resources
 from tcup.cluster.launcher_config import autoscaler_limits
 from tcup.errors import InputError
 
-CONFIG = Path(__file__).parents[2] / "cluster.yaml"
+CONFIG = Path(__file__).parents[2] / "examples/cluster.yaml"
 SPEC = Path(__file__).with_name("relay.yaml")
 AWS = "  type: aws\n"
 
