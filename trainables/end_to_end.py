@@ -5,7 +5,6 @@ Torch is imported only where a model is needed, so that a spec is checked withou
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from tcup.data.demo import demo_archive
 from tcup.data.multiwoz import load_corpus
@@ -81,9 +80,6 @@ class EndToEnd(Trainable):
         corpus = prepare_dialogues(source or demo_archive(settings.demo_dialogues))
         folder = training_share(corpus, settings).folder
         return Data(folder, corpus.fingerprint, corpus.name, corpus.demo, settings.train_fraction)
-
-    def evaluate_with(self, inputs: str, *where: Any) -> Evaluation:
-        return self.evaluate(*where, inputs=inputs)
 
     def evaluate(
         self,
