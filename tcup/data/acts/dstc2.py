@@ -91,11 +91,11 @@ class _LabelledTurn(_Record):
 
 
 class _Log(_Record):
-    turns: list[_LoggedTurn] = Field(max_length=MAX_TURNS)
+    turns: list[_LoggedTurn] = Field(max_length=MAX_TURNS, fail_fast=True)
 
 
 class _Labels(_Record):
-    turns: list[_LabelledTurn] = Field(max_length=MAX_TURNS)
+    turns: list[_LabelledTurn] = Field(max_length=MAX_TURNS, fail_fast=True)
 
 
 _LAYOUTS: dict[str, type[_Record]] = {"log.json": _Log, "label.json": _Labels}

@@ -65,10 +65,10 @@ class _Turn(BaseModel):
 
 class _Dialogue(BaseModel):
     id: str
-    turns: list[_Turn] = Field(max_length=MAX_TURNS)
+    turns: list[_Turn] = Field(max_length=MAX_TURNS, fail_fast=True)
 
 
-_LAYOUT = TypeAdapter(Annotated[list[_Dialogue], Field(min_length=1, max_length=MAX_ENTRIES)])
+_LAYOUT = TypeAdapter(Annotated[list[_Dialogue], Field(min_length=1, max_length=MAX_ENTRIES, fail_fast=True)])
 
 
 def frames_members(archive: Archive) -> list[str]:

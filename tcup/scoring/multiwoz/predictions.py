@@ -8,7 +8,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tcup.data.limits import MAX_TURNS, limited_json, limited_text
+from tcup.data.limits import limited_json, limited_text
 from tcup.data.multiwoz.corpus import SPLITS, Corpus
 from tcup.data.multiwoz.layout import dialogue_id
 from tcup.data.multiwoz.state import BeliefState, domain_name, spell_state
@@ -19,6 +19,8 @@ from tcup.errors import InputError
 from tcup.scoring.multiwoz.normalisation import scored_tokens, typewritten
 
 Turn = TypeVar("Turn")
+
+_MAX_FILE_TURNS = 1_000_000
 
 # By their letters alone.
 _NO_CONSTRAINT = {
@@ -72,14 +74,16 @@ def _read(path: Path, read_turn: Callable[[Any], Turn]) -> dict[str, list[Turn]]
     if not isinstance(document, dict) or not document:
         raise InputError(f'{path}: expected a list of turns for each dialogue, as in {{"sng0073": [...]}}')
     dialogues: dict[str, list[Turn]] = {}
+    total = 0
     for key, turns in document.items():
         name = dialogue_id(key)
         if name in dialogues:
             raise InputError(f"{path}: duplicate dialogue {key!r}: another key also means {name!r}")
         if not isinstance(turns, list):
             raise InputError(f"{path}: dialogue {key!r} must be a list with an item for each system turn")
-        if len(turns) > MAX_TURNS:
-            raise InputError(f"{path}: dialogue {key!r} has too many turns; the limit is {MAX_TURNS:,}")
+        total += len(turns)
+        if total > _MAX_FILE_TURNS:
+            raise InputError(f"{path}: too large: more than the limit of {_MAX_FILE_TURNS:,} turns")
         dialogues[name] = []
         for number, turn in enumerate(turns, 1):
             try:

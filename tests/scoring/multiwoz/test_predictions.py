@@ -245,7 +245,7 @@ def test_suspect_references_are_refused(against, change, cause):
         ([], "a list of turns for each dialogue"),
         ({FIRST: ["hello"]}, f"'{FIRST}' has too few turns: 1"),
         ({FIRST: ["hello"] * 50}, "too many turns"),
-        ({FIRST: [""] * 1001}, "too many turns; the limit is 1,000"),
+        ({FIRST: [""] * 1_000_001}, "limit of 1,000,000 turns"),
         ({FIRST: ["[" * 200_000]}, "turn 1: a text of 200,000 characters is longer than the limit"),
         ({FIRST: [{"response": "", "state": {"hotel-name": "a" * 200_000}}]}, "longer than the limit"),
         ({FIRST: ["," * 7_000_000]}, "limit of 7,000,000 JSON items"),
