@@ -36,27 +36,13 @@ def evaluation_of(
     """Score one response for each turn of the split, with gold states and estimated domains."""
     scorer = Scorer(corpus, split, references)
     assessment = Assessment(scorer, responses)
-    dialogues = dict(zip(scorer.lengths, scorer.slices(), strict=True))
-
-    def transcripts() -> list[Transcript]:
-        human = corpus.split(split)
-        turns = [
-            {"user": user, "response": response, "reference": reference}
-            for user, response, reference in zip(human.users, responses, human.responses, strict=True)
-        ]
-        return [
-            Transcript(name, turns[where], result.failures())
-            for (name, where), result in zip(dialogues.items(), assessment.results, strict=True)
-        ]
-
     return Evaluation(
         metrics=assessment.metrics,
         details=assessment.details(),
-        predictions=lambda: {
-            name: [{"response": response} for response in responses[where]]
-            for name, where in dialogues.items()
-        },
-        transcripts=transcripts,
+        predictions=lambda: _by_dialogue(scorer, [{"response": response} for response in responses]),
+        transcripts=lambda: _transcripts(
+            assessment, corpus.split(split).users, responses, corpus.split(split).responses
+        ),
         breakdown=lambda: Breakdown(
             scorer.counts(responses, assessment.results), scores_from_counts, scores_from_many_counts
         ),
@@ -67,40 +53,32 @@ def evaluation_of(
 def evaluation_of_system(replay: "CorpusEvaluation") -> Evaluation:
     """Score a whole system, with its own states unless it was given the gold ones."""
     assessment = replay.assessment
-
-    def predictions() -> dict[str, list[dict[str, Any]]]:
-        turns: list[dict[str, Any]] = [
-            {"response": turn.response.delexicalised, "text": turn.response.text}
-            for dialogue in replay.turns
-            for turn in dialogue
-        ]
-        for turn, state in zip(turns, assessment.states or (), strict=False):
-            turn["state"] = state
-        return {
-            each.id: turns[where]
-            for each, where in zip(replay.dialogues, replay.scorer.slices(), strict=True)
-        }
-
-    def transcripts() -> list[Transcript]:
-        return [
-            Transcript(
-                dialogue.id,
-                [
-                    {"user": user, "response": turn.response.text, "reference": reference}
-                    for user, turn, reference in zip(dialogue.users, turns, dialogue.responses, strict=True)
-                ],
-                result.failures(),
-            )
-            for dialogue, turns, result in zip(
-                replay.dialogues, replay.turns, assessment.results, strict=True
-            )
-        ]
-
+    said = [turn.response for dialogue in replay.turns for turn in dialogue]
+    users = [text for dialogue in replay.dialogues for text in dialogue.users]
+    human = [text for dialogue in replay.dialogues for text in dialogue.responses]
+    turns: list[dict[str, Any]] = [{"response": each.delexicalised, "text": each.text} for each in said]
+    for turn, state in zip(turns, assessment.states or (), strict=False):
+        turn["state"] = state
     return Evaluation(
         metrics=replay.metrics(),
         details=assessment.details(),
-        predictions=predictions,
-        transcripts=transcripts,
+        predictions=lambda: _by_dialogue(replay.scorer, turns),
+        transcripts=lambda: _transcripts(assessment, users, [each.text for each in said], human),
         breakdown=replay.breakdown,
         audit=lambda: Audit(**assessment.audit()),
     )
+
+
+def _by_dialogue(scorer: Scorer, turns: list[dict[str, Any]]) -> dict[str, list[dict[str, Any]]]:
+    return {name: turns[where] for name, where in zip(scorer.lengths, scorer.slices(), strict=True)}
+
+
+def _transcripts(
+    assessment: Assessment, users: Sequence[str], responses: Sequence[str], references: Sequence[str]
+) -> list[Transcript]:
+    turns = [
+        {"user": user, "response": response, "reference": reference}
+        for user, response, reference in zip(users, responses, references, strict=True)
+    ]
+    dialogues = zip(_by_dialogue(assessment.scorer, turns).items(), assessment.results, strict=True)
+    return [Transcript(name, own, result.failures()) for (name, own), result in dialogues]

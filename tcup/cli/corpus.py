@@ -36,17 +36,17 @@ def info(
     json: Json = False,
 ) -> None:
     """Read a corpus into the cache and describe it."""
-    from tcup.cli.tables import shown, table
+    from tcup.cli.tables import print_rows, shown
     from tcup.data.catalogue import data_info
 
     summary = data_info(path)
     if json:
         print_json(summary)
         return
-    splits = [[split, size["dialogues"], size["turns"]] for split, size in summary.pop("splits").items()]
     for key, value in summary.items():
-        print(f"{key}: {shown(value)}")
-    console().print(table("", ["split", "dialogues", "turns"], splits))
+        if key != "splits":
+            print(f"{key}: {shown(value)}")
+    print_rows("", [{"split": split, **size} for split, size in summary["splits"].items()])
 
 
 _SHOWN = (
@@ -82,20 +82,18 @@ def score(
 
 
 def _show(result: "Scores") -> None:
-    from tcup.cli.tables import scores_table, scores_title, table
+    from tcup.cli.tables import print_rows, scores_table, scores_title
 
     rows: dict[str, Any] = {"this system": result, **result["audit"]["references"]}
     scores = {name: {key: row[key] for key in _SHOWN} for name, row in rows.items()}
-    columns = ["dialogues", "inform", "success"]
-    domains = ([domain, *(row[key] for key in columns)] for domain, row in result["domains"].items())
     what = f"{result['dialogues']:,} dialogues"
     if result["partial"]:
         what += " (partial)"
     elif result["missing_dialogues"]:
         what += f", and {result['missing_dialogues']:,} missing that count as failed"
     out = console()
-    out.print(scores_table(scores_title(what, result["split"], result["demo"]), scores))
-    out.print("", table("By domain", ["domain", *columns], domains))
-    out.print(f"\nScored with {result['states']} states and {result['active_domains']} active domains.")
+    out.print(scores_table(scores_title(what, result["split"], result["demo"]), scores), "")
+    print_rows("By domain", [{"domain": domain, **row} for domain, row in result["domains"].items()])
+    out.print(f"Scored with {result['states']} states and {result['active_domains']} active domains.")
     for flag in result["audit"]["flags"]:
         out.print(f"Flagged: {flag}")

@@ -148,7 +148,10 @@ class Layout:
         splits: dict[str, str] = {}
         for split, member in self.split_lists.items():
             # Plain lines, also when the file is called .json. A JSON list or a CSV file reads the same way.
-            for name in map(dialogue_id, re.findall(r"""[^\s"',;\[\]]+""", self.archive.text(member))):
+            names = re.findall(r"""[^\s"',;\[\]]+""", self.archive.text(member))
+            if not names:
+                raise InputError(f"{self.archive.origin(member)}: names no dialogue")
+            for name in map(dialogue_id, names):
                 if splits.setdefault(name, split) != split:
                     raise InputError(f"{self.archive.origin(member)}: {name} is in two splits")
         return splits

@@ -98,8 +98,8 @@ def _build(archive: Archive, folder: Path, fingerprint: str) -> None:
         write_lines(folder / f"{split}.labels.jsonl.gz", (labels for _, labels in dialogues))
         sizes[split] = {"dialogues": len(dialogues), "turns": sum(len(each.states) for _, each in dialogues)}
     demo = layout.demo_mark is not None
-    summary = {"format": FORMAT, "name": "demo" if demo else "multiwoz", "demo": demo}
-    summary |= {"fingerprint": fingerprint, "sizes": sizes}
+    name = "demo" if demo else "multiwoz"
+    summary = {"format": FORMAT, "name": name, "demo": demo, "fingerprint": fingerprint, "sizes": sizes}
     (folder / "corpus.json").write_text(json.dumps(summary, indent=2))
 
 

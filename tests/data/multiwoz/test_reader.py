@@ -146,6 +146,7 @@ def test_a_dialogue_without_labels_is_still_delexicalised(folder, dialogues):
             lambda text: text.replace('"text": "', '"text": "' + "a" * 5000, 1),
             "demo0000: .*longer",
         ),
+        ("testListFile.txt", lambda text: "\n", "testListFile.txt: names no dialogue"),
         ("data.json", None, "not a MultiWOZ corpus"),
     ],
 )
