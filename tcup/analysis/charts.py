@@ -29,7 +29,6 @@ _WIDTHS: dict[Medium, int] = {"page": 1040, "picture": 860, "paper": 368}
 """In pixels. For paper they are scaled to a column's width, where text of 11 pixels is 7 points high."""
 _COLUMN_POINTS = 234
 _ADDRESS_SPACE_GIB = 128
-"""vl-convert's JavaScript engine reserves 64 GiB of addresses, and aborts the process if it cannot."""
 _SVG_SIZE = re.compile(r'width="([\d.]+)" height="([\d.]+)"')
 _LOOK = {
     "font": "Helvetica, Arial, sans-serif",
@@ -39,7 +38,7 @@ _LOOK = {
     "axis": {"labelFontSize": 11, "titleFontSize": 12, "titleFontWeight": "normal", "gridColor": "#e8eaed"},
     "axisQuantitative": {"tickCount": 6, "labelFlush": False},
 }
-_LEGEND = {
+_LEGEND: dict[str, Any] = {
     "orient": "bottom",
     "offset": 10,
     "columnPadding": 16,
@@ -209,12 +208,17 @@ def _drawable(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
+def can_draw() -> bool:
+    """vl-convert's JavaScript engine reserves 64 GiB of addresses, and aborts the process if it cannot."""
+    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+    return limit == resource.RLIM_INFINITY or limit >= _ADDRESS_SPACE_GIB * 2**30
+
+
 def picture(figure: Figure, kind: str) -> bytes:
     """`kind` is png, svg or pdf. A PDF is as wide as a column of a paper, with one panel in each row."""
     import vl_convert
 
-    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
-    if limit != resource.RLIM_INFINITY and limit < _ADDRESS_SPACE_GIB * 2**30:
+    if not can_draw():
         raise TcupError(f"cannot draw a figure while `ulimit -v` is below {_ADDRESS_SPACE_GIB} GiB")
 
     def svg(medium: Medium, margin: int = 70) -> str:

@@ -9,10 +9,9 @@ from typing import Literal, TypedDict
 import numpy as np
 
 from tcup.analysis.charts import COLOURS, GREY, Figure, Marker, save_figures, scatter
-from tcup.analysis.evaluate import check_split
+from tcup.analysis.evaluate import check_split, corpus_of
+from tcup.analysis.formats import number, scope
 from tcup.analysis.outputs import checked_folder
-from tcup.analysis.plots import scores_on
-from tcup.analysis.tables import number
 from tcup.errors import InputError, TcupError
 from tcup.messages import Say, saying
 from tcup.protocol.trainable import Latents, Split
@@ -20,7 +19,7 @@ from tcup.storage.checkpoint import home_of, open_checkpoint
 from tcup.storage.locations import Location, open_store
 from tcup.storage.state import Checkpoint, SweepState
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 Projection = Literal["UMAP", "PCA"]
 
@@ -112,10 +111,10 @@ def latent_figures(spaces: Mapping[str, Latents], projection: Projection, where:
 def _project(spaces: Mapping[str, np.ndarray], projection: Projection) -> dict[str, np.ndarray]:
     """[turns, 2] for each. A latent that has collapsed to a few points gives UMAP nothing to work on."""
     if projection == "UMAP":
-        log.info("Running UMAP, which first takes a while to compile")
+        logger.info("Running UMAP, which first takes a while to compile")
     planes = {}
     for title, points in spaces.items():
-        by_umap = projection == "UMAP" and len(np.unique(points, axis=0)) > 3
+        by_umap = projection == "UMAP" and len(np.unique(points, axis=0)) > 3 and points.shape[1] > 1
         planes[title] = _umap_plane(points) if by_umap else _principal_plane(points)
     # An axis has no direction of its own, so each is turned to agree with the first panel's.
     first = next(iter(planes.values()))
@@ -126,7 +125,8 @@ def _project(spaces: Mapping[str, np.ndarray], projection: Projection) -> dict[s
 def _umap_plane(points: np.ndarray) -> np.ndarray:
     from umap import UMAP
 
-    return UMAP(min(15, len(points) - 1), random_state=0, n_jobs=1).fit_transform(points)
+    umap = UMAP(min(15, len(points) - 1), init="pca", compatibility_layout=True, random_state=0, n_jobs=1)
+    return umap.fit_transform(points)
 
 
 def _principal_plane(points: np.ndarray) -> np.ndarray:
@@ -173,7 +173,8 @@ def latents(
             found, made = method.latents(each.folder, corpus.folder, split), each.provenance
         if found is None:
             raise InputError(f"{location}: the trainable {method.name!r} has no latent actions")
-        spaces[f"{len(spaces) + 1}: {made.stage} step {made.step}"] = found
+        share = f", trained on {100 * made.data_share:g}% of the data" if made.data_share < 1 else ""
+        spaces[f"{len(spaces) + 1}: {made.stage} step {made.step}{share}"] = found
         return LatentScores(
             checkpoint=open_store(location).location,
             stage=made.stage,
@@ -184,11 +185,11 @@ def latents(
 
     with saying(say):
         with open_checkpoint(checkpoint, trainable) as opened:
-            corpus, method = opened.data(data), opened.trainable
+            corpus, method = corpus_of(opened, data), opened.trainable
         earlier = _started_from(checkpoint)
         before = measured(earlier) if earlier else None
         own, others = measured(checkpoint), [measured(each) for each in beside]
-        where = scores_on(split, corpus.demo, own["data_share"])
+        where = scope(split, corpus.demo)
         plots = save_figures(latent_figures(spaces, "UMAP", where), folder) if folder else []
     return LatentsResult(
         **own, before=before, beside=others, split=split, data=corpus.name, demo=corpus.demo, plots=plots

@@ -1,5 +1,6 @@
 """The figures of a sweep's results: its front, how the front grew, and an ablation's comparison."""
 
+import itertools
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -7,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from tcup.analysis.charts import COLOURS, GREY, INK, Figure, Marker, bars, heat_map, lines, scatter
+from tcup.analysis.formats import number, pairs, scope
 from tcup.analysis.results import SweepResults
-from tcup.analysis.tables import number, pairs
+from tcup.analysis.schema import Ablation, FrontPoint, Interval, Variant
 from tcup.analysis.variants import comparison_caveat, headline_metrics
 from tcup.storage.pareto import ParetoArchive
 from tcup.storage.schema import SweepConfig
@@ -35,26 +37,18 @@ Entry = Mapping[str, Any]
 """A checkpoint, as `pareto` describes it."""
 Point = dict[str, Any]
 """A row of `scatter`."""
+Intervals = Mapping[str, Interval]
 Published = Mapping[str, Mapping[str, float]]
 Result = tuple[Mapping[str, Any], Mapping[str, float | None]]
 """Some parameters, and the metrics that they gave."""
 
 
-def scores_on(split: str, demo: bool, share: float) -> str:
-    """The end of a title, which says what its scores can be compared with."""
-    marks = [split]
-    if demo:
-        marks.append("demo scores")
-    if share < 1:
-        marks.append(f"trained on {100 * share:.3g}% of the data")
-    return f"({', '.join(marks)})"
-
-
 def reported_on(config: SweepConfig) -> str:
-    return scores_on(config.reports_on, config.data.demo, config.data_share)
+    """The end of a title, which says what its scores can be compared with."""
+    return scope(config.reports_on, config.data.demo, config.data_share)
 
 
-def front_figure(results: SweepResults, front: Sequence[Entry], published: Published) -> Figure:
+def front_figure(results: SweepResults, front: Sequence[FrontPoint], published: Published) -> Figure:
     """`front` is as `pareto` gives it. Each panel has the first objective against another.
 
     Where other points would squeeze the front, it has a close-up, and the whole picture comes beside that.
@@ -90,42 +84,39 @@ def front_figure(results: SweepResults, front: Sequence[Entry], published: Publi
         else:
             panels.append(scatter(_with_label_sides(points), markers, x or "trial", y))
     caption = "Each point is a checkpoint."
-    if not groups[_FRONT]:
-        caption += " There is no front: every one is flagged or misses a floor."
     if any(entry["intervals"] for entry in groups[_FRONT]):
         caption += " Bars are 95% intervals from a bootstrap over dialogues."
     if _PUBLISHED in markers:
         caption += " The published systems were scored by their authors, and not on these dialogues."
-    title = f"Pareto front on {config.data.name} {reported_on(config)}"
+    share = max(sweep.storage.config.data_share for sweep in results.sweeps)
+    where = scope(config.reports_on, config.data.demo, share, config.data.name)
+    title = f"{'Pareto front' if groups[_FRONT] else 'No feasible checkpoint'} {where}"
     return Figure("front", title, panels, caption, height=360)
 
 
-def _grouped(results: SweepResults, front: Sequence[Entry]) -> dict[str, list[Entry]]:
+def _grouped(results: SweepResults, front: Sequence[FrontPoint]) -> dict[str, list[Entry]]:
     """The checkpoints to draw, by marker. One that violates a constraint is never drawn as the front."""
-    archive = ParetoArchive[Checkpoint](results.config.objectives, results.config.floors)
-    listed = {entry["checkpoint"]: entry for entry in front}
-    places = {(entry["trial"], entry["step"]) for entry in front}
+    listed = {each.place: entry for each, entry in zip(results.front, front, strict=True)}
     stride = len(results.checkpoints) // _MOST_OTHERS + 1
     groups: dict[str, list[Entry]] = {name: [] for name in (_OTHER, _BELOW, _FLAGGED, _FRONT)}
     for index, checkpoint in enumerate(results.checkpoints):
-        if index % stride and (checkpoint.trial, checkpoint.step) not in places:
+        if index % stride and checkpoint.place not in listed:
             continue
-        entry = checkpoint.entry()
-        entry = listed.get(entry["checkpoint"], entry)
-        if checkpoint.flagged or entry.get("flags"):
-            groups[_FLAGGED].append(entry)
-        elif not archive.meets_floors(checkpoint):
-            groups[_BELOW].append(entry)
+        if checkpoint.flagged:
+            name = _FLAGGED
+        elif not results.floors.allow(checkpoint):
+            name = _BELOW
         else:
-            groups[_FRONT if entry["checkpoint"] in listed else _OTHER].append(entry)
-    groups[_FRONT].sort(key=lambda entry: [entry["metrics"][name] for name in archive.objectives])
+            name = _FRONT if checkpoint.place in listed else _OTHER
+        groups[name].append(listed.get(checkpoint.place) or checkpoint.entry())
+    groups[_FRONT].sort(key=lambda entry: [entry["metrics"][name] for name in results.objectives])
     return groups | {_KNEE: [entry for entry in groups[_FRONT] if entry["knee"]]}
 
 
 def _details(entry: Entry, objectives: Iterable[str]) -> str:
     heading = f"trial {entry['trial']}, {entry['stage']} step {entry['step']}"
     scores = pairs({name: entry["metrics"][name] for name in objectives})
-    return "\n".join([heading, scores, *(pairs({name: value}) for name, value in entry["params"].items())])
+    return "\n".join([heading, scores, pairs(entry["params"], "\n")])
 
 
 def _has_bars(index: int, count: int) -> bool:
@@ -151,7 +142,7 @@ def _near_the_front(points: Sequence[Point]) -> list[Point]:
     if not extent.all() or (2 * extent >= np.ptp(places, axis=0)).all():
         return []
     low, high = front.min(axis=0) - _SURROUNDINGS * extent, front.max(axis=0) + _SURROUNDINGS * extent
-    return [points[index] for index in np.flatnonzero(((low <= places) & (places <= high)).all(axis=1))]
+    return list(itertools.compress(points, ((low <= places) & (places <= high)).all(axis=1)))
 
 
 def _with_label_sides(points: Sequence[Point]) -> list[Point]:
@@ -206,35 +197,34 @@ def hypervolume_figure(results: SweepResults) -> Figure:
     )
 
 
-def comparison_figures(result: Mapping[str, Any]) -> list[Figure]:
-    """`result` is what `ablate` gives."""
+def comparison_figures(result: Ablation) -> list[Figure]:
+    """Heat maps for a grid, and otherwise bars with intervals."""
     variants = [variant for variant in result["variants"] if variant["seeds"]]
     if not variants:
         return []
-    where = scores_on(result["split"], result["demo"], result.get("data_share", 1))
+    where = scope(result["split"], result["demo"], result["data_share"])
     if result["grid"]:
         means = [(v["params"], {name: each["mean"] for name, each in v["metrics"].items()}) for v in variants]
         if maps := heat_maps(means, list(result["objectives"]), where):
             return maps
     metrics, caveat = headline_metrics(variants, result["objectives"]), comparison_caveat(variants)
 
-    def figure(name: str, title: str, part: str, caption: str) -> Figure:
-        panels = [
-            bars([_bar(each["name"], each[part].get(metric)) for each in variants if each[part]], metric)
-            for metric in metrics
-        ]
-        return Figure(
-            name, f"{title} {where}", panels, f"{caption} {caveat}." if caveat else caption, zooms=False
-        )
+    def figure(name: str, title: str, found: Sequence[tuple[Variant, Intervals]], caption: str) -> Figure:
+        panels = [bars([_bar(variant, each.get(n)) for variant, each in found], n) for n in metrics]
+        caption = f"{caption} {caveat}." if caveat else caption
+        return Figure(name, f"{title} {where}", panels, caption, zooms=False)
 
-    figures = [figure("ablation", "Variants", "metrics", "Means over seeds, with 95% intervals.")]
-    if any(variant["difference"] for variant in variants):
+    own = [(variant, variant["metrics"]) for variant in variants]
+    figures = [figure("ablation", "Variants", own, "Means over seeds, with 95% intervals.")]
+    paired = [(variant, variant["difference"]) for variant in variants if variant["difference"]]
+    if paired:
         caption = "Paired by seed. Where an interval leaves out zero, the change had an effect."
-        figures.append(figure("differences", f"Difference from {result['baseline']}", "difference", caption))
+        figures.append(figure("differences", f"Difference from {result['baseline']}", paired, caption))
     return figures
 
 
-def _bar(name: str, interval: Mapping[str, float | None] | None) -> dict[str, Any]:
+def _bar(variant: Variant, interval: Interval | None) -> dict[str, Any]:
+    name = variant["name"] + (" (flagged)" if variant["flagged"] else "")
     return {"name": name, **(interval or {}), "details": f"{name}\n{pairs(interval or {})}"}
 
 

@@ -1,7 +1,6 @@
 """Gathers what is known about sweeps into one HTML page."""
 
 import dataclasses
-import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,14 +8,14 @@ from importlib.resources import files
 from typing import TypedDict
 
 from tcup.analysis.charts import Figure, save_figures, vega_lite
-from tcup.analysis.formats import Table, columns_of
+from tcup.analysis.formats import Table, columns_of, pairs, scope, to_html
 from tcup.analysis.front import described_front, dropped_note, published_systems
 from tcup.analysis.latents import Projection, latent_figures, origin, require_umap
 from tcup.analysis.outputs import checked_file, checked_folder, write_file
-from tcup.analysis.plots import Published, comparison_figures, front_figure, hypervolume_figure, scores_on
+from tcup.analysis.plots import Published, comparison_figures, front_figure, hypervolume_figure
 from tcup.analysis.results import Sweep, SweepResults, open_sweeps
-from tcup.analysis.selection import eligible, knee
-from tcup.analysis.tables import audit_table, comparison_tables, front_tables, pairs
+from tcup.analysis.selection import knee
+from tcup.analysis.tables import audit_table, comparison_tables, front_tables, points_table
 from tcup.analysis.trial_plots import curve_figures, grid_figures, groupings, importance_figures
 from tcup.analysis.variants import stored_comparison
 from tcup.errors import InputError
@@ -25,8 +24,6 @@ from tcup.protocol.trainable import Transcript
 from tcup.spec.messages import suggestion
 from tcup.storage.locations import Location
 from tcup.storage.state import SweepState
-
-log = logging.getLogger(__name__)
 
 _DAMAGE_SHOWN = 10
 
@@ -49,9 +46,12 @@ def page(title: str, sections: Sequence[Section]) -> str:
     from jinja2 import Environment, StrictUndefined
 
     templates = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    templates.filters.update(spec=vega_lite, columns=columns_of, kind=lambda block: type(block).__name__)
+    templates.filters.update(
+        spec=vega_lite, html=to_html, columns=columns_of, kind=lambda block: type(block).__name__
+    )
     template = templates.from_string((files(__package__) / "page.html").read_text("utf-8"))
-    return template.render(title=title, sections=sections, vega=vl_convert.javascript_bundle())
+    vega = vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;")
+    return template.render(title=title, sections=sections, vega=vega)
 
 
 def report_sections(
@@ -64,20 +64,20 @@ def report_sections(
     sections: list[Section] = []
     notes: list[str] = []
     for index, sweep in enumerate(sweeps):
-        pool, overview = SweepResults([sweep]), _overview(sweep.state)
+        results, overview = SweepResults([sweep]), _overview(sweep.state)
         published: Published = {}
         closer_look = []
         try:
-            if pool.front:
-                published = published_systems(pool)
+            if results.front:
+                published = published_systems(results)
                 if evaluate and index == 0:
-                    closer_look = _knee_sections(pool, projection)
+                    closer_look = _knee_sections(results, projection)
         except InputError as error:
             if sweep.evaluations.source or sweep.evaluations.trainable:
                 raise
             notes.append(f"What needs the model or the corpus is left out: {error}")
             overview.blocks.append(notes[-1])
-        found = [overview, *_sweep_sections(pool, published, by), *closer_look]
+        found = [overview, *_sweep_sections(results, published, by), *closer_look]
         sections += [_labelled(each, sweep.label) if sweeps[1:] else each for each in found if each.blocks]
     return sections, notes
 
@@ -100,48 +100,57 @@ def _overview(state: SweepState) -> Section:
     if config.data.demo:
         section.blocks.append("The corpus is generated, so these scores compare with no published figure.")
     if config.data_share < 1:
-        section.blocks.append(f"These models were trained on {100 * config.data_share:.3g}% of the data.")
+        section.blocks.append(f"These models were trained on {100 * config.data_share:g}% of the data.")
     if errors := Counter(filter(None, map(state.error, state.trials.values()))):
         rows = [{"trials": count, "error": error} for error, count in errors.most_common(10)]
         section.blocks.append(Table("Failures", rows))
     return section
 
 
-def _sweep_sections(pool: SweepResults, published: Published, by: str | None) -> list[Section]:
-    [sweep], config = pool.sweeps, pool.config
+def _sweep_sections(results: SweepResults, published: Published, by: str | None) -> list[Section]:
+    [sweep], config = results.sweeps, results.config
     state = sweep.state
     front, variants, search = Section("Front"), Section("Variants"), Section("Search")
-    result = described_front(pool)
+    result = described_front(results)
     if result["front"]:
-        front.blocks += [front_figure(pool, result["front"], published), *front_tables(result)]
-        front.blocks += filter(None, [dropped_note(pool)])
+        front.blocks += [front_figure(results, result["front"], published), *front_tables(result)]
+        if result["flagged"]:
+            front.blocks.append(points_table("Flagged, and so not on the front", result, "flagged"))
+        front.blocks += filter(None, [dropped_note(results)])
     else:
         front.blocks.append("No checkpoint reports every objective yet.")
     if comparison := stored_comparison(sweep.storage):
         variants.blocks += comparison_figures(comparison)
-        variants.blocks += comparison_tables(comparison)
+        variants.blocks += [*comparison_tables(comparison), *comparison["problems"]]
     elif any(trial.variant for trial in state.trials.values()):
         variants.blocks.append("Run `tcup ablate` on this folder to compare its variants.")
     elif result["front"]:
-        search.blocks += [hypervolume_figure(pool), *importance_figures(state)]
-        search.blocks += grid_figures(state) if config.spec.get("sampler") == "grid" else []
+        search.blocks += [hypervolume_figure(results), *importance_figures(state)]
+        if config.spec.get("sampler") == "grid":
+            search.blocks += grid_figures(state)
     curves = curve_figures(state, by if by and by in groupings(state) else None)
     return [front, variants, search, Section("Learning curves", [*curves])]
 
 
-def _knee_sections(pool: SweepResults, projection: Projection) -> list[Section]:
-    chosen = knee(eligible(pool, {}, {}, None), pool.config)
+def _knee_sections(results: SweepResults, projection: Projection) -> list[Section]:
+    """The knee is the one that `pick` takes: if its audit flags it, the front changes and another is."""
+    results.review_flags()
+    chosen = knee(results.front, results.config)
+    while results.audit(chosen):
+        chosen = knee(results.front, results.config)
     state, evaluations = chosen.sweep.state, chosen.sweep.evaluations
     scored = evaluations.score(chosen, "validation")
-    where = scores_on("validation", evaluations.data(chosen).demo, state.config.data_share)
+    where = scope("validation", scored.demo, state.config.data_share)
     audit = dataclasses.asdict(scored.audit) if scored.audit else None
     about = Section(
         "The knee",
         [f"Trial {chosen.trial}, {chosen.name} step {chosen.step}. {pairs(state.params(chosen))}"],
     )
-    about.blocks += [f"Flagged: {flag}" for flag in scored.flags] or (
-        ["The audit raises no flag."] if audit else []
-    )
+    if not results.feasible:
+        about.blocks.append("No checkpoint is feasible, so `tcup pick` would not take this one.")
+    about.blocks += [f"Flagged: {flag}" for flag in scored.flags]
+    if audit and not scored.flags:
+        about.blocks.append("The audit raises no flag.")
     about.blocks.append(
         Table(f"Scores {where}", audit_table({"checkpoint (validation)": scored.metrics}, audit))
     )
@@ -176,7 +185,7 @@ def report(
     if umap:
         require_umap("--umap")
     with saying(say):
-        sweeps = open_sweeps(folders, data, trainable, log.info)
+        sweeps = open_sweeps(folders, data, trainable)
         sections, notes = report_sections(sweeps, by, evaluate, "UMAP" if umap else "PCA")
     for sweep in sweeps:
         if found := [f"Damaged in {sweep.label}: {each}" for each in sweep.state.damage]:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from tcup.analysis.charts import Figure, bars, lines
+from tcup.analysis.formats import number
 from tcup.analysis.plots import Result, heat_maps, is_number, reported_on, short_names, varied
-from tcup.analysis.tables import number
 from tcup.spec.space import flatten
 from tcup.storage.schema import Trial
 from tcup.storage.state import SweepState
@@ -124,7 +124,9 @@ def curve_figures(state: SweepState, by: str | None = None) -> list[Figure]:
 
 def _groups(trials: Sequence[Trial], by: str) -> dict[str, list[Trial]]:
     """A few values have a group each, and more are put in ranges."""
-    values = [trial.params[by] if by in trial.params else _all_values(trial).get(by) for trial in trials]
+    values: list[Any] = [
+        each.params[by] if by in each.params else _all_values(each).get(by) for each in trials
+    ]
     numbers = sorted(set(filter(is_number, values)))
     if len(numbers) > _RANGES + 1:
         parts = [[numbers[index] for index in part] for part in np.array_split(range(len(numbers)), _RANGES)]

@@ -39,7 +39,6 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Write one self-contained page of figures and tables."""
-
     with stdout_reserved():
         result = tcup.report(
             folders,
@@ -84,9 +83,12 @@ def latents(
         )
     if as_json:
         return print_json(result)
-    rows = [
-        {"#": place, "checkpoint": f"{each['stage']} step {each['step']}", **each["calinski_harabasz"]}
-        for place, each in enumerate(filter(None, [result["before"], result, *result["beside"]]), 1)
-    ]
+    measured = [each for each in (result["before"], result, *result["beside"]) if each]
+    rows = []
+    for place, each in enumerate(measured, 1):
+        row = {"#": place, "checkpoint": f"{each['stage']} step {each['step']}", **each["calinski_harabasz"]}
+        if any(other["data_share"] < 1 for other in measured):
+            row["trained on"] = f"{100 * each['data_share']:g}%"
+        rows.append(row)
     print_rows(scores_title("Caliński-Harabasz scores", result["split"], result["demo"]), rows)
     return print(printable("\n".join(result["plots"])) or "Pass --to FOLDER for UMAP plots.")

@@ -55,7 +55,7 @@ def test_what_the_audit_flags_is_not_drawn_as_the_front(front):
 def test_a_sweep_that_misses_its_floors_has_no_front_to_draw(front):
     figure = drawn_front(front(floors={"bleu": 30}))
     assert successes(figure.panels[0]).keys() == {"misses a floor"}
-    assert "There is no front" in figure.caption
+    assert figure.title.startswith("No feasible checkpoint")
     assert "front" not in texts(figure)
 
 
@@ -126,9 +126,10 @@ def ablation(names, metric="success", **result):
     interval = {metric: {"mean": 2.0, "low": 1.0, "high": 3.0}}
     variants = [
         {"name": name, "seeds": [0, 1, 2], "metrics": interval, "difference": interval if index else None}
+        | {"flagged": name == "babbler"}
         for index, name in enumerate(names)
     ]
-    described = {"data": "quiz", "split": "validation", "demo": False, "grid": False, "baseline": names[0]}
+    described = {"data_share": 1, "split": "validation", "demo": False, "grid": False, "baseline": names[0]}
     return comparison_figures(described | {"variants": variants, "objectives": {metric: "max"}} | result)
 
 
@@ -136,6 +137,11 @@ def test_titles_mark_demo_data_and_a_share_of_the_data():
     assert ablation(["a"])[0].title == "Variants (validation)"
     for figure in ablation(["a", "b"], demo=True, data_share=0.1):
         assert "demo scores" in figure.title and "10%" in figure.title
+
+
+def test_a_variant_with_a_flagged_seed_is_marked():
+    for figure in ablation(["a", "babbler"]):
+        assert rows(figure.panels[0])[-1]["name"] == "babbler (flagged)"
 
 
 NAMES = ["</script><b>", "50%", "a.b[0]", 'it\'s "x" \\', "constructor", "__proto__", "$x^$ ${y}", "模型"]

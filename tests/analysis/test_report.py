@@ -101,6 +101,18 @@ def test_sweeps_with_little_to_show(trained, tmp_path, spec, figures):
     assert (result["figures"], result["notes"]) == (figures, [])
 
 
+def test_a_flagged_knee_gives_way_to_the_one_that_pick_takes(front, tmp_path):
+    folder = front([(99, 4.9), (99.5, 0), (55, 6)])
+    assert [each["metrics"]["success"] for each in tcup.pareto(folder)["front"] if each["knee"]] == [99]
+    tcup.report(folder, tmp_path / "report.html", trainable="quiz:QUIZ")
+    page, picked = (
+        (tmp_path / "report.html").read_text(),
+        tcup.pick(folder, tmp_path / "best", trainable="quiz:QUIZ"),
+    )
+    assert f"Trial 0, {picked['stage']} step {picked['step']}." in page
+    assert "The audit raises no flag." in page and "It babbles." in page
+
+
 def test_an_unknown_grouping_is_refused(front, tmp_path):
     with pytest.raises(tcup.InputError, match=r"did you mean 'rl\.kl_weight'"):
         tcup.report(front(), tmp_path / "report.html", by="rl.klweight")

@@ -1,3 +1,0 @@
-from tcup.analysis.charts import picture
-
-__all__ = ["picture"]
