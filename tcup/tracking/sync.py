@@ -180,11 +180,3 @@ def sync(
     if study:
         result["optuna_storage"] = study
     return result
-
-
-def attach(storage: SweepStorage, files: Mapping[str, bytes], uri: str | None, _: object) -> None:
-    update_mirror(storage, files, uri)
-
-
-def rebuild(storage: SweepStorage, target: Destination, _: object) -> None:
-    sync_to(storage, target)
