@@ -1,6 +1,7 @@
 import gzip
 import json
 import socket
+import sys
 from importlib.resources import files
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import yaml
 
 from tcup.cluster.check import check_cluster, checked_config, instance_resources
 from tcup.cluster.launcher_config import autoscaler_limits
-from tcup.errors import InputError
+from tcup.errors import InputError, TcupError
 
 CONFIG = Path(__file__).parents[2] / "examples/cluster.yaml"
 SPEC = Path(__file__).with_name("relay.yaml")
@@ -185,3 +186,15 @@ def test_instance_sizes_agree_with_the_ec2_catalogue_in_moto():
         assert (
             instance_resources(name).items() <= {"CPU": kind["VCpuInfo"]["DefaultVCpus"], "GPU": gpus}.items()
         ), name
+
+
+def test_a_warning_is_logged_and_returned(caplog):
+    (warning,) = check_cluster(CONFIG, SPEC, {"resources.sl.gpus": 0, "resources.rl.gpus": 0})["warnings"]
+    assert "asks for no GPU" in warning and caplog.messages == [warning]
+
+
+def test_a_ray_that_has_moved_its_validation_is_not_blamed_on_the_file(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray.autoscaler._private.util", None)
+    with pytest.raises(TcupError, match="with the Ray that is installed") as raised:
+        check_cluster(CONFIG)
+    assert raised.value.exit_code == 1
