@@ -36,6 +36,8 @@ class Heartbeat(BaseModel):
     """driver.json"""
 
     host: str = ""
+    namespace: str = ""
+    """Where `pid` has its meaning. Containers can share a host name and not see each other's processes."""
     pid: int = 0
     active: bool = False
     stopped_by: StopCause | None = None
@@ -48,7 +50,7 @@ class Heartbeat(BaseModel):
         return f"process {self.pid} on {self.host}"
 
     def is_local(self) -> bool:
-        return self.host == socket.gethostname()
+        return self.host == socket.gethostname() and self.namespace in ("", _namespace())
 
     def is_alive(self) -> bool:
         if not self.active or time.time() - self.time > SILENT_SECONDS:
@@ -63,6 +65,13 @@ class Heartbeat(BaseModel):
             return bool(process.status() != psutil.STATUS_ZOMBIE and process.create_time() <= self.time)
         except (psutil.Error, ValueError, OverflowError) as error:
             return isinstance(error, psutil.AccessDenied)
+
+
+def _namespace() -> str:
+    try:
+        return os.readlink("/proc/self/ns/pid")
+    except OSError:
+        return ""
 
 
 def _last_beat(store: Store) -> Heartbeat:
@@ -120,6 +129,7 @@ class Lease:
     def _publish(self, active: bool) -> None:
         beat = Heartbeat(
             host=socket.gethostname(),
+            namespace=_namespace(),
             pid=os.getpid(),
             active=active,
             stopped_by=None if active else self.stopped_by,

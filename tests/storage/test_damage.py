@@ -15,6 +15,7 @@ from tcup.storage import manifest
 from tcup.storage.checkpoint import open_checkpoint
 from tcup.storage.checksums import Damaged
 from tcup.storage.lease import hold_lease
+from tcup.storage.schema import StageRun
 from tcup.storage.sweep import SweepStorage
 
 TOY = {"trainable": "toy:TRAINABLE"}
@@ -143,6 +144,22 @@ def test_the_advice_for_a_damaged_trial_works(sweep_here, tmp_path):
     again = sweep_here(*SMALL)
     assert [again.status(trial) for trial in again.trials.values()] == ["complete"] * 3
     assert again.trials[0] == first.trials[0]
+
+
+@pytest.mark.parametrize("lost", ["blends/00001.json", "stages/b/stage.json", "trials/00002.json"])
+def test_a_driver_deletes_a_blend_that_is_damaged_or_has_lost_its_trial(sweep_here, tmp_path, lost):
+    first, storage = sweep_here(*SMALL), SweepStorage.open(tmp_path / "sweep")
+    trial = first.trials[2]
+    recipe = {"sl": trial.settings["sl"], "blend": {"trials": [0, 2]}}
+    storage.write_stage(StageRun(key="b", name="blend", state="complete"))
+    storage.write_trial(
+        trial.model_copy(update={"id": -1, "settings": recipe, "stages": [trial.stages[0], "b"]})
+    )
+    assert list(sweep_here(*SMALL).blends) == [-1]
+    harm(tmp_path / "sweep" / lost, "cut short" if lost.startswith("blends") else "deleted")
+    with pytest.raises(Damaged, match=lost):
+        storage.read()
+    assert sweep_here(*SMALL).blends == {}
 
 
 def test_status_lists_a_damaged_checkpoint_of_the_front(sweep_here, tmp_path, caplog):

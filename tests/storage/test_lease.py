@@ -99,6 +99,14 @@ def test_a_process_that_has_inherited_a_dead_drivers_id_is_no_driver(tmp_path):
         assert not driver_is_alive(store)
 
 
+def test_a_driver_in_another_container_of_this_host_is_not_taken_for_dead(tmp_path):
+    store, beat = open_store(tmp_path), beat_of(socket.gethostname(), pid=2**22 + 1)
+    store.write_json("driver.json", beat)
+    assert not driver_is_alive(store)
+    store.write_json("driver.json", beat | {"namespace": "pid:[1]"})
+    assert driver_is_alive(store)
+
+
 def test_a_driver_that_wakes_after_a_takeover_changes_nothing(sweep_here, tmp_path, monkeypatch):
     state = sweep_here("trials=1", "sl.epochs=1", "rl.epochs=1")
     store, successor, [run, _] = open_store(tmp_path / "sweep"), beat_of("elsewhere"), state.stages.values()
