@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from tcup.storage import pareto
 from tcup.storage.pareto import ParetoArchive
 from tcup.storage.schema import Report, StageRun, StageStatus, SweepConfig, Trial
 
@@ -131,12 +130,6 @@ class SweepState:
         trial = self.entries[checkpoint.trial]
         later = list(trial.settings)[trial.stages.index(checkpoint.stage) + 1 :]
         return {name: value for name, value in trial.params.items() if name.partition(".")[0] not in later}
-
-    def meets_floors(self, metrics: Mapping[str, float]) -> bool:
-        floors = self.config.floors
-        return floors.keys() <= metrics.keys() and all(
-            gap <= 0 for gap in pareto.shortfalls(metrics, floors, self.config.objectives).values()
-        )
 
     def checkpoints(self) -> list[Checkpoint]:
         """Every kept checkpoint that has all the objectives, but none of a stage that failed."""

@@ -11,8 +11,7 @@ from pydantic import BaseModel
 
 from tcup.errors import InputError
 from tcup.files import PARTIAL, atomic_write, cache_folder, file_lock, remove, short_hash
-from tcup.storage.checksums import MISSING, Damaged, dump_entry, parse_entry
-from tcup.storage.checksums import parse_versioned as parse_versioned
+from tcup.storage.checksums import MISSING, Damaged, dump_entry, parse_entry, parse_versioned
 from tcup.storage.lease import DRIVER, Heartbeat, Lease, driver_is_alive
 from tcup.storage.locations import Location, open_store
 from tcup.storage.manifest import CHECKSUMS, SMALL, verify, with_checksums
