@@ -89,12 +89,14 @@ def scatter(rows: Rows, markers: Mapping[str, Marker], x: str | None, y: str | N
     across, up = alt.X("x:Q", scale=scale, axis=axes[0]), alt.Y("y:Q", scale=scale, axis=axes[1])
     legend = alt.Legend(title=None, labelExpr=_LABEL_LINES)
     colours, sizes, shapes = (
-        {"scale": alt.Scale(type="ordinal", domain=list(markers), range=each), "legend": legend}
+        alt.Scale(type="ordinal", domain=list(markers), range=each)
         for each in zip(*markers.values(), strict=True)
     )
-    base = alt.Chart().encode(across, up, alt.Color("group:N", **colours))
+    base = alt.Chart().encode(across, up, alt.Color("group:N", scale=colours, legend=legend))
     points = base.mark_point(filled=True, opacity=0.85, strokeWidth=0).encode(
-        alt.Size("group:O", **sizes), alt.Shape("group:N", **shapes), tooltip="details:N"
+        alt.Size("group:O", scale=sizes, legend=legend),
+        alt.Shape("group:N", scale=shapes, legend=legend),
+        tooltip="details:N",
     )
     layers = [points]
     for axis in "xy":
@@ -103,8 +105,8 @@ def scatter(rows: Rows, markers: Mapping[str, Marker], x: str | None, y: str | N
             layers.append(bar.transform_filter(f"isValid(datum.{axis}_low)"))
     if any("label" in row for row in rows):
         align = alt.ExprRef("['right', 'center', 'left'][datum.dx + 1]")
-        offsets = {"dx": alt.ExprRef("7 * datum.dx"), "dy": alt.ExprRef("-11 * datum.dy")}
-        text = alt.Chart().mark_text(align=align, fontSize=10, color=INK, **offsets)
+        dx, dy = alt.ExprRef("7 * datum.dx"), alt.ExprRef("-11 * datum.dy")
+        text = alt.Chart().mark_text(align=align, dx=dx, dy=dy, fontSize=10, color=INK)
         layers.append(text.encode(across, up, text="label:N").transform_filter("isValid(datum.label)"))
     frame = alt.ViewBackground(stroke=None if x else GREY)
     return alt.LayerChart(layer=layers, data={"values": rows}, view=frame)
