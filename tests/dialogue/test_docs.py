@@ -5,9 +5,11 @@ from importlib.resources import files
 from pathlib import Path
 
 import pytest
+import typer
 import yaml
 
 import tcup
+from tcup.cli import build_app
 from tcup.dialogue.policy_training import SystemReinforceTrainer, SystemSupervisedTrainer
 from tcup.dialogue.tracker_training import TrackerTrainer
 from tcup.gdp.training import ReinforceTrainer, SupervisedTrainer
@@ -82,6 +84,7 @@ def test_the_glossary_defines_every_metric_that_training_logs(trained):
     terms = {name for trainer in trainers for name in trainer.logged}
     assert defined("Training") == terms | {"turns_per_second", "cpu_seconds", "policy_cpu_seconds"}
     assert defined("GDP's scores") == set(generative_policy.TRAINABLE.bounds)
+    assert defined("MultiWOZ scores") == {*end_to_end.TRAINABLE.bounds, "audit_flags"}
     [trial] = tcup.status(trained["folder"])["trials"]
     assert set(trial["metrics"]) <= defined("MultiWOZ scores") | defined("Training")
 
@@ -96,3 +99,15 @@ def test_the_published_scores_are_those_that_the_plots_show(heading, published):
     for name, cells in rows.items():
         shown = {key: float(cell.replace(",", "")) for key, cell in zip(columns, cells, strict=True) if cell}
         assert shown == pytest.approx(published[name], abs=0.051)
+
+
+@pytest.mark.parametrize("page", ["models.md", "results.md"])
+def test_the_commands_on_a_page_have_the_flags_that_it_gives_them(page):
+    commands = typer.main.get_command(build_app()).commands
+    shown = re.findall(
+        r"(?:^|`)tcup (\w+) ([^`#\n]*--[^`#\n]*)", (DOCS / page).read_text("utf-8"), re.MULTILINE
+    )
+    assert shown
+    for name, arguments in shown:
+        known = {flag for option in commands[name].params for flag in option.opts}
+        assert set(re.findall(r"--[a-z-]+", arguments)) <= known
