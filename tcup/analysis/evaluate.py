@@ -85,7 +85,7 @@ def score_checkpoint(
             cached = _read_scored(*cache)
             if cached and cached.code == code:
                 return cached
-        logger.info("Scoring %s step %s of %s, on %s", made.stage, made.step, made.key[:6], split)
+        logger.info("Scoring %s step %s (stage %s) on %s", made.stage, made.step, made.key[:6], split)
         keywords = {"inputs": inputs} if inputs and len(method.inputs) > 1 else {}
         evaluation = method.evaluate(opened.folder, corpus.folder, split, file, **keywords)
         scored = _scored(evaluation, corpus, code, chosen, afresh)

@@ -57,7 +57,7 @@ def select(results: SweepResults, criteria: Criteria) -> CheckpointRef:
     """The knee or the best of the feasible front. If its audit flags it, the front changes and another is."""
     if not results.front:
         raise InputError("the sweep has no checkpoint yet that reports every objective")
-    known = dict.fromkeys(name for each in results.archive.members for name in each.metrics)
+    known = dict.fromkeys(name for each in results.front for name in each.metrics)
     best, direction = _best(criteria.best, results, known)
     for name in (*criteria.at_least, *criteria.at_most):
         _check_known(name, known)
@@ -118,15 +118,16 @@ def _nothing_qualifies(results: SweepResults, criteria: Criteria) -> TcupError:
                 f"{lost:,} other steps qualify but have lost their weights; `tcup pareto` lists them."
             )
         return TcupError("\n".join(lines))
-    bounds = criteria if results.feasible else results.floors
+    floors_met = any(map(results.floors.allow, results.front))
+    bounds = criteria if floors_met else results.floors
     wanted = [f"{name} at least {value:g}" for name, value in bounds.at_least.items()]
     wanted += [f"{name} at most {value:g}" for name, value in bounds.at_most.items()]
     spans = []
     for name in {**bounds.at_least, **bounds.at_most}:
         if values := [each.metrics[name] for each in results.front if name in each.metrics]:
             spans.append(f"{name} runs from {min(values):.2f} to {max(values):.2f}")
-    whose = "your bounds" if results.feasible else "the spec's floors"
-    advice = "" if results.feasible else ". --at-least or --at-most on a metric replaces its floor"
+    whose = "your bounds" if floors_met else "the spec's floors"
+    advice = "" if floors_met else ". --at-least or --at-most on a metric replaces its floor"
     return InputError(
         f"no checkpoint of the front meets {whose} ({', '.join(wanted)}); on it, {', '.join(spans)}{advice}"
     )

@@ -252,7 +252,10 @@ def audit_table(scores: Mapping[str, Result], audit: Result | None, split: str =
         first = next(iter(columns))
         columns[first] = {**columns[first], **audit["measures"]}
         columns |= {f"{name} ({split})": each for name, each in audit["references"].items()}
-    return [
-        {"metric": name} | {title: values.get(name) for title, values in columns.items()}
-        for name in columns_of(columns.values())
-    ]
+    rows = []
+    for name in columns_of(columns.values()):
+        row = {title: values.get(name) for title, values in columns.items()}
+        if any(isinstance(value, int) for value in row.values()):  # An audit holds its counts as floats.
+            row = {title: value if value is None or value % 1 else int(value) for title, value in row.items()}
+        rows.append({"metric": name, **row})
+    return rows
