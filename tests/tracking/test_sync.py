@@ -209,9 +209,9 @@ def test_variants_hold_their_seeds_and_the_latest_comparison_even_in_a_rebuilt_m
     expected = result["variants"][1]
     variant, trial = read(result["tracking_uri"])
     for name, figures in (("test/success", "metrics"), ("test/success_difference", "difference")):
-        assert [variant[name + part] for part in ("", "_low", "_high")] == list(
-            expected[figures]["success"].values()
-        )
+        assert [variant[name + part] for part in ("", "_low", "_high")] == [
+            expected[figures]["success"][end] for end in ("mean", "low", "high")
+        ]
     assert trial["test/success"] == expected["runs"][0]["metrics"]["success"]
     assert trial["test/success"] == pytest.approx(trial["validation/success"] - 1), "as the toy scores test"
 

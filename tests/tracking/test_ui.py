@@ -122,7 +122,7 @@ def test_a_server_without_the_artifact_proxy_gets_files_only_on_a_shared_disk(
     assert f"/experiments/{experiment}/runs" in invoke("ui", "private").stdout
     assert "plots and tables are not in MLflow" in said()
     with pytest.raises(TcupError, match=r"not registered.*--serve-artifacts"):
-        tcup.pick("private", "best", register="bot", trainable="toy:TRAINABLE")
+        tcup.pick("private", "best", force=True, register="bot", trainable="toy:TRAINABLE")
     assert len(client.search_runs([experiment])) == 2
     assert int(client.get_model_version_by_alias("bot", "champion").version) == 1
     assert sorted(os.listdir()) == ["best", "private", "shared"]
