@@ -9,7 +9,7 @@ import re
 import resource
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -27,6 +27,7 @@ Medium = Literal["page", "picture", "paper"]
 
 _WIDTHS: dict[Medium, int] = {"page": 1040, "picture": 860, "paper": 368}
 """In pixels. For paper they are scaled to a column's width, where text of 11 pixels is 7 points high."""
+_DOT = 18
 _COLUMN_POINTS = 234
 _ADDRESS_SPACE_GIB = 128
 _SVG_SIZE = re.compile(r'width="([\d.]+)" height="([\d.]+)"')
@@ -58,7 +59,7 @@ Rows = Sequence[Mapping[str, Any]]
 
 class Marker(NamedTuple):
     colour: str
-    size: float
+    size: float = _DOT
     shape: str = "circle"
     """One of Vega's shapes, or an SVG path."""
 
@@ -73,6 +74,8 @@ class Figure:
     columns: int = 2
     height: int = 250
     """Of each panel, in pixels."""
+    margin: int = 70
+    """The width to leave beside each panel, for its axis."""
     zooms: bool = True
 
 
@@ -93,11 +96,11 @@ def scatter(rows: Rows, markers: Mapping[str, Marker], x: str | None, y: str | N
         for each in zip(*markers.values(), strict=True)
     )
     base = alt.Chart().encode(across, up, alt.Color("group:N", scale=colours, legend=legend))
-    points = base.mark_point(filled=True, opacity=0.85, strokeWidth=0).encode(
-        alt.Size("group:O", scale=sizes, legend=legend),
-        alt.Shape("group:N", scale=shapes, legend=legend),
-        tooltip="details:N",
-    )
+    points = base.mark_point(filled=True, size=_DOT, opacity=0.85, strokeWidth=0).encode(tooltip="details:N")
+    if any(marker != Marker(marker.colour) for marker in markers.values()):
+        points = points.encode(
+            alt.Size("group:O", scale=sizes, legend=legend), alt.Shape("group:N", scale=shapes, legend=legend)
+        )
     layers = [points]
     for axis in "xy":
         if any(f"{axis}_low" in row for row in rows):
@@ -171,13 +174,13 @@ def heat_map(rows: Rows, title: str, x: tuple[str, list[str]], y: tuple[str, lis
     )
 
 
-def vega_lite(figure: Figure, medium: Medium = "page", margin: int = 70) -> dict[str, Any]:
-    """The figure's Vega-Lite specification. `margin` is the width to leave for the axis of each panel."""
+def vega_lite(figure: Figure, medium: Medium = "page") -> dict[str, Any]:
+    """The figure's Vega-Lite specification."""
     import altair as alt
 
     for_paper = medium == "paper"
     columns = 1 if for_paper else min(figure.columns, len(figure.panels))
-    width = _WIDTHS[medium] // columns - margin
+    width = _WIDTHS[medium] // columns - figure.margin
     panels = []
     for index, panel in enumerate(figure.panels):
         sized = panel.copy(deep=False)
@@ -223,8 +226,9 @@ def picture(figure: Figure, kind: str) -> bytes:
     if not can_draw():
         raise TcupError(f"cannot draw a figure while `ulimit -v` is below {_ADDRESS_SPACE_GIB} GiB")
 
-    def svg(medium: Medium, margin: int = 70) -> str:
-        return vl_convert.vegalite_to_svg(vega_lite(figure, medium, margin), allowed_base_urls=[])
+    def svg(medium: Medium, margin: int = figure.margin) -> str:
+        spec = vega_lite(replace(figure, margin=margin), medium)
+        return vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])
 
     if kind == "svg":
         return svg("picture").encode()

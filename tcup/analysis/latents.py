@@ -90,10 +90,10 @@ def latent_figures(spaces: Mapping[str, Latents], projection: Projection, where:
     for name, labels in first.labels.items():
         # The commonest labels get a colour each.
         common = [label for label, _ in Counter(filter(None, labels)).most_common(len(COLOURS))]
-        markers = {label: Marker(colour, 18) for label, colour in zip(common, COLOURS, strict=False)}
+        markers = {label: Marker(colour) for label, colour in zip(common, COLOURS, strict=False)}
         groups = [labels[turn] if labels[turn] in markers else _OTHER for turn in turns]
         if _OTHER in groups:
-            markers[_OTHER] = Marker(GREY, 18)
+            markers[_OTHER] = Marker(GREY)
         panels = []
         for title, plane in planes.items():
             rows = [
@@ -104,7 +104,7 @@ def latent_figures(spaces: Mapping[str, Latents], projection: Projection, where:
             heading = f"{title}, CH {number(scores[title][name])}"
             panels.append(scatter(rows, markers, None, None).properties(title=heading))
         heading = f"Latent actions by {name}, {projection} {where}"
-        figures.append(Figure(f"latents-{name}", heading, panels, caption, columns=3, height=290))
+        figures.append(Figure(f"latents-{name}", heading, panels, caption, columns=3, height=320, margin=20))
     return figures
 
 

@@ -25,7 +25,7 @@ _SURROUNDINGS = 0.25
 _OTHER, _BELOW, _FLAGGED, _FRONT, _KNEE = "other checkpoints", "misses a floor", "flagged", "front", "knee"
 _PUBLISHED = "published (their test sets)"
 _MARKERS = {
-    _OTHER: Marker(GREY, 18),
+    _OTHER: Marker(GREY),
     _BELOW: Marker(COLOURS[4], 36, "triangle-down"),
     _FLAGGED: Marker(INK, 40, "M-1-.7l.3-.3.7.7.7-.7.3.3-.7.7.7.7-.3.3-.7-.7-.7.7-.3-.3.7-.7z"),
     _FRONT: Marker(COLOURS[0], 70),
@@ -212,7 +212,7 @@ def comparison_figures(result: Ablation) -> list[Figure]:
     def figure(name: str, title: str, found: Sequence[tuple[Variant, Intervals]], caption: str) -> Figure:
         panels = [bars([_bar(variant, each.get(n)) for variant, each in found], n) for n in metrics]
         caption = f"{caption} {caveat}." if caveat else caption
-        return Figure(name, f"{title} {where}", panels, caption, zooms=False)
+        return Figure(name, f"{title} {where}", panels, caption, margin=130, zooms=False)
 
     own = [(variant, variant["metrics"]) for variant in variants]
     figures = [figure("ablation", "Variants", own, "Means over seeds, with 95% intervals.")]

@@ -78,7 +78,7 @@ def importance_figures(state: SweepState) -> list[Figure]:
         "They are rough below a few dozen trials, and favour parameters with many values."
     )
     title = f"Parameter importance {reported_on(state.config)}"
-    return [Figure("importance", title, panels, caption, zooms=False)]
+    return [Figure("importance", title, panels, caption, margin=160, zooms=False)]
 
 
 def _chosen_values(trial: Trial) -> dict[str, Any]:
