@@ -94,7 +94,8 @@ class Study:
         tagged = {
             str(Path(self.out, run.tags["checkpoint"])): run for run in scored if run.tags["pareto"] == "true"
         }
-        assert tagged.keys() == front.keys()
+        assert tagged.keys() == front.keys() & {str(Path(self.out, run.tags["checkpoint"])) for run in scored}
+        assert sum(int(run.data.tags.get("front_points", 0)) for run in runs) == len(front)
         for checkpoint, run in tagged.items():
             assert run.metrics["validation/success"] == front[checkpoint]["success"]
         by_trial = {run.data.tags["trial"]: run.data for run in runs if "state" in run.data.tags}

@@ -56,7 +56,6 @@ class SchedulerSearcher(Searcher):
         self._jobs: dict[str, str] = {}
         """The key of each Tune trial's job."""
         self._ended: list[tuple[str, StageFailure | None]] = []
-        self._poll_seconds = 0.25 if scheduler.storage.store.folder else 2.0
         self._polled = -math.inf
         self._grace: float | None = None
 
@@ -91,7 +90,7 @@ class SchedulerSearcher(Searcher):
             key, failure = self._ended.pop(0)
             self._train_runs.release(key, broken=failure is not None)
             scheduler.job_finished(key, failure)
-        if time.monotonic() - self._polled > self._poll_seconds:
+        if time.monotonic() - self._polled > scheduler.poll_seconds:
             self._polled = time.monotonic()
             scheduler.signals.install_handlers()  # Tune takes SIGUSR1, to end as if it had finished.
             scheduler.poll()

@@ -13,7 +13,6 @@ from tcup.scheduler.scheduler import Scheduler
 from tcup.spec.options import Resources
 from tcup.spec.spec import Spec
 
-_POLL_SECONDS = 0.5
 
 
 class LocalBackend:
@@ -58,6 +57,6 @@ def local_worker(resources: Resources, interrupted: Callable[[], bool] = lambda:
 
 
 def _poll(scheduler: Scheduler, ended: threading.Event) -> None:
-    while not ended.wait(_POLL_SECONDS):
+    while not ended.wait(scheduler.poll_seconds):
         with suppress(OSError):  # If it lasts, the stage meets it too.
             scheduler.poll()

@@ -63,6 +63,8 @@ class Scheduler:
         """Why it starts no more jobs, once it has been stopped."""
         self.error: TcupError | None = None
         """Why the sweep cannot go on."""
+        self.poll_seconds = 0.25 if storage.store.folder else 5.0
+        """How often to call `poll`. In S3, each call costs requests."""
         self._lease, self._spec = lease, plan.spec
         self._state = SchedulerState(storage, plan, listeners)
         self.view = self._state.view

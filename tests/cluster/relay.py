@@ -23,6 +23,7 @@ class Leg(Settings):
 
 
 def run_many(pack, parent, contexts):
+    print("a line of the stage's own", flush=True)
     legs = [steps(settings, parent, context) for settings, context in zip(pack, contexts, strict=True)]
     for _ in itertools.zip_longest(*legs):
         pass

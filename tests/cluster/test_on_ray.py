@@ -40,7 +40,7 @@ def test_faults_stay_local_and_the_folder_optuna_and_mlflow_agree(tcup_cli, toy,
         "die": "its worker died 2 times",
     }
     settings = [
-        *("sampler=grid", "retries=1", "time_limit=15", "sl.latent={kind: gaussian}"),
+        *("sampler=grid", "retries=1", "time_limit=15", "sl.latent={kind: gaussian}", "rl={}"),
         f"rl={{epochs: 3, fault: {{choice: [{', '.join(outcomes)}]}}}}",
         f"start=[{', '.join(f'{{rl.fault: {fault}}}' for fault in outcomes)}]",
     ]
