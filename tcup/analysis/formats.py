@@ -89,13 +89,6 @@ class Table:
         frame.columns = [f"{n}{gap}({self.split})" if n in self.scores else n for n in frame.columns]
         return frame
 
-    @property
-    def rows(self) -> list[dict[str, str]]:
-        return [dict(zip(columns_of(self.records), row, strict=True)) for row in self.text().to_numpy()]
-
-    def headings(self) -> dict[str, str]:
-        return dict(zip(columns_of(self.records), self.text().columns, strict=True))
-
 
 def columns_of(rows: Iterable[Mapping[str, Any]]) -> list[str]:
     return list(dict.fromkeys(name for row in rows for name in row))

@@ -280,7 +280,6 @@ def open_sweeps(
     folders: Location | Sequence[Location],
     data: Location | None = None,
     trainable: str | None = None,
-    say: object = None,
 ) -> list[Sweep]:
     """`data` is where their corpus is now. It is refused if it is another corpus."""
     storages = {storage.store.location: storage for storage in map(SweepStorage.open, listed(folders))}

@@ -1,7 +1,7 @@
 """Chooses one checkpoint of a front, on the metrics that its stage reported."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from tcup.analysis.results import Bounds, CheckpointRef, SweepResults, directions
@@ -45,16 +45,8 @@ def knee(front: Sequence[CheckpointRef], config: SweepConfig) -> CheckpointRef:
     return front[ranks.index(max(ranks))]
 
 
-def eligible(
-    results: SweepResults, at_least: Mapping[str, float], at_most: Mapping[str, float], best: str | None
-) -> list[CheckpointRef]:
-    """The points of the front that are within the bounds, and have the metric `best`."""
-    bounds = Bounds(at_least, at_most)
-    return [each for each in results.front if bounds.allow(each) and (best is None or best in each.metrics)]
-
-
 def select(results: SweepResults, criteria: Criteria) -> CheckpointRef:
-    """The knee or the best of the feasible front. If its audit flags it, the front changes and another is."""
+    """The knee or the best of the feasible front. One that its audit flags makes way for the next."""
     if not results.front:
         raise InputError("the sweep has no checkpoint yet that reports every objective")
     known = dict.fromkeys(name for each in results.front for name in each.metrics)
@@ -62,7 +54,10 @@ def select(results: SweepResults, criteria: Criteria) -> CheckpointRef:
     for name in (*criteria.at_least, *criteria.at_most):
         _check_known(name, known)
     results.review_flags()
-    while results.feasible and (rest := eligible(results, criteria.at_least, criteria.at_most, best)):
+    while results.feasible:
+        rest = [each for each in results.front if criteria.allow(each) and (not best or best in each.metrics)]
+        if not rest:
+            break
         if best is None:
             chosen = knee(rest, results.config)
         else:

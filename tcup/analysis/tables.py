@@ -4,9 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
-from tcup.analysis.formats import Estimate, Rows, Table, columns_of, scope
-from tcup.analysis.formats import number as number
-from tcup.analysis.formats import pairs as pairs
+from tcup.analysis.formats import Estimate, Rows, Table, columns_of, pairs, scope
 from tcup.analysis.statistics import margin
 from tcup.analysis.variants import caveat, comparison_caveat, headline_metrics, problems
 
