@@ -2,6 +2,7 @@
 trainable: end-to-end
 objectives: {success: max, bleu: max}
 trials: 24
+resources: {gpus: auto}
 tracker:
   epochs: 6
   validate_every: 6

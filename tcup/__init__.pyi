@@ -10,6 +10,7 @@ from .blending import blend as blend
 from .cluster.check import check_cluster as check_cluster
 from .data.catalogue import data_info as data_info
 from .data.catalogue import download as download
+from .dry_run import plan_sweep as plan_sweep
 from .errors import InputError as InputError
 from .errors import Interrupted as Interrupted
 from .errors import TcupError as TcupError
@@ -29,7 +30,6 @@ from .protocol.trainable import Latents as Latents
 from .protocol.trainable import Trainable as Trainable
 from .protocol.trainable import Transcript as Transcript
 from .scoring.multiwoz.assessment import score as score
-from .dry_run import plan_sweep as plan_sweep
 from .sweeps import run_sweep as run_sweep
 from .sweeps import status as status
 from .sweeps import train as train

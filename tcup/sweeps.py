@@ -13,7 +13,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Protocol
 
+from tcup.analysis.evaluate import Evaluations
 from tcup.analysis.results import describe_sweep, heading, stage_cost
+from tcup.analysis.schema import Trained
 from tcup.credentials import without_credentials
 from tcup.errors import InputError, TcupError
 from tcup.execution.signals import catch_signals
@@ -23,7 +25,6 @@ from tcup.scheduler.plan import Plan
 from tcup.scheduler.scheduler import Scheduler
 from tcup.spec.loading import load_spec
 from tcup.spec.spec import Overrides, Spec, override_pairs
-from tcup.storage.checkpoint import open_checkpoint
 from tcup.storage.locations import Location
 from tcup.storage.opening import drive
 from tcup.storage.schema import FINISHED, Trial
@@ -117,7 +118,7 @@ def train(
     revise: bool = False,
     allow_changed_code: bool = False,
     listeners: Sequence[Listener] = (),
-) -> dict[str, Any]:
+) -> Trained:
     """Train the spec's defaults in this process, up to the stage `until`. It resumes as a sweep does.
 
     With `start_from`, only the last stage is trained, from that checkpoint.
@@ -133,15 +134,14 @@ def train(
         state, stages = scheduler.view, scheduler.index.trial(0, only).stages
         trial = next(trial for trial in state.trials.values() if trial.stages == stages)
         _raise_if_failed(scheduler, [trial])
-        chosen = state.chosen(trial)
+        evaluations = Evaluations(scheduler.storage, data, plan.spec.trainable)
+        chosen = evaluations.chosen(state, trial)
         assert chosen is not None, "a complete stage has a checkpoint"
-        location = plan.store.uri(chosen.path)
-        with open_checkpoint(location, plan.spec.trainable) as checkpoint:
-            validation = checkpoint.trainable.evaluate(checkpoint.folder, plan.data.folder, "validation")
+        validation = evaluations.score(chosen, "validation")
     return {
         **heading(scheduler.storage),
-        "checkpoint": location,
-        "validation": dict(validation.metrics),
+        "checkpoint": plan.store.uri(chosen.path),
+        "validation": validation.metrics,
         "stages": [stage_cost(run, plan.spec.method.throughput) for run in state.chain(trial)],
     }
 

@@ -47,10 +47,10 @@ def describe_sweep(storage: SweepStorage) -> Status:
                 "variant": trial.variant,
                 "seed": trial.seed,
                 "chosen_by": trial.chosen_by,
-                "changed_code": state.changed_code(trial),
                 "stages": trial.stages,
                 "metrics": chosen.metrics if (chosen := state.chosen(trial)) else None,
                 "error": state.error(trial),
+                **({"changed_code": True} if state.changed_code(trial) else {}),  # type: ignore[typeddict-item]
             }
             for trial in state.trials.values()
         ],

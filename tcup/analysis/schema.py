@@ -72,7 +72,7 @@ class TrialStatus(TypedDict):
     variant: str | None
     seed: int
     chosen_by: str | None
-    changed_code: bool
+    changed_code: NotRequired[bool]
     stages: list[str]
     metrics: Metrics | None
     error: str | None
@@ -89,6 +89,12 @@ class Status(Heading):
     blends: list[Blend]
     front: list[Point]
     feasible: bool
+
+
+class Trained(Heading):
+    checkpoint: str
+    validation: Metrics
+    stages: list[dict[str, Any]]
 
 
 class Front(Heading):

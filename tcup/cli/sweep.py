@@ -98,7 +98,7 @@ def status(
         where = f"{at['name']} {at['step'] or 0}/{at['last_step'] or '?'}" if at else ""
         scores = [(trial["metrics"] or {}).get(name) for name in result["objectives"]]
         about = f"{trial['variant']}, seed {trial['seed']}" if trial["variant"] else pairs(trial["params"])
-        chosen_by = (trial["chosen_by"] or "-") + (", changed code" if trial["changed_code"] else "")
+        chosen_by = (trial["chosen_by"] or "-") + (", changed code" if "changed_code" in trial else "")
         rows.append([trial["id"], state_text(trial["state"], where), chosen_by, *scores, about])
     what = "Trials" if len(rows) == len(result["trials"]) else f"The last {_ROWS} trials; --json has all"
     title = scores_title(what, result["reports_on"], result["demo"], result["data_share"])

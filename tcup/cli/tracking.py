@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from tcup.cli.options import Json, Overrides, SweepFolder, note, print_json
+from tcup.cli.options import Json, Overrides, SweepFolder, print_json
 
 
 def ui(
@@ -75,5 +75,3 @@ def check(
         if stage["at_once"] is None:
             verdict = f"may fit on {fits}: the config does not give every node's size"
         print(f"Stage {stage['name']} ({stage['request']}) {verdict}.")
-    for warning in result["warnings"]:
-        note(f"warning: {warning}")

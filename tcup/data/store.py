@@ -14,7 +14,7 @@ from pydantic import Field, NonNegativeInt
 from tcup.data.archive import Archive
 from tcup.errors import InputError, TcupError
 from tcup.files import atomic_write, cache_folder, file_lock, short_hash
-from tcup.protocol.stage import Settings
+from tcup.protocol.settings import FiniteSettings
 
 # Raise this when a reader starts to refuse something. Cached corpora are then read again, and keep their
 # fingerprints.
@@ -142,7 +142,7 @@ def _member_digests(archive: Archive, selected: set[str]) -> list[tuple[str, str
     return sorted(digests)
 
 
-class ShareSettings(Settings):
+class ShareSettings(FiniteSettings):
     """Trains on a part of the training split."""
 
     train_fraction: float = Field(1.0, gt=0, le=1)

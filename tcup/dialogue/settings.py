@@ -6,12 +6,12 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from tcup.latent.settings import Fraction, SupervisedSettings
 from tcup.nets.settings import TrainingSettings
-from tcup.protocol.stage import Settings
+from tcup.protocol.settings import FiniteSettings
 
 ATTENTION_HEADS = 4
 
 
-class TrackerSizes(Settings):
+class TrackerSizes(FiniteSettings):
     width: int = Field(128, gt=0, multiple_of=ATTENTION_HEADS)
     """Of the embeddings, of each direction of the GRU, and of each slot's vector."""
     layers: PositiveInt = 1

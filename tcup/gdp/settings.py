@@ -7,7 +7,7 @@ from pydantic import Field
 from tcup.data.acts.corpus import Kind
 from tcup.data.store import ShareSettings
 from tcup.nets.settings import Precision, TrainingSettings
-from tcup.protocol.stage import Settings
+from tcup.protocol.settings import FiniteSettings
 
 
 class DataSettings(ShareSettings):
@@ -15,7 +15,7 @@ class DataSettings(ShareSettings):
     """The corpus that `--data` must be. If it is left out, either is accepted."""
 
 
-class Architecture(Settings):
+class Architecture(FiniteSettings):
     policy: Literal["gdp", "e2ecm", "cdm"] = "gdp"
     """The action decoder, or one of the two classifiers."""
     user_text: Literal["transcript", "recognised"] = "transcript"

@@ -14,7 +14,6 @@ from tcup.spec.options import Resources
 from tcup.spec.spec import Spec
 
 
-
 class LocalBackend:
     stops_at_once = True
     """A stage in this process cannot be given up after a while, so a signal ends it where it is."""

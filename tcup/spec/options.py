@@ -15,7 +15,9 @@ from pydantic import (
 from tcup.protocol.settings import FiniteSettings
 from tcup.protocol.trainable import Direction
 
-LARGEST_AUTO_PACK = 256
+LARGEST_GPU_PACK = 256
+LARGEST_CPU_PACK = 4
+"""On a CPU, a larger pack saves little more, and the sampler would see results less often."""
 
 
 def is_auto(value: Any) -> bool:
@@ -67,7 +69,7 @@ class Resources(FiniteSettings):
 
     @property
     def largest_pack(self) -> int:
-        return self.pack or (LARGEST_AUTO_PACK if self.gpus else 1)
+        return self.pack or (LARGEST_GPU_PACK if self.gpus else LARGEST_CPU_PACK)
 
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}

@@ -50,8 +50,7 @@ def find_trainable(reference: str, import_paths: Sequence[str] = (), current: bo
         ) from error
     if not isinstance(found, Trainable):
         raise InputError(f"{reference!r} is not a tcup.Trainable")
-    owner = getattr(getattr(found, "evaluate_with", None), "__module__", None)
-    if owner and not owner.startswith("tcup_trainables"):
+    if hasattr(found, "evaluate_with"):
         raise InputError(
             f"{reference!r} defines evaluate_with, which tcup no longer calls; "
             "move its code to evaluate, and take `inputs` there as a keyword"

@@ -59,7 +59,7 @@ class OpenCheckpoint:
     def _data_settings(self) -> Any:
         model, given = self.trainable.data_settings, self.provenance.data_settings
         try:
-            return model.model_validate(given)
+            return self.trainable.load_data_settings(given)
         except ValidationError as error:
             raise InputError(
                 f"{self.folder / PROVENANCE}: {explain(error, model, given, 'data_settings')}"

@@ -12,6 +12,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from tcup.files import short_hash
+from tcup.protocol.secrets import unmasked
 from tcup.protocol.stage import Settings
 from tcup.protocol.trainable import Trainable
 from tcup.spec.spec import Configuration
@@ -64,6 +65,10 @@ class StageIndex:
                 identity = self._identity(state.config, settings, trial.stages[:position], trial.seed)
                 self._stored.setdefault(identity, (key, trial.stage_seed(position)))
 
+    def _data_settings(self, config: SweepConfig) -> dict[str, Any]:
+        model = self._trainable.data_settings
+        return model.model_validate(unmasked(config.spec["data"], model, "data")).active()
+
     def _identity(self, config: SweepConfig, settings: Settings, earlier: Sequence[str], seed: int) -> str:
         """A hash of all that decides the result of the stage that follows the `earlier` ones."""
         stage = config.stages[len(earlier)]
@@ -75,7 +80,7 @@ class StageIndex:
                 "settings": settings.active(),
                 "parent": earlier[-1] if earlier else None,
                 "data": config.data.fingerprint,
-                "data_settings": self._trainable.data_settings.model_validate(config.spec["data"]).active(),
+                "data_settings": self._data_settings(config),
                 "seed": seed,
                 "workers": stage.workers,
             }

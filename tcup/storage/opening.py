@@ -11,6 +11,8 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from tcup.errors import InputError
+from tcup.protocol.secrets import keys_of, masked
+from tcup.protocol.settings import as_json
 from tcup.protocol.trainable import Data, Trainable
 from tcup.spec.messages import suggestion
 from tcup.spec.options import Options
@@ -102,7 +104,7 @@ def _identity(config: SweepConfig, trainable: Trainable) -> dict[str, Any]:
         ("data", trainable.data_settings),
         *((s.name, s.settings) for s in trainable.stages),
     ):
-        spec[name] = _with_defaults(spec.get(name, {}), settings)
+        spec[name] = masked(_with_defaults(spec.get(name, {}), settings), settings)
     identity = flatten({key: value for key, value in spec.items() if key not in MAY_CHANGE})
     identity |= {f"code of {name}": source for name, source in config.functions.items()}
     if config.origin:
@@ -115,17 +117,19 @@ def _identity(config: SweepConfig, trainable: Trainable) -> dict[str, Any]:
 
 
 def _with_defaults(given: dict[str, Any], settings: type[BaseModel]) -> dict[str, Any]:
-    filled = dict(given)
+    """Every field under its own name, whichever alias the spec used."""
+    names = {key: name for name in settings.model_fields for key in keys_of(settings, name)}
+    filled = {names.get(key, key): value for key, value in given.items()}
     for name, field in settings.model_fields.items():
         default = None if field.is_required() else field.get_default(call_default_factory=True)
-        if name not in given:
-            filled[name] = to_jsonable_python(default)
+        if name not in filled:
+            filled[name] = as_json(to_jsonable_python(default, inf_nan_mode="constants", by_alias=False))
         elif (
             isinstance(default, BaseModel)
             and field.annotation is type(default)
-            and isinstance(given[name], dict)
+            and isinstance(filled[name], dict)
         ):
-            filled[name] = _with_defaults(given[name], type(default))
+            filled[name] = _with_defaults(filled[name], type(default))
     return filled
 
 

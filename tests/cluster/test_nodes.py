@@ -37,7 +37,7 @@ def cluster_of(tmp_path, monkeypatch):
 
 
 def test_with_an_autoscaler_its_limits_decide(cluster_of, tmp_path):
-    config = yaml.safe_load((HERE.parents[1] / "cluster.yaml").read_text())
+    config = yaml.safe_load((HERE.parents[1] / "examples" / "cluster.yaml").read_text())
     (tmp_path / "ray_bootstrap_config.yaml").write_text(yaml.safe_dump(config))
     assert room({"sl": Resources(gpus=0.5)}, cluster_of((0, 0)).largest()) == {"sl": 16}
     with pytest.raises(InputError, match=r"autoscaler can provide at most .*8 nodes with 8 CPUs and 1 GPU"):

@@ -154,7 +154,7 @@ def test_changed_code_stops_a_sweep_until_it_is_allowed_and_then_its_trials_say_
     def sweep(body, trials, out="s", **options):
         spec = plugin(body, fields=options.pop("fields", "")) | {"one": {"steps": {"int_uniform": [1, 99]}}}
         status = tcup.run_sweep(spec, out=tmp_path / out, trials=trials, **options)
-        return [trial["changed_code"] for trial in status["trials"]]
+        return [trial.get("changed_code", False) for trial in status["trials"]]
 
     edited = PLAIN.replace('{"fit": step}', '{"fit": -step}')
     assert sweep(PLAIN, 1) == [False]
@@ -174,7 +174,7 @@ def test_code_that_never_gave_a_checkpoint_may_be_mended(plugin, tmp_path):
     with pytest.raises(tcup.TcupError, match="ZeroDivisionError"):
         tcup.run_sweep(plugin("1 / 0"), out=tmp_path / "s")
     [trial] = tcup.run_sweep(plugin(PLAIN), out=tmp_path / "s")["trials"]
-    assert (trial["state"], trial["changed_code"]) == ("complete", False)
+    assert (trial["state"], "changed_code" in trial) == ("complete", False)
 
 
 def test_a_worker_refuses_other_code_than_the_drivers(plugin, run_here, tmp_path):

@@ -172,7 +172,7 @@ def json_keys(folder, scratch):
         "score": tcup.score(said, archive),
         "data info": tcup.data_info(archive),
         "sync": tcup.sync(sweep),
-        "cluster check": tcup.check_cluster(PROJECT / "cluster.yaml", "demo"),
+        "cluster check": tcup.check_cluster(PROJECT / "examples" / "cluster.yaml", "demo"),
     }
     return {name: sorted(set(_paths(json.loads(json.dumps(result))))) for name, result in results.items()}
 

@@ -5,14 +5,24 @@ import importlib
 import probes
 import pytest
 
+# CHANGELOG.md has the upgrade step for each of these.
+REMOVED = {"Trainable.evaluate_with"}
+NEW_DEFAULTS = {("ablate", "split"): "'validation'"}
+
 
 def test_every_released_call_still_binds_and_has_its_defaults(release):
     current = probes.signatures()
-    for name, released in release.signatures.items():
-        by_position = [each for each in released if each[1] != "KEYWORD_ONLY"]
-        assert current[name][: len(by_position)] == by_position, name
-        assert all(each in current[name] for each in released), name
-        assert all(each[2] != "required" for each in current[name] if each not in released), name
+    for name in release.signatures.keys() - REMOVED:
+        released, now = release.signatures[name], current[name]
+        by_position = [each[:2] for each in released if each[1] != "KEYWORD_ONLY"]
+        assert [each[:2] for each in now[: len(by_position)]] == by_position, name
+        defaults = {(parameter, kind): default for parameter, kind, default in now}
+        for parameter, kind, default in released:
+            found = defaults.pop((parameter, kind))
+            if default not in ("required", "optional"):
+                assert found == NEW_DEFAULTS.get((name, parameter), default), (name, parameter)
+            assert found != "required" or default == "required", (name, parameter)
+        assert "required" not in defaults.values(), name
 
 
 def test_every_released_command_keeps_its_flags(release):

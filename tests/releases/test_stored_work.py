@@ -57,14 +57,40 @@ def test_another_sweep_reuses_its_stages(release, new_settings):
     assert [stage["reused"] for stage in result["stages"]] == [True, True]
 
 
-@pytest.mark.parametrize("name", ["killed", "killed-gdp"])
+@pytest.mark.parametrize(("name", "spec"), [("packed", probes.PACKED), ("system", probes.SYSTEM)])
+@pytest.mark.parametrize("release", ["b703bf7"], indirect=True)
+def test_a_packed_sweep_and_a_whole_system_open_and_extend(name, spec, release, new_settings):
+    before, stored = stage_files(name), tcup.status(name)
+    assert [point["metrics"] for point in stored["front"]] == release.fronts[name]
+    for point in stored["front"]:
+        scores = tcup.evaluate(point["checkpoint"], split="validation")
+        assert scores["combined"] == pytest.approx(point["metrics"]["combined"])
+
+    trials = len(stored["trials"]) + 1
+    extended = tcup.run_sweep(spec, out=name, trials=trials)
+    assert [trial["state"] for trial in extended["trials"]] == ["complete"] * trials
+    assert len(extended["stages"]) == len(stored["stages"]) + 1
+    after = stage_files(name)
+    # `keep: front` deletes the weights that the new trial beats, and notes that in stage.json.
+    assert all(
+        after.get(file, content) == content for file, content in before.items() if file.name != "stage.json"
+    )
+
+
+def of_each_release(names, later):
+    """Only the releases from b703bf7 on stored `later`."""
+    cases = [(release, name) for release in ("2e0acb3", "b703bf7") for name in names] + [("b703bf7", later)]
+    return pytest.mark.parametrize(("release", "name"), cases, indirect=["release"])
+
+
+@of_each_release(["killed", "killed-gdp"], "killed-pack")
 def test_a_killed_run_resumes_to_the_results_that_the_release_reached(
     name, release, new_settings, sweep_here
 ):
     before = stage_files(name)
-    [killed] = [run for run in tcup.status(name)["stages"] if run["state"] == "pending" and run["step"]]
+    killed, *_ = [run for run in tcup.status(name)["stages"] if run["state"] == "pending" and run["step"]]
     first_report = json.loads(Path(name, "stages", killed["key"], "stage.json").read_text())["reports"][0]
-    if name == "killed":
+    if name != "killed-gdp":
         sweep_here(spec=f"{name}.yaml", out=release.folder / name)
     else:
         tcup.train(f"{name}.yaml", data="dstc2", out=name)
@@ -83,14 +109,14 @@ def test_a_killed_run_resumes_to_the_results_that_the_release_reached(
 
 def test_an_ablation_is_compared_again_without_training(release, new_settings):
     before = stage_files("ablation")
-    result = tcup.ablate(probes.ABLATION, out="ablation")
+    result = tcup.ablate(probes.ABLATION, out="ablation", split="test")
     assert stage_files("ablation") == before
     for variant, released in zip(result["variants"], release.ablation, strict=True):
         assert (variant["name"], variant["seeds"]) == (released["name"], released["seeds"])
         assert variant["metrics"]["bleu"]["mean"] == released["metrics"]["bleu"]["mean"]
 
 
-@pytest.mark.parametrize("name", ["tcup-checkpoint", "gdp-checkpoint"])
+@of_each_release(["tcup-checkpoint", "gdp-checkpoint"], "system-checkpoint")
 def test_a_checkpoint_scores_and_answers_as_it_did(name, release, new_settings):
     released = release.checkpoints[name]
     scores = tcup.evaluate(name, data="dstc2" if name == "gdp-checkpoint" else None)
@@ -109,13 +135,12 @@ def test_a_registered_model_loads_and_answers(release, monkeypatch):
     assert model.predict(probes.TURN) == [release.checkpoints["tcup-checkpoint"]["response"]]
 
 
-@pytest.mark.filterwarnings("ignore:the sweep in")
 @pytest.mark.parametrize("cut", [True, False])
-def test_weights_that_were_stored_without_checksums_are_refused_once_cut_or_lost(release, cut):
+def test_stored_weights_are_refused_once_cut_or_lost(release, cut):
     tcup.pick("finished", "picked", allow_flagged=True)
     good = Path("picked/weights.safetensors").read_bytes()
     for file in Path("finished/stages").rglob("weights.safetensors"):
         file.write_bytes(file.read_bytes()[:-1]) if cut else file.unlink()
-    with pytest.raises(tcup.InputError, match=r"weights\.safetensors.* damaged"):
+    with pytest.raises(tcup.InputError, match=r"weights\.safetensors.* (damaged|missing)"):
         tcup.pick("finished", "picked", allow_flagged=True)
     assert Path("picked/weights.safetensors").read_bytes() == good
