@@ -51,7 +51,7 @@ def _trial_bytes(settings: ReinforceSettings, parent: Path | None, data: Path) -
 def rl_stage(
     run_many: Callable[[Sequence[ReinforceSettings], Path | None, Sequence[Context]], None],
 ) -> Stage[ReinforceSettings]:
-    """A lone trial is a pack of one."""
+    """The RL stage of a trainable whose packs `run_many` trains. A lone trial is a pack of one."""
     return training_stage(
         "rl",
         ReinforceSettings,

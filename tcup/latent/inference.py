@@ -18,24 +18,29 @@ from torch.nn import functional
 from tcup.data.multiwoz import Corpus, Database, encode_turn
 from tcup.errors import InputError
 from tcup.latent.dataset import MAX_LENGTH, Dataset, chunks
-from tcup.latent.greedy import greedy_decoder
+from tcup.latent.greedy import Decode, fast_decoder, greedy_decoder
 from tcup.latent.model import LatentActionModel, PriorHeads
-from tcup.nets.runtime import Workers, repeatable
+from tcup.nets.runtime import Runtime, Workers, repeatable
 
 CHUNK = 512
-_GPU_ROWS = 1 << 17
-"""Responses that a GPU decodes at once."""
+_WORTH_COMPILING = 4 * CHUNK
+"""Turns in a split."""
 _ACTIVE_VARIANCE = 0.01
 
 
 class Responder:
+    """Answers every turn of a split."""
+
     def __init__(self, model: LatentActionModel, data: Dataset, frozen_encoder: bool = False) -> None:
         """With a frozen encoder, each context is encoded once however often the split is answered."""
         self.model, self.data = model, data
-        rows = CHUNK if data.device.type == "cpu" else _GPU_ROWS
-        self.chunks = chunks(np.arange(len(data)), min(rows, 16 * CHUNK))
-        self.trials_at_once = max(1, rows // len(self.chunks[0])) if rows > CHUNK else 1
+        self.chunks = chunks(np.arange(len(data)), CHUNK)
         self._contexts: dict[int, Tensor] | None = {} if frozen_encoder else None
+
+    def _decoder(self) -> Decode:
+        if len(self.data) < _WORTH_COMPILING:
+            return greedy_decoder(self.model.decoder)
+        return fast_decoder(self.model.decoder, Runtime(self.data.device, torch.float32))
 
     @torch.no_grad()
     def _modes(self, priors: PriorHeads, turns: np.ndarray) -> Tensor:
@@ -52,19 +57,20 @@ class Responder:
             return torch.cat([self._modes(priors, turns)[0] for turns in self.chunks]).cpu().numpy()
 
     def tokens(self, priors: PriorHeads, workers: Workers) -> Iterator[Tensor]:
-        """[trials, turns, MAX_LENGTH] for a few trials at a time, each with its own prior."""
-        decode = greedy_decoder(self.model.decoder)
+        """[trials, turns, MAX_LENGTH] for trials that each have their own prior.
+
+        A GPU takes them all at once. A CPU takes one at a time, and so rounds as it does for a checkpoint.
+        """
+        decode, at_once = self._decoder(), len(priors) if self.data.tokens.is_cuda else 1
 
         def answer(some: PriorHeads, turns: np.ndarray) -> Tensor:
             tokens = decode(self._modes(some, turns))
             tokens = functional.pad(tokens, (0, MAX_LENGTH - tokens.shape[-1]))
             return tokens if workers.size == 1 else tokens.cpu()
 
-        for first in range(0, len(priors), self.trials_at_once):
+        for first in range(0, len(priors), at_once):
             with repeatable():
-                parts = workers.map(
-                    partial(answer, priors.only(slice(first, first + self.trials_at_once))), self.chunks
-                )
+                parts = workers.map(partial(answer, priors.only(slice(first, first + at_once))), self.chunks)
             yield torch.cat(parts, dim=1).to(self.data.device)
 
     def responses(self, workers: Workers | None = None) -> list[str]:

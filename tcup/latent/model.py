@@ -12,13 +12,14 @@ from torch.nn import functional
 from tcup.data.multiwoz import FEATURES
 from tcup.errors import InputError
 from tcup.latent.dataset import Dataset, Indices, Text
-from tcup.latent.families import Family, family_of
+from tcup.latent.families import Categorical, Family, family_of
 from tcup.latent.settings import Architecture
 from tcup.nets.checkpoint import DESCRIPTION, load_description, load_weights, save_model
 from tcup.nets.recurrent import run_gru, run_lstm
 from tcup.nets.runtime import round_up
-from tcup.nets.vocabulary import START, Vocabulary
+from tcup.nets.vocabulary import PAD, START, UNKNOWN, Vocabulary
 
+NEVER_SAID = [PAD, UNKNOWN, START]
 _SCORE_LIMIT = 10.0
 
 
@@ -51,13 +52,26 @@ class Encoder(nn.Module):
 
     def read(self, data: Dataset, utterances: Indices) -> Tensor:
         """utterances [turns, k] to [turns, k * width]. Each distinct one is encoded once, and -1 is zeros."""
-        if isinstance(utterances, Tensor):  # Fixed shapes leave no room to skip any.
-            vectors = self(data.text(utterances.flatten().clamp_min(0))) * (utterances >= 0).view(-1, 1)
+        if isinstance(utterances, Tensor):
+            distinct_rows, rows = _distinct_in_fixed_shapes(utterances.clamp_min(0))
+            vectors = self(data.text(distinct_rows)).index_select(0, rows) * (utterances >= 0).view(-1, 1)
             return vectors.view(len(utterances), -1)
         distinct = np.unique(utterances[utterances >= 0])
         vectors = functional.pad(self(data.text(distinct)), (0, 0, 1, 0))
         places = np.searchsorted(distinct, utterances, side="right")
         return vectors.index_select(0, data.on_device(places.ravel())).view(len(utterances), -1)
+
+
+def _distinct_in_fixed_shapes(utterances: Tensor) -> tuple[Tensor, Tensor]:
+    """`unique` and its inverse, padded for a CUDA graph.
+
+    The turns are whole dialogues but for the two ends, so each after the first adds at most two utterances.
+    """
+    turns, each = utterances.shape
+    ordered, order = utterances.flatten().sort()
+    ranks = (ordered.diff(prepend=ordered[:1]) != 0).cumsum(0)
+    distinct = ordered.new_zeros(min(turns * each, 2 * turns + each)).scatter_(0, ranks, ordered)
+    return distinct, torch.empty_like(ranks).scatter_(0, order, ranks)
 
 
 class Attention(nn.Module):
@@ -78,6 +92,7 @@ class Decoder(nn.Module):
 
     def __init__(self, words: int, embedding: int, hidden: int, family: Family, attention: bool) -> None:
         super().__init__()
+        self.one_hot = isinstance(family, Categorical)
         self.embedding = nn.Embedding(words, embedding)
         self.initial = nn.Sequential(nn.Linear(family.width, hidden), nn.Tanh())
         self.lstm = nn.LSTM(embedding + family.width, hidden)
@@ -98,6 +113,12 @@ class Decoder(nn.Module):
         if self.attention:
             states = packing.pack(self.attention(packing.unpack(states), self.attention.memory(latent)))
         return self.output(states * keep_states.to(states.dtype).index_select(0, packing.rows))
+
+    def sayable_bias(self) -> Tensor:
+        """The output's bias, with -inf for the tokens that a response never has."""
+        bias = self.output.bias.detach().clone()
+        bias[NEVER_SAID] = -torch.inf
+        return bias
 
 
 _ROW_MULTIPLE = 32
@@ -149,6 +170,8 @@ def _linear(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """[trials, rows, a] to [trials, rows, b]. In this order the weight's gradient needs no transposing."""
     if len(weight) == 1:
         return functional.linear(inputs[0], weight.squeeze(0), bias.squeeze(0))[None]
+    if weight.is_cpu:  # One at a time, so that a trial rounds as it does alone.
+        return torch.stack([functional.linear(*own) for own in zip(inputs, weight, bias, strict=True)])
     return torch.baddbmm(bias[..., None], weight, inputs.mT).mT
 
 

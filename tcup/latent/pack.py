@@ -1,7 +1,8 @@
-"""What a pack of RL trials holds: the parts that they share, and each trial's weights and replay buffer."""
+"""What a pack of RL trials holds: the parent that they share, and each trial's weights and replay buffer."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from copy import deepcopy
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -9,16 +10,19 @@ import torch
 from torch import Tensor
 
 from tcup.data.multiwoz import FEATURES, Corpus
+from tcup.files import short_hash
 from tcup.latent.dataset import MAX_LENGTH, Batch, chunks
-from tcup.latent.greedy import greedy_decoder
+from tcup.latent.greedy import fast_decoder
 from tcup.latent.inference import CHUNK, DATABASE, save_policy
 from tcup.latent.model import LatentActionModel, PriorHeads
 from tcup.latent.rewards import PerTrial, Rewards
 from tcup.latent.settings import ReinforceSettings
 from tcup.latent.tasks import Details, Tasks
-from tcup.latent.trainer import LatentTrainer
+from tcup.latent.trainer import LatentTrainer, Prepared
 from tcup.latent.user_reward import UserReward
 from tcup.nets.checkpoint import (
+    DESCRIPTION,
+    FROZEN,
     OPTIMISER,
     WEIGHTS,
     link,
@@ -32,9 +36,59 @@ from tcup.nets.runtime import Runtime, Workers
 from tcup.nets.training import GRADIENT_LIMIT
 from tcup.scoring.multiwoz import success_tables
 
+_MEMORY = "memory.safetensors"
+_KEPT_PARENTS = 3
+_parents: dict[Hashable, "Parent"] = {}
+"""Those that this process used last, oldest first. A worker runs many stages in a row."""
+
+
+class Parent(Prepared):
+    """A checkpoint that RL starts from, and what is worked out from it once for all its trials."""
+
+    def __init__(self, folder: Path, corpus: Corpus, runtime: Runtime, frozen_encoder: bool) -> None:
+        super().__init__(LatentActionModel.load(folder), corpus, runtime.device, frozen_encoder)
+        self.runtime = runtime
+        self.tasks = Tasks(success_tables(corpus, "train"), runtime.device)
+        self.details = Details(corpus.split("train").domains, runtime.device)
+        self.decode = fast_decoder(deepcopy(self.model.decoder).to(runtime.exact), runtime)
+        self._chunks = chunks(np.arange(len(self.data)), 8 * CHUNK if self.data.tokens.is_cuda else CHUNK)
+
+    @classmethod
+    def shared(cls, folder: Path, corpus: Corpus, runtime: Runtime) -> "Parent":
+        """For trials that leave the encoder frozen, and so never change the model."""
+        files = [folder / name for name in (DESCRIPTION, WEIGHTS, FROZEN)]
+        content = short_hash(b"".join(file.read_bytes() for file in files if file.is_file()))
+        key = content, corpus.folder, corpus.fingerprint, runtime, torch.get_num_threads()
+        found = _parents.pop(key, None)
+        if len(_parents) >= _KEPT_PARENTS:
+            del _parents[next(iter(_parents))]
+        _parents[key] = found or cls(folder, corpus, runtime, frozen_encoder=True)
+        return _parents[key]
+
+    @cached_property
+    @torch.no_grad()
+    def contexts(self) -> Tensor:
+        """[turns, context_width] of the train split."""
+        with self.runtime.autocast():
+            parts = (self.model.read_context(self.data, turns) for turns in self._chunks)
+            return torch.cat([each.to(self.runtime.dtype) for each in parts])
+
+    @cached_property
+    @torch.no_grad()
+    def policy(self) -> Tensor:
+        """[turns, parameters] the supervised policy at every turn of the train split."""
+        head = PriorHeads.copies(self.model.prior, dtype=self.runtime.exact)
+        rows = map(self.data.on_device, self._chunks)
+        with self.runtime.autocast():
+            parts = [head(self.contexts[turns], self.data.features[turns])[0] for turns in rows]
+        return torch.cat(parts).to(self.runtime.dtype)
+
 
 class ReplayBuffer:
-    """Latents are [trials, samples, turns, width], and what goes with them is [trials, samples, turns]."""
+    """Each turn's latest latent from a successful dialogue, for each trial.
+
+    The methods take latents [trials, samples, turns, width], and the rest as [trials, samples, turns].
+    """
 
     def __init__(self, fractions: Tensor, turns: int, width: int) -> None:
         """`fractions` [trials, 1, 1] is each trial's λ. If all are zero, the buffer takes no memory."""
@@ -81,10 +135,9 @@ class ReplayBuffer:
         self.rewards[trial, turns] = state["rewards"].to(self.rewards)
 
 
-_MEMORY = "memory.safetensors"
-
-
 class Pack(LatentTrainer):
+    """The state of RL trials that train as one batch. `ReinforceTrainer` adds the step."""
+
     settings: ReinforceSettings
     """The first trial's. The others have the same `pack_key`."""
     optimiser: PackAdam
@@ -99,40 +152,25 @@ class Pack(LatentTrainer):
     ) -> None:
         if len(settings) > 1 and {each.pack_key() for each in settings} != {settings[0].pack_key() or ()}:
             raise ValueError("these trials cannot share a pack")
-        super().__init__(LatentActionModel.load(parent), settings[0], corpus, runtime, workers)
-        model, device = self.model, runtime.device
-        self.parent, self.trials = parent, len(settings)
-        self.frozen_encoder = self.settings.train == "heads"
-        self.tasks = Tasks(success_tables(corpus, "train"), device)
-        self.details = Details(corpus.split("train").domains, device)
-        self.decode = greedy_decoder(deepcopy(model.decoder).to(runtime.exact), runtime.dtype)
+        self.frozen_encoder = settings[0].train == "heads"
+        if self.frozen_encoder:
+            start = Parent.shared(parent, corpus, runtime)
+        else:
+            start = Parent(parent, corpus, runtime, frozen_encoder=False)
+        super().__init__(start, settings[0], runtime, workers)
+        model, self.parent, self.trials = self.model, parent, len(settings)
+        self.tasks, self.details, self.decode = start.tasks, start.details, start.decode
 
         self.per_trial = PerTrial(settings, runtime)
-        users_own = UserReward(self.settings.reward, corpus.split("train")) if self.settings.reward else None
-        self.rewards = Rewards(self.per_trial, self.data, model.vocabulary, users_own)
+        reward = self.settings.reward
+        user_reward = UserReward(reward, self.corpus.split("train")) if reward else None
+        self.rewards = Rewards(self.per_trial, self.data, model.vocabulary, user_reward)
         self.replay = ReplayBuffer(self.per_trial["replay_fraction"], len(self.data), model.family.width)
         self.heads = PriorHeads.copies(model.prior, self.trials, runtime.exact)
         encoder = [] if self.frozen_encoder else model.encoder.parameters()
         self.optimiser = PackAdam([*self.heads.weights.values(), *encoder], self.trials)
-        self.contexts, self.supervised = self._read_the_split()
-
-    @torch.no_grad()
-    def _read_the_split(self) -> tuple[Tensor | None, Tensor | None]:
-        """Every turn's context if the encoder is frozen, and its supervised policy if a KL needs that."""
-        contexts, policies, first = [], [], self.heads.only(slice(1))
-        held = self.per_trial.uses("kl_to_supervised")
-        everything = chunks(
-            np.arange(len(self.data)), CHUNK if self.runtime.device.type == "cpu" else 8 * CHUNK
-        )
-        for turns in everything if self.frozen_encoder or held else ():
-            with self.runtime.autocast():
-                context = self.model.read_context(self.data, turns).to(self.runtime.dtype)
-                if self.frozen_encoder:
-                    contexts.append(context)
-                if held:
-                    policy = first(context, self.data.features[self.data.on_device(turns)])[0]
-                    policies.append(policy.to(self.runtime.dtype))
-        return torch.cat(contexts) if contexts else None, torch.cat(policies) if policies else None
+        self.contexts = start.contexts if self.frozen_encoder else None
+        self.supervised = start.policy if self.per_trial.uses("kl_to_supervised") else None
 
     def policy(self, batch: Batch) -> Tensor:
         """[trials, turns, parameters]"""
@@ -198,9 +236,12 @@ def trial_bytes(settings: ReinforceSettings, parent: Path, corpus: Corpus) -> in
     sizes, width = model.architecture, model.family.width
     replay = train["turns"] * (2 * width + 5)
     head = (model.context_width + FEATURES + model.family.parameters) * sizes.head
+    attention = 8 * sizes.hidden * max(4, getattr(sizes.latent, "variables", 0)) * sizes.attention
+    decoding = 4 * (18 * sizes.hidden + len(model.vocabulary) + 16 * width + 2 * sizes.head) + attention
+    scoring = 10 * 8 * MAX_LENGTH
     # Half as much again as the mean, for a batch of long dialogues.
     responses = 1.5 * settings.batch_size * train["turns"] / train["dialogues"] * (settings.samples + 1)
-    decoding = 4 * (18 * sizes.hidden + len(model.vocabulary) + 16 * width + 2 * sizes.head)
-    attention = 8 * sizes.hidden * max(4, getattr(sizes.latent, "variables", 0)) * sizes.attention
-    # Weights, gradients, two moments and their temporaries. A pack that shrinks copies its replay.
-    return int(2 * replay + 8 * 4 * head + responses * (decoding + attention + 8 * 8 * MAX_LENGTH))
+    step = responses * (decoding + scoring)
+    validation = CHUNK * decoding + corpus.sizes["validation"]["turns"] * scoring
+    # Weights, gradients, two moments, updates and temporaries. A pack that shrinks copies its replay.
+    return int(2 * replay + 9 * 4 * head + max(step, validation))

@@ -19,6 +19,8 @@ from tcup.scoring.multiwoz import KEY_TAGS, key_bits
 
 
 class PerTrial:
+    """The numeric settings of a pack's trials, as tensors on the device."""
+
     def __init__(self, settings: Sequence[ReinforceSettings], runtime: Runtime) -> None:
         rows = [each.model_dump() | {"kl_to_supervised": each.kl_to == "supervised"} for each in settings]
         numbers = {
@@ -88,10 +90,21 @@ def matches(tokens: Tensor, references: Tensor, base: int) -> Tensor:
     return torch.stack(shared, dim=-1).transpose(0, 1).reshape(*tokens.shape[:-1], ORDERS)
 
 
+def compiled_matches(tokens: Tensor, references: Tensor) -> Tensor:
+    """`matches` for tensors on a CPU, where a loop is much faster than sorting."""
+    from tcup.latent.compiled import count_matches  # Here, so that other stages do not load Numba.
+
+    said, used = tokens.flatten(0, -3).contiguous(), references.new_zeros(references.shape[1])
+    shared = said.new_zeros(*said.shape[:2], ORDERS)
+    count_matches(said.numpy(), references.contiguous().numpy(), used.numpy(), shared.numpy())
+    return shared.view(*tokens.shape[:-1], ORDERS)
+
+
 def overlap(tokens: Tensor, references: Tensor, base: int, dtype: torch.dtype) -> Tensor:
     """[..., turns] the F1 of each row's n-grams against its turn's reference, averaged over n from 1 to 4."""
     both = (ngram_counts(tokens) + ngram_counts(references)).clamp_min(1)
-    return (2 * matches(tokens, references, base).to(dtype) / both).mean(-1)
+    shared = matches(tokens, references, base) if tokens.is_cuda else compiled_matches(tokens, references)
+    return (2 * shared.to(dtype) / both).mean(-1)
 
 
 def repeats(tokens: Tensor, order: int, base: int) -> Tensor:
@@ -101,7 +114,7 @@ def repeats(tokens: Tensor, order: int, base: int) -> Tensor:
 
 
 _MEMORY_TURNS = 7_000
-"""How far back "of late" reaches: about one test split."""
+"""How many responses the counts of recent trigrams reach back: about one test split."""
 _TRIGRAM_BASE = 2053
 """Stored counts are in the order of these codes. With more words than this, a few trigrams share a count."""
 
@@ -124,7 +137,9 @@ class Novelty:
         """The mean over a response's trigrams of exp(-recent uses): the chance that each is new."""
         places, known = self._look_up(tokens)
         new = (-self.recent).exp().gather(1, places).view_as(known)
-        return (new * known).sum(-1) / ((tokens != PAD).sum(-1) - 2).clamp_min(1)
+        # In fp32, the sum's last bit could depend on the padding, and so on the pack's other trials.
+        total = (new * known).sum(-1, dtype=torch.float64).to(new.dtype)
+        return total / ((tokens != PAD).sum(-1) - 2).clamp_min(1)
 
     def remember(self, tokens: Tensor, responses: int, workers: Workers) -> None:
         """`responses` is how many each trial gave, over all workers."""
@@ -134,10 +149,12 @@ class Novelty:
 
 
 class Rewards:
+    """Reads decoded responses: their key placeholders, and what their language earns."""
+
     def __init__(
-        self, settings: PerTrial, data: Dataset, vocabulary: Vocabulary, users_own: UserReward | None
+        self, settings: PerTrial, data: Dataset, vocabulary: Vocabulary, user_reward: UserReward | None
     ) -> None:
-        self.settings, self.vocabulary, self.users_own = settings, vocabulary, users_own
+        self.settings, self.vocabulary, self.user_reward = settings, vocabulary, user_reward
         self.words = len(vocabulary)
         weights = settings["variety_weight"]
         self.human = data.tokens[1::2].long().masked_fill(data.tokens[1::2] == END, PAD)
@@ -176,8 +193,8 @@ class Rewards:
         if settings.uses("repetition_cost"):
             said_again = repeats(tokens, 3, self.words) + placeholders - tags.sum(-1)
             reward -= settings["repetition_cost"] * said_again
-        if self.users_own:
+        if self.user_reward:
             responses = [" ".join(self.vocabulary.decode(row)) for row in tokens.flatten(0, -2).tolist()]
-            given = self.users_own(responses, turns.expand_as(reward).flatten().tolist())
+            given = self.user_reward(responses, turns.expand_as(reward).flatten().tolist())
             reward += settings["reward_weight"] * torch.from_numpy(given).to(reward).view_as(reward)
         return reward

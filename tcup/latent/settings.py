@@ -113,17 +113,23 @@ class ReinforceSettings(TrainingSettings):
 
     @field_validator("reward", mode="wrap")
     @classmethod
-    def _tried_out(cls, given: Any, validate: ValidatorFunctionWrapHandler) -> Function | None:
+    def _check_reward(cls, given: Any, validate: ValidatorFunctionWrapHandler) -> Function | None:
         reward: Function | None = validate(given)
         if reward and isinstance(given, str):
-            from tcup.latent.user_reward import try_out
+            from tcup.latent.user_reward import check_reward
 
-            try_out(reward)
+            check_reward(reward)
         return reward
 
     def active(self) -> dict[str, Any]:
         unused = {"kl_to": not self.kl_weight, "reward": not self.reward, "reward_weight": not self.reward}
         return self.model_dump(mode="json", exclude={name for name in unused if unused[name]})
+
+    def precision_on(self, device: str) -> str:
+        from tcup.nets.runtime import has_avx2  # Here, because it imports torch.
+
+        int8 = self.precision == "auto" and has_avx2(device)
+        return super().precision_on(device) + ("+int8" if int8 else "")
 
     def pack_key(self) -> tuple[Any, ...] | None:
         """What the trials of a pack have in common. One that trains the encoder shares nothing."""

@@ -16,7 +16,7 @@ from tcup.latent.dataset import Indices, build_vocabulary, chunks
 from tcup.latent.inference import save_policy
 from tcup.latent.model import LatentActionModel, PriorHeads
 from tcup.latent.settings import SupervisedSettings
-from tcup.latent.trainer import LatentTrainer
+from tcup.latent.trainer import LatentTrainer, Prepared
 from tcup.nets.optimisers import Muon
 from tcup.nets.runtime import Graphed, Runtime, Workers
 
@@ -63,9 +63,8 @@ class SupervisedTrainer(LatentTrainer):
     ) -> None:
         vocabulary = build_vocabulary(corpus.split("train"), settings.vocabulary)
         torch.manual_seed(seed)
-        super().__init__(
-            LatentActionModel(settings.architecture(), vocabulary), settings, corpus, runtime, workers
-        )
+        model = LatentActionModel(settings.architecture(), vocabulary)
+        super().__init__(Prepared(model, corpus, runtime.device), settings, runtime, workers)
         weights = [settings.placeholder_weight if is_placeholder(word) else 1.0 for word in vocabulary.words]
         self.word_weights = torch.tensor(weights, device=runtime.device)
         trained = [
@@ -126,6 +125,7 @@ class SupervisedTrainer(LatentTrainer):
         return self.mean_elbo(self.utterances(batch[share]), noise, len(batch)) if len(batch[share]) else {}
 
     def step(self, batch: np.ndarray) -> dict[str, Tensor]:
+        """`batch` is one of `batches`, as the graph has room only for the utterances of a run of turns."""
         if self.graphed is None or len(batch) != self.settings.batch_size:
             return super().step(batch)
         noise = self.draw(len(batch), slice(None), self.noise)

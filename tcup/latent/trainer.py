@@ -1,8 +1,4 @@
-"""What TCUP's two stages have in common: their data, their noise and their validation.
-
-The trials of a pack say much the same things, so each distinct response is turned into text and
-normalised once. BLEU's n-grams and the tasks are then counted on the device.
-"""
+"""What TCUP's two stages have in common: their data, their noise and their validation."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -29,8 +25,16 @@ from tcup.scoring.multiwoz.audit import gaming_flags, reference_rows
 from tcup.scoring.multiwoz.normalisation import normalise_response
 from tcup.scoring.multiwoz.scorer import Richness, Scorer, scores_from_counts, scores_from_many_counts
 
+_KEPT_RESPONSES = 100_000
+
 
 class PackScorer:
+    """Gives the scores of `Scorer` for several trials at once.
+
+    Trials say much the same things, so each distinct response is turned into text and normalised once.
+    BLEU's n-grams and the tasks are then counted on the device.
+    """
+
     def __init__(self, corpus: Corpus, data: Dataset, vocabulary: Vocabulary) -> None:
         """`data` is the corpus's validation split."""
         self.data, self.vocabulary = data, vocabulary
@@ -43,7 +47,9 @@ class PackScorer:
         # Two of a million distinct responses get the same fingerprint about once in 10**7 packs.
         factors = np.random.default_rng(0).integers(-(2**63), 2**63, MAX_LENGTH) | 1
         self._factors = data.on_device(factors)
+        self._forget()
 
+    def _forget(self) -> None:
         self._numbers: dict[int, int] = {}
         """By fingerprint, the number of each response that has been read. It indexes the next three."""
         self._bleu_rows: list[np.ndarray] = []
@@ -52,6 +58,8 @@ class PackScorer:
 
     def __call__(self, tokens: Tensor) -> list[Validation]:
         """tokens [trials, turns, MAX_LENGTH]"""
+        if len(self._numbers) > _KEPT_RESPONSES:
+            self._forget()
         numbers, said = self._distinct(tokens)
         bits = self.data.on_device(np.array([self._bits[number] for number in numbers], np.uint8))[said]
         words = self._padded([self._bleu_rows[number] for number in numbers])[said]
@@ -101,21 +109,31 @@ class PackScorer:
         return self.data.on_device(padded)
 
 
-class LatentTrainer(Trainer):
-    model: LatentActionModel
-    frozen_encoder = False
+class Prepared:
+    """A model on its device, with the splits in the form that it reads them."""
 
     def __init__(
-        self,
-        model: LatentActionModel,
-        settings: TrainingSettings,
-        corpus: Corpus,
-        runtime: Runtime,
-        workers: Workers,
+        self, model: LatentActionModel, corpus: Corpus, device: torch.device, frozen_encoder: bool = False
+    ) -> None:
+        self.model, self.corpus, self.frozen_encoder = model.to(device), corpus, frozen_encoder
+        self.data = Dataset.of(corpus.split("train"), model.vocabulary, device)
+
+    @cached_property
+    def validation(self) -> tuple[Responder, PackScorer]:
+        vocabulary = self.model.vocabulary
+        data = Dataset.of(self.corpus.split("validation"), vocabulary, self.data.device)
+        return Responder(self.model, data, self.frozen_encoder), PackScorer(self.corpus, data, vocabulary)
+
+
+class LatentTrainer(Trainer):
+    model: LatentActionModel
+
+    def __init__(
+        self, prepared: Prepared, settings: TrainingSettings, runtime: Runtime, workers: Workers
     ) -> None:
         super().__init__(settings, runtime, workers)
-        self.model, self.corpus = model.to(runtime.device), corpus
-        self.data = Dataset.of(corpus.split("train"), model.vocabulary, runtime.device)
+        self.prepared = prepared
+        self.model, self.corpus, self.data = prepared.model, prepared.corpus, prepared.data
         self.turns = len(self.data)
         self.noise = torch.Generator(runtime.device)
 
@@ -131,26 +149,20 @@ class LatentTrainer(Trainer):
 
     @property
     def recorded(self) -> Corpus:
-        """The corpus whose validation split scores it."""
+        """The corpus whose human responses the audit compares with."""
         return self.corpus
-
-    @cached_property
-    def _validation(self) -> tuple[Responder, PackScorer]:
-        vocabulary = self.model.vocabulary
-        data = Dataset.of(self.recorded.split("validation"), vocabulary, self.runtime.device)
-        return Responder(self.model, data, self.frozen_encoder), PackScorer(self.recorded, data, vocabulary)
 
     @cached_property
     def _human_scores(self) -> dict[str, float]:
         return reference_rows(Scorer(self.recorded, "validation"))["human"]
 
     def validate(self) -> list[Validation]:
-        """`audit_flags` keeps a step that games the metrics from displacing the honest ones before it."""
+        """Adds `audit_flags`, so that a checkpoint that games the metrics is not chosen as the best."""
         return [
             Validation(metrics | {"audit_flags": len(gaming_flags(metrics, self._human_scores))}, breakdown)
             for metrics, breakdown in self.scores()
         ]
 
     def scores(self) -> list[Validation]:
-        responder, score = self._validation
+        responder, score = self.prepared.validation
         return [each for tokens in responder.tokens(self.priors(), self.workers) for each in score(tokens)]

@@ -38,8 +38,8 @@ class UserReward:
 
 
 @cache
-def try_out(reward: Function) -> None:
-    """Refuse a function that takes or gives the wrong thing now, and not after the supervised stage."""
+def check_reward(reward: Function) -> None:
+    """Call it on made-up turns, so that a wrong signature or result is refused before any training."""
     function, responses = reward.load(), ["which area ?", "[name] is in the [area] .", "goodbye ."]
     turns: list[Mapping[str, Any]] = [_EXAMPLE] * len(responses)
     try:
@@ -60,6 +60,7 @@ def _checked(name: str, given: Any, responses: Sequence[str]) -> np.ndarray:
         raise InputError(f"{wanted}, not {given!r:.80}") from None
     if rewards.shape != (len(responses),):
         raise InputError(f"{wanted}, but for {len(responses)} it returned the shape {rewards.shape}")
-    for index in np.flatnonzero(~np.isfinite(rewards)).tolist():
+    if not np.isfinite(rewards).all():
+        index = int(np.isfinite(rewards).argmin())
         raise InputError(f"{wanted}, but it returned {rewards[index]} for {responses[index]!r}")
     return rewards

@@ -2,8 +2,6 @@
 
 Torch's own Muon needs a second optimiser beside it, and always multiplies in bf16, which is very
 slow on a processor without it.
-
-Every tensor holds its trials one after another. A pack of one can so have any model's own parameters.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -11,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.adamw import adamw
 
 _BY_WORD = ("embedding.weight", "generate.weight", "output.weight")
 _MOMENTUM = 0.95
@@ -73,7 +72,16 @@ class Muon(torch.optim.AdamW):
         return super().step(closure)
 
 
-_MEAN_DECAY, _SQUARE_DECAY, _EPSILON = 0.9, 0.999, 1e-8
+_FUSED_UPDATE: dict[str, Any] = {
+    "fused": True,
+    "lr": 1.0,
+    "weight_decay": 1.0,
+    "beta1": 0.9,
+    "beta2": 0.999,
+    "eps": 1e-8,
+    "amsgrad": False,
+    "maximize": False,
+}
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
@@ -87,26 +95,30 @@ def clip_each(parameters: Sequence[Tensor], trials: int, limit: float) -> None:
 
 
 class PackAdam(torch.optim.Optimizer):
+    """Adam with a rate for each trial.
+
+    Every tensor holds its trials one after another, so a pack of one can have any model's own parameters.
+    """
+
     def __init__(self, parameters: Sequence[Tensor], trials: int) -> None:
         super().__init__(parameters, {"lr": parameters[0].new_zeros(trials, 1)})
         self.parameters, self.steps = parameters, 0
         for each in parameters:
             self.state[each] = {name: torch.zeros_like(each).view(trials, -1) for name in _MOMENTS}
+        self._updates = [torch.zeros_like(each).view(trials, -1) for each in parameters]
 
     @torch.no_grad()
     def step(self, closure: Callable[[], float] | None = None) -> Any:
+        for each, update in zip(self.parameters, self._updates, strict=True):
+            if each.grad is None:
+                continue
+            mean, square = self.state[each].values()
+            steps = torch.full((), self.steps, dtype=torch.float32, device=each.device)
+            # Torch's fused kernel has one rate. With a rate and a decay of 1, it overwrites what it is given
+            # with Adam's update, which each trial then scales.
+            adamw([update], [each.grad.view_as(mean)], [mean], [square], [], [steps], **_FUSED_UPDATE)
+            each.view_as(mean).addcmul_(update, self.param_groups[0]["lr"])
         self.steps += 1
-        # Both bias corrections are folded into the rate and epsilon, which saves two passes over the weights.
-        root = (1 - _SQUARE_DECAY**self.steps) ** 0.5
-        rate = self.param_groups[0]["lr"] * (root / (1 - _MEAN_DECAY**self.steps))
-        for each in self.parameters:
-            if each.grad is not None:
-                mean, square = self.state[each].values()
-                gradient = each.grad.view_as(mean)
-                mean.lerp_(gradient, 1 - _MEAN_DECAY)
-                square.mul_(_SQUARE_DECAY).addcmul_(gradient, gradient, value=1 - _SQUARE_DECAY)
-                divisor = square.sqrt().add_(_EPSILON * root)
-                each.view_as(mean).addcmul_(torch.div(mean, divisor, out=divisor), rate, value=-1)
 
     def trial_state(self, trial: int) -> dict[str, Tensor]:
         """One trial's moments and step count, under the names that torch's Adam gives them."""

@@ -4,8 +4,8 @@ Autograd would form a weight gradient at every step; here it is one product afte
 take the type of the projected inputs, and everything else is fp32. A step's product covers a few
 rows too many, which are dropped, so that it has few shapes.
 
-The weights live in torch's own modules. On a GPU those run, through cuDNN. On a CPU the loops of
-`tcup.nets.recurrent` do the same sums faster.
+The weights live in torch's own modules. On a GPU those run, through cuDNN. On a CPU the loops
+here do the same sums faster.
 """
 
 from itertools import accumulate
@@ -75,7 +75,8 @@ class GruSteps(torch.autograd.Function):
                 change = hidden - candidate
                 hidden = torch.addcmul(candidate, update, change)
                 after[:, slots] = hidden
-                steps.append((reset, update, carried, candidate, change))
+                if any(ctx.needs_input_grad):
+                    steps.append((reset, update, carried, candidate, change))
         ctx.kept = sizes, weight, before, steps
         return after
 

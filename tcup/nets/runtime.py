@@ -1,15 +1,18 @@
 """How a stage uses its processors: threads, device, precision, data-parallel workers and CUDA graphs."""
 
 import ctypes
+import gc
+import logging
 import platform
-import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, distributed
+
+logger = logging.getLogger(__name__)
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -19,16 +22,18 @@ class Runtime:
     device: torch.device
     dtype: torch.dtype
     """The type of the matrix products. Weights, losses and recurrent states stay in fp32."""
+    int8: bool = False
+    """Whether a frozen decoder multiplies in 8 bits."""
 
     @classmethod
     def start(cls, device: str = "cpu", threads: int = 1, precision: str = "auto") -> "Runtime":
-        """Set this process up for training. `auto` takes bf16 where the hardware has it."""
+        """Set this process up for training. `auto` takes bf16 and int8 where the hardware has them."""
         torch.set_num_threads(threads)
         # Adam's second moments of rare words decay into denormals, which are many times slower.
         torch.set_flush_denormal(True)
         _keep_freed_memory()
-        chosen = torch.device(device)
-        return cls(chosen, torch.bfloat16 if settled(precision, device) == "bf16" else torch.float32)
+        dtype = torch.bfloat16 if settled(precision, device) == "bf16" else torch.float32
+        return cls(torch.device(device), dtype, int8=precision == "auto" and has_avx2(device))
 
     @property
     def exact(self) -> torch.dtype:
@@ -52,16 +57,39 @@ def has_bf16(device: str) -> bool:
     return bool(probe and probe() and torch.backends.mkldnn.is_available())
 
 
+def has_avx2(device: str) -> bool:
+    """Whether it is an x86 processor with AVX2 or later, which the compiled decoder needs."""
+    return device == "cpu" and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+
+
 @contextmanager
 def repeatable() -> Iterator[None]:
-    """Compute on one thread and without TF32, so that near-ties fall the same way on any machine."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
+    """Compute on one thread and in true fp32, whatever the calling program has set."""
+    with ExitStack() as stack:
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(1)
+        for device in ("cpu", "cuda"):
+            stack.enter_context(torch.autocast(device, enabled=False))
+        backends: Any = torch.backends
+        if hasattr(backends, "fp32_precision"):
+            for kernels in (backends.cuda.matmul, backends.cudnn.rnn, backends.mkldnn.matmul):
+                stack.enter_context(_in_ieee_fp32(kernels))
+        else:  # Before torch 2.9.
+            stack.enter_context(backends.cudnn.flags(enabled=True, allow_tf32=False))
+            stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            torch.set_float32_matmul_precision("highest")
+        yield
+
+
+@contextmanager
+def _in_ieee_fp32(kernels: Any) -> Iterator[None]:
+    before, kernels.fp32_precision = kernels.fp32_precision, "ieee"
     try:
-        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-            yield
+        yield
     finally:
-        torch.set_num_threads(threads)
+        kernels.fp32_precision = "none"  # So it follows the global switch again, if it did before.
+        if kernels.fp32_precision != before:
+            kernels.fp32_precision = before
 
 
 def round_up(count: int, multiple: int) -> int:
@@ -124,7 +152,7 @@ _WARM_UP_CALLS = 3
 
 
 class Graphed:
-    """Calls `step`, whose tensors keep their shapes and which never makes the host wait for the device.
+    """Replays `step` as a CUDA graph. Its tensors must keep their shapes, and it must never wait for the GPU.
 
     The first calls run as usual, as libraries and optimisers set themselves up in them. A result is
     valid until the next call.
@@ -136,9 +164,14 @@ class Graphed:
         self._calls = 0
         self._inputs: list[Tensor] = []
         self._outputs: dict[str, Tensor] = {}
+        has_streams = torch.backends.cuda.is_built() and torch.cuda.is_available()
+        self._stream = torch.cuda.Stream() if has_streams else None
 
     def __call__(self, *inputs: Tensor) -> dict[str, Tensor]:
         self._calls += 1
+        if self._calls <= _WARM_UP_CALLS:
+            with self._on_side_stream():
+                return self.step(*inputs)
         if self._calls == _WARM_UP_CALLS + 1:
             self._capture(inputs)
         if self.graph is None:
@@ -148,17 +181,31 @@ class Graphed:
         self.graph.replay()
         return self._outputs
 
+    @contextmanager
+    def _on_side_stream(self) -> Iterator[None]:
+        """The warm-up needs this. Unlike torch, it also restores the stream after a failed capture."""
+        if self._stream is None:
+            yield
+            return
+        main = torch.cuda.current_stream()
+        self._stream.wait_stream(main)
+        with torch.cuda.stream(self._stream):
+            yield
+        main.wait_stream(self._stream)
+
     def _capture(self, inputs: tuple[Tensor, ...]) -> None:
         """Capturing records the kernels, and runs none of them."""
         self._inputs = [each.clone() for each in inputs]
+        gc.collect()  # If an earlier trainer's graph were freed during the capture, it would spoil it.
         try:
             graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+            capturing = torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local")
+            with self._on_side_stream(), capturing:
                 self._outputs = self.step(*self._inputs)
         except torch.cuda.OutOfMemoryError:
             raise
         except RuntimeError as error:
             cause = str(error).partition("\n")[0]
-            warnings.warn(f"no CUDA graph could be captured, so training is slower ({cause})", stacklevel=1)
+            logger.warning("no CUDA graph could be captured, so training is slower (%s)", cause)
         else:
             self.graph = graph

@@ -16,7 +16,7 @@ class TrainingSettings(Settings):
     validate_every: PositiveInt = 1
     """Epochs between checkpoints. The last epoch always makes one."""
     precision: Precision = "auto"
-    """Of the matrix products in training. `auto` is bf16 where the hardware has it."""
+    """Of the matrix products in training. `auto` is the fastest that the hardware has."""
 
     def precision_on(self, device: str) -> str:
         from tcup.nets.runtime import settled  # Here, because it imports torch.
@@ -28,7 +28,12 @@ S = TypeVar("S", bound=TrainingSettings)
 
 
 def training_stage(
-    name: str, settings: type[S], run: Callable[[S, Path | None, Context], None], select: str, **more: Any
+    name: str,
+    settings: type[S],
+    run: Callable[[S, Path | None, Context], None] | None = None,
+    *,
+    select: str,
+    **more: Any,
 ) -> Stage[S]:
     """A stage that uses the training loop. Its steps are epochs, and it can have several workers."""
     return Stage(

@@ -104,10 +104,12 @@ class Trainer(ABC):
 
     def set_learning_rate(self, rate: float | Tensor) -> None:
         for group in self.optimiser.param_groups:
-            if isinstance(group["lr"], Tensor):  # A CUDA graph reads the rate from where it was captured.
-                group["lr"][...] = rate
-            else:
+            if not isinstance(group["lr"], Tensor):
                 group["lr"] = rate
+            elif isinstance(rate, Tensor):
+                group["lr"].copy_(rate)
+            else:  # A CUDA graph reads the rate from this tensor. Assigning to it would wait for the GPU.
+                group["lr"].fill_(rate)
 
     def run_epoch(self, seed: int, epoch: int) -> list[dict[str, float]]:
         """Train epoch `epoch`, counted from 1, and give each trial's mean of each term."""
@@ -135,6 +137,7 @@ class Trainer(ABC):
 
 
 def machinery(settings: TrainingSettings, context: Context) -> tuple[Runtime, Workers]:
+    """The last two arguments of every trainer, for the worker that has this context."""
     runtime = Runtime.start(context.device, context.threads, settings.precision)
     return runtime, Workers(context.rank, context.world_size)
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import repeat
 
 PAD, UNKNOWN, START, END = range(4)
 SPECIALS = ("<pad>", "<unk>", "<s>", "</s>")
@@ -27,7 +28,7 @@ class Vocabulary:
         return len(self.words)
 
     def encode(self, words: Iterable[str]) -> list[int]:
-        return [self._ids.get(word, UNKNOWN) for word in words]
+        return list(map(self._ids.get, words, repeat(UNKNOWN)))
 
     def decode(self, ids: Iterable[int]) -> list[str]:
         """The words up to the first END or PAD."""

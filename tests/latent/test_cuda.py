@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from tcup.latent.dataset import MAX_LENGTH, Dataset
+from tcup.latent.greedy import FusedGreedyDecoder
 from tcup.latent.model import LatentActionModel
 from tcup.latent.reinforce import ReinforceTrainer
 from tcup.latent.settings import ReinforceSettings
@@ -75,6 +76,7 @@ def test_an_rl_step_waits_for_the_gpu_only_to_drop_finished_responses(parent, sm
     rewards = {"replay_fraction": 0.3, "variety_weight": 0.1, "overlap_weight": 0.1, "repetition_cost": 0.1}
     settings = [ReinforceSettings(credit=credit, **rewards)] * 4
     trainer = ReinforceTrainer(settings, parent, small_corpus, Runtime.start("cuda"), Workers())
+    trainer.decode = FusedGreedyDecoder(trainer.model.decoder)  # Other trials share the one that it has.
     trainer.decode.bias[END] = -torch.inf  # So every step runs.
     assert 0 < waits_in(lambda: trainer.step(np.arange(16))) < MAX_LENGTH / 4
 
@@ -100,4 +102,5 @@ def test_the_graph_trains_as_the_plain_step_does_resumes_and_never_waits(
     losses = [each.run_epoch(0, 2)[0]["loss"] for each in (graphed, resumed, plain)]
     assert losses[:2] == pytest.approx([losses[2]] * 2, rel=5e-3)
     assert graphed.graphed.graph is not None
+    assert waits_in(lambda: graphed.set_learning_rate(1e-3)) == 0
     assert waits_in(lambda: graphed.step(np.arange(settings.batch_size))) == 0

@@ -9,9 +9,9 @@ from plain_rewards import counted, plain_overlap
 from torch.nn import functional
 
 from tcup.latent.dataset import MAX_LENGTH, Dataset
-from tcup.latent.greedy import NEVER_SAID, FusedGreedyDecoder, GreedyDecoder
-from tcup.latent.model import LatentActionModel
-from tcup.latent.rewards import overlap, repeats
+from tcup.latent.greedy import FusedGreedyDecoder, GreedyDecoder
+from tcup.latent.model import NEVER_SAID, LatentActionModel
+from tcup.latent.rewards import compiled_matches, matches, overlap, repeats
 from tcup.latent.supervised import weighted_cross_entropy
 from tcup.nets.vocabulary import END, PAD, START
 
@@ -93,6 +93,16 @@ def test_greedy_decoding_equals_decoding_one_row_at_a_time(model, kind):
     assert len({len(row) for row in said}) > 2, "rows must finish at different steps"
 
 
+@pytest.mark.parametrize("kind", [GreedyDecoder, FusedGreedyDecoder])
+def test_a_diverged_trial_says_nothing_and_keeps_no_other_waiting(model, kind):
+    latents, decode = some_latents(model, 16), kind(model.decoder)
+    expected = decode(latents[:8])
+    latents[8:] = torch.nan
+    said = decode(latents)
+    assert torch.equal(said[:8], expected)
+    assert (said[8:] == PAD).all()
+
+
 def test_the_gpus_decoder_says_nearly_the_same_in_half_precision(model):
     latents = some_latents(model, 100)
     with torch.autocast("cpu", torch.bfloat16):  # As in a training step.
@@ -122,6 +132,7 @@ def test_ngram_arithmetic_equals_counting_by_hand(pairs):
     assert overlap(rows[None], references, 1000, torch.float64)[0].tolist() == pytest.approx(
         [plain_overlap(*pair) for pair in pairs]
     )
+    assert torch.equal(matches(rows[None], references, 1000), compiled_matches(rows[None], references))
     assert repeats(rows, 3, 1000).tolist() == [
         counted(row, 3).total() - len(counted(row, 3)) for row, _ in pairs
     ]

@@ -8,6 +8,9 @@ import pytest
 import torch
 from operators import Operators
 
+from tcup.data.demo import demo_corpus
+from tcup.latent import inference, pack
+from tcup.latent import trainer as latent_trainer
 from tcup.latent.dataset import MAX_LENGTH, Dataset
 from tcup.latent.greedy import FusedGreedyDecoder
 from tcup.latent.inference import Responder
@@ -22,6 +25,7 @@ from tcup.nets.vocabulary import END, PAD, SPECIALS, Vocabulary
 from tcup.protocol.stage import Resume
 from tcup.scoring.multiwoz import Scorer
 from tcup.scoring.multiwoz.assessment import Assessment
+from tcup_trainables.latent_action import TRAINABLE
 
 TRIALS = [
     {
@@ -44,11 +48,11 @@ TRIALS = [
 
 @pytest.fixture
 def pack_of(parent, small_corpus, device):
-    def pack(trials, dtype=torch.float64, **shared):
+    def build(trials, dtype=torch.float64, **shared):
         settings = [ReinforceSettings(**each, **shared) for each in trials]
         return ReinforceTrainer(settings, parent, small_corpus, Runtime(device, dtype), Workers())
 
-    return pack
+    return build
 
 
 def weights_of(trainer, trial):
@@ -136,6 +140,7 @@ def test_trials_resume_in_another_pack_and_outlive_one_that_goes_nan(pack_of, tm
     assert_same_checkpoints(tmp_path / "whole", tmp_path / "poisoned", [0, 2])
 
 
+@pytest.mark.parametrize("device", [pytest.param("cuda", marks=pytest.mark.cuda)], indirect=True)
 def test_a_step_has_no_more_operators_or_waits_in_a_larger_pack(pack_of):
     def step(trials):
         trainer = pack_of([TRIALS[0] | TRIALS[1] | TRIALS[2]] * trials, torch.float32, credit="turn")
@@ -173,7 +178,56 @@ def test_a_packs_validation_gives_the_scores_of_each_checkpoint(pack_of, small_c
     assert len({each.metrics["bleu"] for each in validations}) > 1
 
 
-def test_any_text_gets_exactly_the_scores_of_evaluate(small_corpus, device):
+@pytest.mark.parametrize("precision", ["auto", "bf16"])
+def test_on_a_cpu_each_validation_is_what_evaluate_gives_in_any_precision(
+    parent, small_corpus, precision, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(inference, "_WORTH_COMPILING", 0)  # As for a real split.
+    settings = [ReinforceSettings(**each, credit="turn", epochs=1) for each in TRIALS[:2]]
+    trainer = ReinforceTrainer(settings, parent, small_corpus, Runtime.start(precision=precision), Workers())
+    [(_, validations)] = trainer.validations(0)
+    for trial, (metrics, _) in enumerate(validations):
+        (folder := tmp_path / str(trial)).mkdir()
+        trainer.save(folder, trial)
+        evaluated = TRAINABLE.evaluate(folder, small_corpus.folder, "validation").metrics
+        for name in ("inform", "success", "bleu", "trigrams", "entropy"):
+            assert metrics[name] == evaluated[name]
+
+
+@pytest.mark.parametrize("credit", ["turn", "dialogue"])
+def test_on_a_cpu_the_default_precision_gives_a_trial_the_same_bits_in_a_pack(parent, small_corpus, credit):
+    def trained(trials):
+        settings = [ReinforceSettings(**each, credit=credit, epochs=2) for each in trials]
+        trainer = ReinforceTrainer(settings, parent, small_corpus, Runtime.start(), Workers())
+        for epoch in (1, 2):
+            trainer.run_epoch(0, epoch)
+        return [weights_of(trainer, trial) for trial in range(len(trials))]
+
+    for settings, in_pack in zip(TRIALS, trained(TRIALS), strict=True):
+        torch.testing.assert_close(in_pack, trained([settings])[0], atol=0, rtol=0)
+
+
+def test_trials_share_a_parent_by_its_content_and_few_are_kept(parent, small_corpus, cpu, tmp_path):
+    def prepared(folder=parent, corpus=small_corpus, runtime=cpu, **settings):
+        return ReinforceTrainer([ReinforceSettings(**settings)], folder, corpus, runtime, Workers()).prepared
+
+    copy, first = shutil.copytree(parent, tmp_path / "copy"), prepared()
+    assert prepared(copy, kl_to="supervised") is first
+    assert prepared(train="encoder").model is not first.model
+    changed = LatentActionModel.load(copy)
+    changed.encoder.score.weight.data += 1
+    changed.save(copy)
+    others = [
+        prepared(copy),
+        prepared(corpus=demo_corpus(60)),
+        prepared(runtime=Runtime.start(precision="bf16")),
+    ]
+    assert first not in others
+    assert list(pack._parents.values()) == others
+
+
+def test_any_text_gets_exactly_the_scores_of_evaluate(small_corpus, device, monkeypatch):
+    monkeypatch.setattr(latent_trainer, "_KEPT_RESPONSES", 200)  # So that it forgets some on the way.
     turns = small_corpus.split("validation")
     awkward = [
         "'s",

@@ -4,6 +4,7 @@ import torch
 from operators import Operators
 from torch import distributions
 
+from tcup.latent.model import _distinct_in_fixed_shapes
 from tcup.latent.supervised import SupervisedTrainer
 from tcup.nets.runtime import Graphed, Workers
 
@@ -96,6 +97,16 @@ def test_fixed_shapes_give_the_same_loss_and_gradients(trainer_with, changes):
     torch.testing.assert_close(*gradients, atol=1e-5, rtol=1e-3)
 
 
+@pytest.mark.parametrize("history", [0, 1, 2, 5])
+def test_fixed_shapes_have_room_for_the_utterances_of_every_batch(trainer_with, history):
+    trainer = trainer_with(history=history, batch_size=5)
+    for batch in trainer.batches(0, 1):
+        utterances = torch.from_numpy(trainer.utterances(batch)).clamp_min(0)
+        for read in (utterances, utterances[:, :-1]):
+            distinct, rows = _distinct_in_fixed_shapes(read)
+            assert torch.equal(distinct[rows], read.flatten())
+
+
 def test_the_captured_step_keeps_its_shapes_and_never_waits(trainer_with):
     trainer = trainer_with()
 
@@ -111,9 +122,9 @@ def test_the_captured_step_keeps_its_shapes_and_never_waits(trainer_with):
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine on which capturing fails")
-def test_without_a_graph_training_goes_on_with_a_warning(trainer_with):
+def test_without_a_graph_training_goes_on_with_a_warning(trainer_with, caplog):
     plain, fallen_back = trainer_with(batch_size=128), trainer_with(batch_size=128)
     fallen_back.graphed = Graphed(fallen_back.fixed_shape_step)
-    with pytest.warns(UserWarning, match="no CUDA graph could be captured"):
-        [terms] = fallen_back.run_epoch(0, 1)
+    [terms] = fallen_back.run_epoch(0, 1)
+    assert "no CUDA graph could be captured" in caplog.text
     assert terms["loss"] == pytest.approx(plain.run_epoch(0, 1)[0]["loss"], rel=1e-3)
