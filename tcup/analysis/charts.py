@@ -219,12 +219,16 @@ def can_draw() -> bool:
     return limit == resource.RLIM_INFINITY or limit >= _ADDRESS_SPACE_GIB * 2**30
 
 
+def check_can_draw() -> None:
+    if not can_draw():
+        raise TcupError(f"cannot draw a figure while `ulimit -v` is below {_ADDRESS_SPACE_GIB} GiB")
+
+
 def picture(figure: Figure, kind: str) -> bytes:
     """`kind` is png, svg or pdf. A PDF is as wide as a column of a paper, with one panel in each row."""
     import vl_convert
 
-    if not can_draw():
-        raise TcupError(f"cannot draw a figure while `ulimit -v` is below {_ADDRESS_SPACE_GIB} GiB")
+    check_can_draw()
 
     def svg(medium: Medium, margin: int = figure.margin) -> str:
         spec = vega_lite(replace(figure, margin=margin), medium)

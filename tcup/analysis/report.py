@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from importlib.resources import files
 from typing import TypedDict
 
-from tcup.analysis.charts import Figure, save_figures, vega_lite
+from tcup.analysis.charts import Figure, check_can_draw, save_figures, vega_lite
 from tcup.analysis.formats import Table, columns_of, pairs, scope, to_html
 from tcup.analysis.front import described_front, dropped_note, published_systems
 from tcup.analysis.latents import Projection, latent_figures, origin, require_umap
@@ -182,6 +182,7 @@ def report(
     """
     target = checked_file(to, (".html", ".htm"))
     folder = None if figures is None else checked_folder(figures, "--figures")
+    check_can_draw()
     if umap:
         require_umap("--umap")
     with saying(say):

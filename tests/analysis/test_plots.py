@@ -168,10 +168,13 @@ def test_a_pdf_is_as_wide_as_a_column_and_has_no_type_3_font(name):
     assert b"/FontFile" in content and b"/Type3" not in content
 
 
-def test_a_limit_on_addresses_stops_a_drawing_and_not_the_process(monkeypatch):
+def test_a_limit_on_addresses_stops_a_drawing_and_not_the_process(monkeypatch, front, tmp_path):
+    folder = front()
     monkeypatch.setattr(resource, "getrlimit", lambda kind: (16 * 2**30, resource.RLIM_INFINITY))
     with pytest.raises(tcup.TcupError, match="ulimit -v"):
         charts.picture(ablation(["a"])[0], "png")
+    with pytest.raises(tcup.TcupError, match="ulimit -v"):
+        tcup.report(folder, tmp_path / "report.html")
 
 
 def test_a_png_shows_its_bars():
