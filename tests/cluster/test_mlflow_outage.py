@@ -54,7 +54,9 @@ def test_training_goes_on_without_the_server_and_every_metric_arrives_once(
             driver.kill()
 
     assert driver.returncode == 0, output
-    assert "cannot be written" in output
+    # Unless the outage began during a call, which MLflow's client then repeats without a word.
+    assert ("cannot be written" in output) == ("has caught up" in output)
+    assert "is behind" not in output
     assert [run.info.status for run in runs()] == ["FINISHED"] * 4
     for run in (run for run in runs() if "trial" in run.data.tags):
         for name, count in (("sl/total", 4), ("rl/total", steps)):
