@@ -63,8 +63,8 @@ def check(
     print(f"{file} passes the offline checks ({result['provider']}).")
     for kind in result["node_types"]:
         cpus, gpus = (
-            "?" if name in kind["undeclared"] else f"{kind[key]:g}"
-            for name, key in (("CPU", "cpus"), ("GPU", "gpus"))
+            "?" if name in kind["undeclared"] else f"{count:g}"
+            for name, count in (("CPU", kind["cpus"]), ("GPU", kind["gpus"]))
         )
         print(f"  {kind['name']}: up to {kind['max_nodes']} × ({cpus} CPU, {gpus} GPU)")
     for stage in result["stages"]:

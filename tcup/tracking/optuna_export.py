@@ -13,6 +13,7 @@ from typing import Any
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
 from optuna.storages import BaseStorage
+from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from tcup.errors import InputError
@@ -25,7 +26,7 @@ from tcup.storage.sweep import SweepStorage
 from tcup.tracking.database import exclusive
 from tcup.tracking.location import Destination, own_database, sqlite_uri
 
-_DIRECTIONS = {"max": "maximize", "min": "minimize"}
+_DIRECTIONS = {"max": StudyDirection.MAXIMIZE, "min": StudyDirection.MINIMIZE}
 _STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
 _OWN_ATTRIBUTES = ("trial", "created", "checkpoint", "chosen_by")
 
@@ -85,7 +86,7 @@ def _create_study(state: SweepState, storage: BaseStorage, name: str) -> optuna.
 
 
 def _has_objectives(study: optuna.Study, state: SweepState) -> bool:
-    stored = list(zip(study.metric_names or (), (way.name.lower() for way in study.directions), strict=False))
+    stored = list(zip(study.metric_names or (), study.directions, strict=False))
     return stored == [(name, _DIRECTIONS[way]) for name, way in state.config.objectives.items()]
 
 
@@ -141,7 +142,8 @@ def _trial_ids(storage: BaseStorage, study: int, numbers: Sequence[int]) -> list
 
 def _distributions(state: SweepState) -> dict[str, BaseDistribution]:
     """Of every parameter that was ever searched. Where a trial lies outside its range, that is widened."""
-    config, ranges = state.config, {}
+    config = state.config
+    ranges: dict[str, space.Range] = {}
     for spec in (*(revision.spec for revision in config.revisions), config.spec):
         tree = {stage.name: spec.get(stage.name) for stage in config.stages}
         ranges |= {name: options for name, options, _ in space.ranges(tree)}

@@ -9,6 +9,7 @@ MLflow can neither change a parameter nor take back a metric. A run that holds o
 has, as after a retry or a revision, is therefore replaced by a new run.
 """
 
+import math
 import os
 import sys
 import time
@@ -133,7 +134,7 @@ class Runs:
         run = self._stored[key].id
         history = self.client.get_metric_history(run, name)
         shown = max(
-            history, key=lambda point: (point.step, point.timestamp), default=Metric(name, None, 0, 0)
+            history, key=lambda point: (point.step, point.timestamp), default=Metric(name, math.nan, 0, 0)
         )
         if shown.value != value or shown.step < step:
             now = max(_milliseconds(time.time()), shown.timestamp + 1)
