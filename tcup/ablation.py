@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from tcup.analysis.charts import picture
+from tcup.analysis.charts import can_draw, picture
 from tcup.analysis.evaluate import Evaluations, check_split
 from tcup.analysis.formats import DOCUMENTS, to_csv
 from tcup.analysis.plots import comparison_figures
@@ -112,7 +112,9 @@ def _store(storage: SweepStorage, result: Ablation) -> dict[str, bytes]:
     tables = comparison_tables(result)
     files = {f"ablation.{kind}": write(tables).encode() for kind, write in DOCUMENTS.items()}
     files["ablation.csv"] = to_csv(comparison_numbers(result)).encode()
-    for figure in comparison_figures(result):
+    if not can_draw():
+        logger.warning("The plots are left out, because `ulimit -v` is too low to draw them.")
+    for figure in comparison_figures(result) if can_draw() else ():
         files |= {f"{figure.name}.{kind}": picture(figure, kind) for kind in ("png", "pdf")}
     try:
         # Without the folder's path, so that it can move.

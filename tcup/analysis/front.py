@@ -2,7 +2,7 @@
 
 import logging
 
-from tcup.analysis.charts import picture
+from tcup.analysis.charts import can_draw, picture
 from tcup.analysis.evaluate import Evaluations
 from tcup.analysis.formats import DOCUMENTS, to_csv, to_json
 from tcup.analysis.outputs import with_relative_paths
@@ -88,4 +88,6 @@ def front_files(storage: SweepStorage, state: SweepState) -> dict[str, bytes]:
         return {}
     front = described_front(results)
     files = {f"front.{kind}": front_file(kind, front, results, front["folder"]) for kind in ("md", "csv")}
-    return files | {"front.png": picture(front_figure(results, front["front"], {}), "png")}
+    if can_draw():
+        files["front.png"] = picture(front_figure(results, front["front"], {}), "png")
+    return files

@@ -3,6 +3,8 @@
 import gzip
 import hashlib
 import json
+import os
+import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -13,7 +15,7 @@ from pydantic import Field, NonNegativeInt
 
 from tcup.data.archive import Archive
 from tcup.errors import InputError, TcupError
-from tcup.files import atomic_write, cache_folder, file_lock, short_hash
+from tcup.files import atomic_write, cache_folder, file_lock, remove, short_hash
 from tcup.protocol.settings import FiniteSettings
 
 # Raise this when a reader starts to refuse something. Cached corpora are then read again, and keep their
@@ -74,11 +76,28 @@ def build_once(folder: Path, build: Callable[[Path], None]) -> Path:
     return folder
 
 
+def build_among(folder: Path, build: Callable[[Path], None], keep: int) -> Path:
+    """`build_once`, and of its siblings only the last `keep` stay, and any that was used in the last hour."""
+    mark_as_used(build_once(folder, build))
+    with suppress(OSError):  # Another stage may be doing the same.
+        used = sorted((each.stat().st_mtime, each) for each in folder.parent.iterdir() if each.is_dir())
+        for when, unused in used[:-keep]:
+            if when < time.time() - 3600:
+                # Renamed first, so that no stage finds half of it.
+                remove(unused.rename(unused.with_name(f"{unused.name}.old")))
+    return folder
+
+
+def mark_as_used(folder: Path) -> None:
+    with suppress(OSError):  # The cache may be read-only.
+        os.utime(folder)
+
+
 def cached(key: Sequence[Any], compute: Callable[[], Iterable[Any]]) -> Iterator[Any]:
     """The JSON documents that `compute` gives, from the cache after the first call with this key."""
     name = "lines.jsonl.gz"
-    folder = build_once(
-        cache_folder() / "derived" / digest(key), lambda draft: write_lines(draft / name, compute())
+    folder = build_among(
+        cache_folder() / "derived" / digest(key), lambda draft: write_lines(draft / name, compute()), keep=100
     )
     return read_lines(folder / name)
 

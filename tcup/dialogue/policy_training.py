@@ -6,11 +6,8 @@ unchanged. Validation runs the whole system.
 """
 
 import json
-import os
 import shutil
-import time
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import cache, cached_property, partial
 from pathlib import Path
 
@@ -18,14 +15,14 @@ import numpy as np
 
 from tcup.data.multiwoz import Corpus, load_corpus
 from tcup.data.multiwoz.dialogues import VENUES, read_dialogues
-from tcup.data.store import build_once, digest, read_lines, write_lines
+from tcup.data.store import build_among, digest, mark_as_used, read_lines, write_lines
 from tcup.dialogue.conversation import Conversation, UserTurn
 from tcup.dialogue.evaluation import RecordedSplit
 from tcup.dialogue.ontology import NAMED_DOMAINS
 from tcup.dialogue.settings import PolicySettings
 from tcup.dialogue.system import PolicyDrafter, System
 from tcup.dialogue.tracker import FOLDER, Tracker
-from tcup.files import cache_folder, remove, short_hash
+from tcup.files import cache_folder, short_hash
 from tcup.latent.inference import DATABASE
 from tcup.latent.reinforce import ReinforceTrainer
 from tcup.latent.settings import ReinforceSettings
@@ -42,8 +39,6 @@ TRIALS_AT_ONCE = {"cpu": 1, "cuda": 64}
 On a CPU, a trial gets the very batches that `evaluate` gives it, as others could round differently. On a GPU
 the limit is the host's memory, which holds every turn of every trial in the batch.
 """
-_KEPT_CORPORA = 8
-"""The cache keeps the rebuilt train splits of this many trackers, and any that was used in the last hour."""
 
 
 def own_corpus(corpus: Corpus, tracker: Tracker) -> Corpus:
@@ -51,12 +46,8 @@ def own_corpus(corpus: Corpus, tracker: Tracker) -> Corpus:
     weights = [tensor.cpu().numpy().tobytes() for tensor in tracker.network.state_dict().values()]
     device = tracker.network.kinds.device.type
     fingerprint = digest(_code_hash(), corpus.fingerprint, short_hash(b"".join(weights)), device)
-    folder = build_once(
-        cache_folder() / "own-inputs" / fingerprint, partial(_build, corpus, tracker, fingerprint)
-    )
-    _mark_as_used(folder)
-    _drop_unused(folder.parent)
-    return load_corpus(folder)
+    build = partial(_build, corpus, tracker, fingerprint)
+    return load_corpus(build_among(cache_folder() / "own-inputs" / fingerprint, build, keep=8))
 
 
 @cache
@@ -64,20 +55,6 @@ def _code_hash() -> str:
     """Changes with any code that shapes the rebuilt split."""
     files = source_files([__name__], widely=True)
     return short_hash(b"".join(files[name].read_bytes() for name in sorted(files)))
-
-
-def _mark_as_used(folder: Path) -> None:
-    with suppress(OSError):  # The cache may be read-only.
-        os.utime(folder)
-
-
-def _drop_unused(corpora: Path) -> None:
-    with suppress(OSError):  # Another stage may be doing the same.
-        used = sorted((folder.stat().st_mtime, folder) for folder in corpora.iterdir() if folder.is_dir())
-        for when, folder in used[:-_KEPT_CORPORA]:
-            if when < time.time() - 3600:
-                # Renamed first, so that no stage finds half of it.
-                remove(folder.rename(folder.with_name(f"{folder.name}.old")))
 
 
 def _fixed_drafts(pack: Sequence[Sequence[Conversation]]) -> list[list[str]]:
@@ -149,7 +126,7 @@ class _SystemTrainer(LatentTrainer):
         return validations
 
     def save(self, folder: Path, trial: int = 0) -> None:
-        _mark_as_used(self.corpus.folder)
+        mark_as_used(self.corpus.folder)
         super().save(folder, trial)  # type: ignore[safe-super]
         (folder / FOLDER).mkdir()
         for name in (DESCRIPTION, WEIGHTS):

@@ -107,6 +107,11 @@ def _warm_start(opened: OpenCheckpoint, config: SweepConfig, where: str) -> Warm
         )
     if made.data.name != config.data.name:
         raise InputError(f"{where} was trained on {made.data.name}, but this corpus is {config.data.name}")
+    if config.reports_on != "validation" and made.data.fingerprint != config.data.fingerprint:
+        raise InputError(
+            f"{where} was trained on other dialogues or another share of them, so it may have learned the "
+            f"{config.reports_on} that this run would be scored on; use the same data settings"
+        )
     if not names:
         raise InputError(f"{where}: this trainable has only one stage, which starts from no checkpoint")
     if names[-1] not in made.settings:

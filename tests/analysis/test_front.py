@@ -77,4 +77,14 @@ def test_the_command_shows_whole_figures_and_imports_nothing_heavy(front):
     interval = tcup.pareto(folder)["front"][0]["intervals"]["success"]
     assert f"90.00 [{interval['low']:.2f}, {interval['high']:.2f}]" in done.stdout
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert not imported & {"torch", "ray", "mlflow", "optuna", "scipy", "sklearn", "matplotlib", "quiz"}
+    assert not imported & {
+        "torch",
+        "ray",
+        "mlflow",
+        "optuna",
+        "scipy",
+        "sklearn",
+        "altair",
+        "vl_convert",
+        "quiz",
+    }

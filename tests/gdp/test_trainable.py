@@ -100,3 +100,17 @@ def test_the_sweep_commands_need_no_special_case(
     assert tcup.load(tmp_path / "best").respond("thai food") == "What part of town?"
     tcup.report(tmp_path / "sweep", to=tmp_path / "report.html")
     assert "held-out part of train" in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_shares_that_hold_out_other_dialogues_are_never_mixed(restaurants, tmp_path):
+    def train(name, share, **options):
+        overrides = {"data.train_fraction": share, "sl.epochs": 1, "rl.epochs": 1}
+        overrides |= {f"sl.{size}": 8 for size in ("embedding", "hidden", "policy_hidden")}
+        return tcup.train("gdp-dstc2", data=restaurants, out=tmp_path / name, overrides=overrides, **options)
+
+    small = train("small", 0.2, until="sl")
+    train("larger", 0.3, until="sl")
+    with pytest.raises(InputError, match="do not compare"):
+        tcup.pareto([tmp_path / "small", tmp_path / "larger"])
+    with pytest.raises(InputError, match="another share"):
+        tcup.train("gdp-dstc2", data=restaurants, out=tmp_path / "more", start_from=small["checkpoint"])
