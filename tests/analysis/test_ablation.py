@@ -28,11 +28,17 @@ def folder(trained):
     return trained(SPEC)
 
 
+@pytest.fixture
+def undrawn(monkeypatch):
+    """Drawing takes most of an ablation's time here, and two tests below do draw."""
+    monkeypatch.setattr("tcup.ablation.picture", lambda figure, kind: b"")
+
+
 def by_name(result):
     return {variant["name"]: variant for variant in result["variants"]}
 
 
-def test_intervals_and_paired_differences_agree_with_scipy(folder):
+def test_intervals_and_paired_differences_agree_with_scipy(folder, undrawn):
     variants = by_name(tcup.ablate(SPEC, out=folder))
     assert list(variants) == list(SPEC["variants"])
     sl, full = ([run["metrics"]["success"] for run in variants[name]["runs"]] for name in ("sl", "full"))
@@ -52,7 +58,7 @@ def test_intervals_and_paired_differences_agree_with_scipy(folder):
     )
 
 
-def test_two_seeds_stay_within_the_bounds_and_say_how_little_they_tell(folder, quiz, monkeypatch):
+def test_two_seeds_stay_within_the_bounds_and_say_how_little_they_tell(folder, undrawn, quiz, monkeypatch):
     assert tcup.ablate(SPEC, out=folder)["warnings"] == []
     monkeypatch.setattr(quiz.QUIZ, "bounds", {"success": (40, 90)})
     result = tcup.ablate(SPEC, out=folder, seeds=2)
@@ -67,7 +73,7 @@ def test_two_seeds_stay_within_the_bounds_and_say_how_little_they_tell(folder, q
     assert all("Two seeds" in figure.caption for figure in comparison_figures(result))
 
 
-def test_what_is_missing_or_flagged_is_said(folder):
+def test_what_is_missing_or_flagged_is_said(folder, undrawn):
     variants = by_name(tcup.ablate(SPEC, out=folder))
     assert [variant["flagged"] for variant in variants.values()] == [0, 0, 3, 0]
     assert (
@@ -82,7 +88,7 @@ def test_what_is_missing_or_flagged_is_said(folder):
     assert "| broken | 0 | 0, 1, 2 |  |" in text and "| 3 |  | 0, 1, 2 |" in text
 
 
-def test_a_run_stands_for_its_best_step_that_the_audit_does_not_flag(trained, quiz):
+def test_a_run_stands_for_its_best_step_that_the_audit_does_not_flag(trained, undrawn, quiz):
     spec = SPEC | {"seeds": 1, "variants": {"full": {"rl.script": [[70, 15], [99, 1]]}}}
     folder = trained(spec)
     on_test = tcup.ablate(spec, out=folder, split="test")
@@ -93,7 +99,7 @@ def test_a_run_stands_for_its_best_step_that_the_audit_does_not_flag(trained, qu
     assert tcup.ablate(spec, out=folder, split="test") == on_test
 
 
-def test_each_run_is_scored_once_for_each_set_of_references(folder, quiz, tmp_path):
+def test_each_run_is_scored_once_for_each_set_of_references(folder, undrawn, quiz, tmp_path):
     first = tcup.ablate(SPEC, out=folder)
     assert tcup.ablate(SPEC, out=folder) == first
     one = by_name(tcup.ablate(SPEC, out=folder, seeds=1, baseline="sl"))["full"]
