@@ -1,9 +1,7 @@
 """Greedy decoding with a frozen decoder: the inner loop of RL and of validation."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -11,11 +9,8 @@ from torch.nn import functional
 from tcup.latent.dataset import MAX_LENGTH
 from tcup.latent.model import Decoder
 from tcup.nets.recurrent import lstm_cell, lstm_projections
-from tcup.nets.runtime import Runtime, has_avx2, repeatable, round_up
+from tcup.nets.runtime import repeatable, round_up
 from tcup.nets.vocabulary import PAD, SPECIALS, START
-
-Decode = Callable[[Tensor], Tensor]
-"""From latents [..., width] to tokens [..., length], with PAD in place of END and after it."""
 
 _ROW_MULTIPLE = 16
 _ALIGNMENT = 8
@@ -52,6 +47,7 @@ class GreedyDecoder:
 
     @torch.no_grad()
     def __call__(self, latents: Tensor) -> Tensor:
+        """latents [..., width] to tokens [..., length], with PAD in place of END and after it."""
         count, device = latents.shape[:-1].numel(), latents.device
         rows = torch.arange(round_up(count, _ROW_MULTIPLE), device=device)
         word, finished = torch.full_like(rows, START), rows >= count
@@ -127,41 +123,8 @@ class FusedGreedyDecoder(GreedyDecoder):
         return torch.addmm(self.bias, read, self.output).argmax(1), rows._replace(hidden=hidden, cell=cell)
 
 
-class CachedDecoder:
-    """For categorical latents on a CPU, which often come again. Each is decoded once, and then looked up."""
-
-    def __init__(self, decode: Decode, capacity: int = 200_000) -> None:
-        self._decode, self._capacity = decode, capacity
-        self._responses: dict[bytes, bytes] = {}
-
-    def __call__(self, latents: Tensor) -> Tensor:
-        if len(self._responses) > self._capacity:
-            self._responses.clear()
-        rows = latents.flatten(0, -2)
-        keys = [bits.tobytes() for bits in np.packbits((rows == 1).numpy(), axis=1)]
-        new = {key: row for row, key in enumerate(keys) if key not in self._responses}
-        said = self._decode(rows[list(new.values())]).int().numpy()
-        self._responses.update(zip(new, (tokens.tobytes() for tokens in said), strict=True))
-        found = [self._responses[key] for key in keys]
-        padded = np.array(found, f"S{max(map(len, found), default=4)}")  # Padded with zeros, which is PAD.
-        tokens = padded.view(np.int32).reshape(*latents.shape[:-1], padded.itemsize // 4)
-        return torch.from_numpy(tokens).long()
-
-
 def greedy_decoder(decoder: Decoder, dtype: torch.dtype = torch.float32) -> GreedyDecoder:
-    """One that is ready at once, on any device."""
     return (GreedyDecoder if decoder.output.weight.is_cpu else FusedGreedyDecoder)(decoder, dtype)
-
-
-def fast_decoder(decoder: Decoder, runtime: Runtime) -> Decode:
-    """The fastest for many responses. On its first use on a machine, it may take some seconds to compile."""
-    if has_avx2(runtime.device.type) and (runtime.int8 or runtime.dtype == torch.float32):
-        from tcup.latent import compiled  # Here, so that a live policy does not load Numba.
-
-        if compiled.AVAILABLE:
-            decode = compiled.CompiledDecoder(decoder, runtime.int8)
-            return CachedDecoder(decode) if decoder.one_hot else decode
-    return greedy_decoder(decoder, runtime.dtype)
 
 
 def _aligned(tensor: Tensor, filler: float = 0) -> Tensor:

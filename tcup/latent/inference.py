@@ -18,7 +18,7 @@ from torch.nn import functional
 from tcup.data.multiwoz import Corpus, Database, encode_turn
 from tcup.errors import InputError
 from tcup.latent.dataset import MAX_LENGTH, Dataset, chunks
-from tcup.latent.greedy import Decode, fast_decoder, greedy_decoder
+from tcup.latent.frozen import Frozen
 from tcup.latent.model import LatentActionModel, PriorHeads
 from tcup.nets.runtime import Runtime, Workers, repeatable
 
@@ -37,34 +37,34 @@ class Responder:
         self.chunks = chunks(np.arange(len(data)), CHUNK)
         self._contexts: dict[int, Tensor] | None = {} if frozen_encoder else None
 
-    def _decoder(self) -> Decode:
-        if len(self.data) < _WORTH_COMPILING:
-            return greedy_decoder(self.model.decoder)
-        return fast_decoder(self.model.decoder, Runtime(self.data.device, torch.float32))
+    def _frozen(self) -> Frozen:
+        """The model as it is now."""
+        runtime = Runtime(self.data.device, torch.float32)
+        return Frozen(self.model, runtime, compiled=len(self.data) >= _WORTH_COMPILING)
 
     @torch.no_grad()
-    def _modes(self, priors: PriorHeads, turns: np.ndarray) -> Tensor:
+    def _modes(self, frozen: Frozen, priors: PriorHeads, turns: np.ndarray) -> Tensor:
         contexts = {} if self._contexts is None else self._contexts
         if turns[0] not in contexts:
-            contexts[turns[0]] = self.model.read_context(self.data, turns)
+            contexts[turns[0]] = frozen.read_context(self.data, turns)
         features = self.data.features[self.data.on_device(turns)]
         return self.model.family.mode(priors(contexts[turns[0]], features))
 
     def latents(self) -> np.ndarray:
         """[turns, width]"""
-        priors = PriorHeads.copies(self.model.prior)
+        frozen, priors = self._frozen(), PriorHeads.copies(self.model.prior)
         with repeatable():
-            return torch.cat([self._modes(priors, turns)[0] for turns in self.chunks]).cpu().numpy()
+            return torch.cat([self._modes(frozen, priors, turns)[0] for turns in self.chunks]).cpu().numpy()
 
     def tokens(self, priors: PriorHeads, workers: Workers) -> Iterator[Tensor]:
         """[trials, turns, MAX_LENGTH] for trials that each have their own prior.
 
         A GPU takes them all at once. A CPU takes one at a time, and so rounds as it does for a checkpoint.
         """
-        decode, at_once = self._decoder(), len(priors) if self.data.tokens.is_cuda else 1
+        frozen, at_once = self._frozen(), len(priors) if self.data.tokens.is_cuda else 1
 
         def answer(some: PriorHeads, turns: np.ndarray) -> Tensor:
-            tokens = decode(self._modes(some, turns))
+            tokens = frozen.decode(self._modes(frozen, some, turns))
             tokens = functional.pad(tokens, (0, MAX_LENGTH - tokens.shape[-1]))
             return tokens if workers.size == 1 else tokens.cpu()
 

@@ -12,7 +12,7 @@ from torch.nn import functional
 from tcup.data.multiwoz import FEATURES
 from tcup.errors import InputError
 from tcup.latent.dataset import Dataset, Indices, Text
-from tcup.latent.families import Categorical, Family, family_of
+from tcup.latent.families import Family, family_of
 from tcup.latent.settings import Architecture
 from tcup.nets.checkpoint import DESCRIPTION, load_description, load_weights, save_model
 from tcup.nets.recurrent import run_gru, run_lstm
@@ -20,7 +20,7 @@ from tcup.nets.runtime import round_up
 from tcup.nets.vocabulary import PAD, START, UNKNOWN, Vocabulary
 
 NEVER_SAID = [PAD, UNKNOWN, START]
-_SCORE_LIMIT = 10.0
+SCORE_LIMIT = 10.0
 
 
 class Encoder(nn.Module):
@@ -40,9 +40,7 @@ class Encoder(nn.Module):
         states = run_gru(self.gru, packing, self.embedding(text.tokens)).float()
         # Bounded scores need no maximum taken off, which packed rows would make slow.
         with torch.autocast(states.device.type, enabled=False):
-            weights = (_SCORE_LIMIT * (self.score(states) / _SCORE_LIMIT).tanh()).exp() * packing.real[
-                :, None
-            ]
+            weights = (SCORE_LIMIT * (self.score(states) / SCORE_LIMIT).tanh()).exp() * packing.real[:, None]
         rows = len(packing.order)
         weighted = states.new_zeros(rows, self.width).index_add(0, packing.rows, weights * states)
         attended = weighted / states.new_zeros(rows, 1).index_add(0, packing.rows, weights)
@@ -92,7 +90,6 @@ class Decoder(nn.Module):
 
     def __init__(self, words: int, embedding: int, hidden: int, family: Family, attention: bool) -> None:
         super().__init__()
-        self.one_hot = isinstance(family, Categorical)
         self.embedding = nn.Embedding(words, embedding)
         self.initial = nn.Sequential(nn.Linear(family.width, hidden), nn.Tanh())
         self.lstm = nn.LSTM(embedding + family.width, hidden)

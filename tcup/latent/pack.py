@@ -1,7 +1,6 @@
 """What a pack of RL trials holds: the parent that they share, and each trial's weights and replay buffer."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from copy import deepcopy
 from functools import cached_property
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from torch import Tensor
 from tcup.data.multiwoz import FEATURES, Corpus
 from tcup.files import short_hash
 from tcup.latent.dataset import MAX_LENGTH, Batch, chunks
-from tcup.latent.greedy import fast_decoder
+from tcup.latent.frozen import Frozen
 from tcup.latent.inference import CHUNK, DATABASE, save_policy
 from tcup.latent.model import LatentActionModel, PriorHeads
 from tcup.latent.rewards import PerTrial, Rewards
@@ -50,7 +49,7 @@ class Parent(Prepared):
         self.runtime = runtime
         self.tasks = Tasks(success_tables(corpus, "train"), runtime.device)
         self.details = Details(corpus.split("train").domains, runtime.device)
-        self.decode = fast_decoder(deepcopy(self.model.decoder).to(runtime.exact), runtime)
+        self.frozen = Frozen(self.model, runtime)
         self._chunks = chunks(np.arange(len(self.data)), 8 * CHUNK if self.data.tokens.is_cuda else CHUNK)
 
     @classmethod
@@ -70,7 +69,7 @@ class Parent(Prepared):
     def contexts(self) -> Tensor:
         """[turns, context_width] of the train split."""
         with self.runtime.autocast():
-            parts = (self.model.read_context(self.data, turns) for turns in self._chunks)
+            parts = (self.frozen.read_context(self.data, turns) for turns in self._chunks)
             return torch.cat([each.to(self.runtime.dtype) for each in parts])
 
     @cached_property
@@ -159,7 +158,7 @@ class Pack(LatentTrainer):
             start = Parent(parent, corpus, runtime, frozen_encoder=False)
         super().__init__(start, settings[0], runtime, workers)
         model, self.parent, self.trials = self.model, parent, len(settings)
-        self.tasks, self.details, self.decode = start.tasks, start.details, start.decode
+        self.tasks, self.details, self.decode = start.tasks, start.details, start.frozen.decode
 
         self.per_trial = PerTrial(settings, runtime)
         reward = self.settings.reward

@@ -92,7 +92,7 @@ def matches(tokens: Tensor, references: Tensor, base: int) -> Tensor:
 
 def compiled_matches(tokens: Tensor, references: Tensor) -> Tensor:
     """`matches` for tensors on a CPU, where a loop is much faster than sorting."""
-    from tcup.latent.compiled import count_matches  # Here, so that other stages do not load Numba.
+    from tcup.latent.kernels import count_matches  # Here, so that other stages do not load Numba.
 
     said, used = tokens.flatten(0, -3).contiguous(), references.new_zeros(references.shape[1])
     shared = said.new_zeros(*said.shape[:2], ORDERS)

@@ -58,7 +58,7 @@ def has_bf16(device: str) -> bool:
 
 
 def has_avx2(device: str) -> bool:
-    """Whether it is an x86 processor with AVX2 or later, which the compiled decoder needs."""
+    """Whether it is an x86 processor with AVX2 or later, which the compiled loops need."""
     return device == "cpu" and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 
 

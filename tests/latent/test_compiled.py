@@ -1,4 +1,4 @@
-"""The compiled decoder against torch's."""
+"""The compiled encoder and decoder against torch's."""
 
 import os
 import subprocess
@@ -12,19 +12,20 @@ from torch.nn import functional
 from tcup.data.multiwoz import prepare_corpus
 from tcup.data.multiwoz.corpus import training_share
 from tcup.data.store import ShareSettings
-from tcup.latent import compiled
-from tcup.latent.compiled import CompiledDecoder
+from tcup.latent import kernels
+from tcup.latent.compiled import CompiledDecoder, CompiledEncoder, Layer
 from tcup.latent.dataset import MAX_LENGTH, Dataset
 from tcup.latent.families import Categorical, Gaussian
-from tcup.latent.greedy import CachedDecoder, GreedyDecoder, fast_decoder
+from tcup.latent.frozen import CachedDecoder, Frozen
+from tcup.latent.greedy import GreedyDecoder
 from tcup.latent.inference import Responder
-from tcup.latent.model import Decoder, LatentActionModel
+from tcup.latent.model import Decoder, Encoder, LatentActionModel
 from tcup.latent.settings import ReinforceSettings, SupervisedSettings
 from tcup.latent.supervised import SupervisedTrainer
 from tcup.nets.runtime import Runtime, Workers
 from tcup.nets.vocabulary import PAD
 
-pytestmark = pytest.mark.skipif(not compiled.AVAILABLE, reason="needs an x86 processor with AVX2")
+pytestmark = pytest.mark.skipif(not kernels.AVAILABLE, reason="needs an x86 processor with AVX2")
 
 
 def whole(tokens):
@@ -87,9 +88,22 @@ def test_a_categorical_latent_is_decoded_once_while_there_is_room():
     assert decoded == [1, 0, 0, 8, 9]
 
 
+@torch.no_grad()
+@pytest.mark.parametrize("units", [5, 64])
+def test_the_encoder_gives_torchs_vectors(model, small_corpus, cpu, units):
+    data = Dataset.of(small_corpus.split("train"), model.vocabulary, cpu.device)
+    encoder, utterances = (
+        Encoder(len(model.vocabulary), 7, units),
+        data.context_utterances(np.arange(len(data)), 2),
+    )
+    encoder.score.weight *= 30
+    ours = CompiledEncoder(encoder).read(data, utterances)
+    torch.testing.assert_close(ours, encoder.read(data, utterances), atol=1e-5, rtol=0)
+
+
 def test_tanh_is_within_a_millionth():
     points = np.linspace(-12, 12, 2001, dtype=np.float32)
-    assert [compiled._tanh(each) for each in points] == pytest.approx(np.tanh(points), abs=1e-6)
+    assert [kernels._tanh(each) for each in points] == pytest.approx(np.tanh(points), abs=1e-6)
 
 
 def test_only_auto_precision_takes_int8(model):
@@ -97,7 +111,7 @@ def test_only_auto_precision_takes_int8(model):
         runtime = Runtime.start(precision=precision)
         assert runtime.int8 == is_int8
         assert ReinforceSettings(precision=precision).precision_on("cpu").endswith("+int8") == is_int8
-        assert isinstance(fast_decoder(model.decoder, runtime), GreedyDecoder) == (precision == "bf16")
+        assert isinstance(Frozen(model, runtime).decode, GreedyDecoder) == (precision == "bf16")
 
 
 def products_are_exact():
@@ -105,10 +119,10 @@ def products_are_exact():
     random = np.random.default_rng(0)
     weights = random.normal(size=(70, 32)).astype(np.float32)
     weights[:2] = [[1], [-1]]
-    matrix, inputs = compiled._Matrix.of(weights, int8=True), random.choice(np.uint8([1, 255]), (12, 32))
-    sums = np.zeros((12, len(matrix.scale)), np.int32)
-    compiled._multiply(inputs, 12, matrix.panels, sums)
-    return np.array_equal(sums[:, :70], inputs @ np.rint(weights / matrix.scale[:70, None]).T)
+    layer = Layer(torch.from_numpy(weights), torch.zeros(1, 70), int8=True).with_room(11)
+    inputs, scale = random.choice(np.float32([-127, 127]), (11, 32)), layer.scale[:70]
+    kernels.linear(layer, inputs)
+    return np.array_equal(layer.out[:11, :70], inputs @ np.rint(weights / scale[:, None]).T * scale)
 
 
 def test_int8_products_are_exact_here_and_with_avx2_alone():
@@ -131,5 +145,5 @@ def test_int8_gives_the_fp32_response_in_97_percent_of_real_validation_turns(rea
 
 
 if __name__ == "__main__":
-    assert not compiled._VNNI
+    assert not kernels._VNNI
     assert products_are_exact()
