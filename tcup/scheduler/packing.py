@@ -82,7 +82,9 @@ def open_trials(
     least, pack = _LOOKAHEAD * slots, request.largest_pack
     if pack == 1:
         return least
-    most = min(_PACKS_AHEAD * pack * room, total or math.inf)
+    # On a CPU, a full pack saves too little to be worth asking for trials before their time.
+    ahead = _PACKS_AHEAD if request.gpus or request.pack else 1
+    most = min(ahead * pack * room, total or math.inf)
     if learns:
         # Without a total, a round is as large as all those before it.
         a_round = math.ceil(total / ROUNDS) if total else max(pack, finished)

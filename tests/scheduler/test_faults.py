@@ -37,7 +37,7 @@ def test_a_failed_parent_fails_its_children_without_running_again(sweep_here):
 
 
 def test_a_sweep_whose_first_trials_all_fail_is_stopped(run_here):
-    scheduler = run_here("trials=50", "rl.fault=raise")
+    scheduler = run_here("trials=50", "rl.fault=raise", "resources.pack=1")
     assert len(scheduler.view.trials) == 3
     assert "first 3 trials all failed" in str(scheduler.error)
 

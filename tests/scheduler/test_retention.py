@@ -53,7 +53,9 @@ def test_a_dominated_checkpoint_is_written_only_to_resume_from(sweep_here, monke
             put_folder(store, name, *rest, **options),
         ),
     )
-    state = sweep_here(*scripted([[90, 90], [91, 91]], [[80, 80], [81, 81]]), "keep=front")
+    state = sweep_here(
+        *scripted([[90, 90], [91, 91]], [[80, 80], [81, 81]]), "keep=front", "resources.pack=1"
+    )
     loser = state.trials[1].stages[1]
     assert [name.split("/", 2)[2] for name in written if loser in name] == ["state/1/0", "checkpoints/1"]
     assert state.chosen(state.trials[1]).metrics["success"] == 81

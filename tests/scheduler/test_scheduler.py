@@ -45,7 +45,7 @@ def test_a_child_waits_for_its_parent_and_the_lookahead_is_bounded(run_here):
         assert [job and job.stage for job in children] == ["rl", "rl", "rl", None]
         assert children[0].parent == f"stages/{parent.key}/checkpoints/3"
 
-    run_here("trials=50", "sl.latent={kind: gaussian}", script=script)
+    run_here("trials=50", "sl.latent={kind: gaussian}", "resources.pack=1", script=script)
 
 
 @pytest.mark.parametrize("slots", [1, 2, 16, 200])

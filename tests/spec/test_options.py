@@ -9,14 +9,14 @@ def placed(toy, has_gpu, *overrides):
     return [(request.gpus, request.largest_pack, request.on_train) for request in requests]
 
 
-def test_auto_takes_each_stages_share_of_a_card_and_packs_only_there(toy):
+def test_auto_takes_each_stages_share_of_a_card_and_packs_more_there(toy):
     assert placed(toy, True, "resources.gpus=auto") == [(0.5, 1, True), (1, 256, True)]
-    assert placed(toy, False, "resources.gpus=Auto", "resources.pack=auto") == [(0, 1, False)] * 2
+    assert placed(toy, False, "resources.gpus=Auto", "resources.pack=auto") == [(0, 1, False), (0, 4, False)]
     assert placed(toy, True, "resources={gpus: auto, launcher: local, pack: 8}") == [
         (0.5, 1, False),
         (1, 8, False),
     ]
-    assert placed(toy, True, "resources={gpus: auto, launcher: actor}") == [(0, 1, False)] * 2
+    assert placed(toy, True, "resources={gpus: auto, launcher: actor}") == [(0, 1, False), (0, 4, False)]
 
 
 def test_nobody_looks_for_a_card_unless_a_stage_says_auto(toy):
