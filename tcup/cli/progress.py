@@ -42,7 +42,12 @@ class PlainLines:
             config = state.config
             note(
                 printable(
-                    scores_title(f"{config.name} on {config.data.name}", config.reports_on, config.data.demo)
+                    scores_title(
+                        f"{config.name} on {config.data.name}",
+                        config.reports_on,
+                        config.data.demo,
+                        config.data_share,
+                    )
                 )
             )
         for number in sorted(changed):
@@ -142,5 +147,5 @@ class LiveTable:
             [each.trial, f"{each.name} {each.step}", *(each.metrics[name] for name in config.objectives)]
             for each in front[:: len(front) // (room + 1) + 1]
         )
-        title = scores_title("Front", config.reports_on, config.data.demo)
+        title = scores_title("Front", config.reports_on, config.data.demo, config.data_share)
         return Group(listed, "", table(title, ["trial", "step", *config.objectives], points))

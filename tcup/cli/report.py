@@ -90,5 +90,7 @@ def latents(
         if any(other["data_share"] < 1 for other in measured):
             row["trained on"] = f"{100 * each['data_share']:g}%"
         rows.append(row)
-    print_rows(scores_title("Caliński-Harabasz scores", result["split"], result["demo"]), rows)
+    print_rows(
+        scores_title("Caliński-Harabasz scores", result["split"], result["demo"], result["data_share"]), rows
+    )
     return print(printable("\n".join(result["plots"])) or "Pass --to FOLDER for UMAP plots.")

@@ -197,6 +197,16 @@ def test_auto_leaves_the_sampler_four_rounds(run_here):
     run_here(*ONE_PARENT, "sampler=nsga2", "trials=40", "rl.epochs=1", script=script)
 
 
+def test_on_a_cpu_the_sampler_is_asked_for_one_small_pack_at_a_time(run_here):
+    def script(scheduler):
+        for size in (1, 4, 4):
+            open_before = len(scheduler.view.trials)
+            assert len(run_next(scheduler).members) == size
+            assert len(scheduler.view.trials) <= open_before + 4
+
+    run_here(*ONE_PARENT, "trials=100", "rl.epochs=1", script=script)
+
+
 def test_each_card_gets_a_pack_and_no_pack_queues_for_one(run_here):
     def script(scheduler):
         scheduler.requests = GPU
