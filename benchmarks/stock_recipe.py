@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tcup.cluster.session import ray_session
+from tcup.cluster.backend import ray_session
 from tcup.execution.capacity import this_machine
 from tcup.protocol.stage import Metrics, Writer
 from tcup.scheduler.plan import Plan

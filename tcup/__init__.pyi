@@ -5,7 +5,6 @@ from .analysis.compare import compare as compare
 from .analysis.evaluate import evaluate as evaluate
 from .analysis.evaluate import load as load
 from .analysis.latents import latents as latents
-from .analysis.report import report as report
 from .blending import blend as blend
 from .cluster.check import check_cluster as check_cluster
 from .data.catalogue import data_info as data_info
@@ -29,6 +28,7 @@ from .protocol.trainable import Evaluation as Evaluation
 from .protocol.trainable import Latents as Latents
 from .protocol.trainable import Trainable as Trainable
 from .protocol.trainable import Transcript as Transcript
+from .reporting import report as report
 from .scoring.multiwoz.assessment import score as score
 from .sweeps import run_sweep as run_sweep
 from .sweeps import status as status

@@ -12,9 +12,8 @@ from tcup.analysis.results import heading
 from tcup.analysis.schema import Ablation
 from tcup.analysis.tables import comparison_numbers, comparison_tables
 from tcup.analysis.variants import COMPARISON, compare_variants, comparison_caveat, problems
-from tcup.documents import read_text
-from tcup.errors import InputError, TcupError
-from tcup.messages import Say, saying
+from tcup.errors import InputError, Say, TcupError, saying
+from tcup.files import read_text
 from tcup.protocol.trainable import Split
 from tcup.spec.messages import suggestion
 from tcup.spec.spec import Overrides

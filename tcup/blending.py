@@ -16,9 +16,8 @@ from tcup.analysis.evaluate import Evaluations
 from tcup.analysis.formats import pairs as listed_scores
 from tcup.analysis.results import blend_entries, checkpoint_entry, heading
 from tcup.analysis.schema import Blended
-from tcup.errors import InputError, TcupError
+from tcup.errors import InputError, Say, TcupError, saying
 from tcup.files import short_hash
-from tcup.messages import Say, saying
 from tcup.protocol.source import trainable_digest
 from tcup.protocol.trainable import Blender
 from tcup.storage.checksums import Damaged

@@ -7,11 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
-from tcup.errors import TcupError
+from tcup.errors import Say, TcupError, saying
 from tcup.execution import capacity
 from tcup.execution.job import Job, StageFailure, Worker, WorkerEnv, timed_out
 from tcup.execution.runner import run_job
-from tcup.messages import Say, saying
 from tcup.scheduler.plan import DEFAULT_TRIALS, Plan
 from tcup.search.searcher import Searcher
 from tcup.spec.spec import Configuration, Overrides

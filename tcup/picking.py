@@ -6,17 +6,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tcup.analysis.evaluate import Evaluations
-from tcup.analysis.front import described_front, dropped_note, front_file
+from tcup.analysis.front import Criteria, described_front, dropped_note, front_file, passed_over, select
 from tcup.analysis.outputs import checked_file, checked_target, export, write_file
 from tcup.analysis.results import CheckpointRef, SweepResults, listed, open_sweeps
 from tcup.analysis.schema import Confirmation, Front, Pick
-from tcup.analysis.selection import Criteria, passed_over, select
 from tcup.analysis.statistics import intervals
 from tcup.analysis.variants import SeedScores, caveat, problems, summarise
 from tcup.blending import Blends, Recipe, recipe_of
-from tcup.documents import read_text
-from tcup.errors import InputError, Interrupted, TcupError
-from tcup.messages import Say, saying
+from tcup.errors import InputError, Interrupted, Say, TcupError, saying
+from tcup.files import read_text
 from tcup.protocol.source import functions_in
 from tcup.spec.plugins import stored_trainable
 from tcup.spec.spec import Spec

@@ -17,9 +17,8 @@ from tcup.analysis.evaluate import Evaluations
 from tcup.analysis.results import describe_sweep, heading, stage_cost
 from tcup.analysis.schema import Trained
 from tcup.credentials import without_credentials
-from tcup.errors import InputError, TcupError
+from tcup.errors import InputError, Say, TcupError, saying
 from tcup.execution.signals import catch_signals
-from tcup.messages import Say, saying
 from tcup.scheduler.local import LocalBackend
 from tcup.scheduler.plan import Plan
 from tcup.scheduler.scheduler import Scheduler

@@ -1,7 +1,7 @@
 import pytest
 
-from tcup.documents import MAX_DEPTH, read_json, read_text
 from tcup.errors import InputError
+from tcup.files import MAX_DEPTH, read_json, read_text
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])

@@ -22,7 +22,7 @@ from tcup_trainables.multiwoz_evaluation import BOUNDS, evaluation_of_system
 
 
 def track(settings: TrackerSettings, parent: Path | None, context: Context) -> None:
-    from tcup.dialogue.tracker_training import TrackerTrainer
+    from tcup.dialogue.tracker import TrackerTrainer
     from tcup.nets.training import machinery, train
 
     corpus = load_corpus(context.data)

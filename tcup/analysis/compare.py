@@ -14,8 +14,7 @@ from tcup.analysis.schema import Comparison, Interval
 from tcup.analysis.statistics import intervals, paired_intervals
 from tcup.analysis.tables import system_tables
 from tcup.analysis.variants import minus
-from tcup.errors import InputError
-from tcup.messages import Say, saying
+from tcup.errors import InputError, Say, saying
 from tcup.protocol.trainable import Split
 from tcup.spec.plugins import stored_trainable
 from tcup.spec.space import flatten

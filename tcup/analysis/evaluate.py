@@ -12,9 +12,8 @@ from typing import Any, get_args
 from pydantic import Field, ValidationError
 
 from tcup.analysis.outputs import checked_file, known_source, write_file
-from tcup.documents import read_text
 from tcup.errors import InputError
-from tcup.files import short_hash
+from tcup.files import read_text, short_hash
 from tcup.protocol.resamples import RESAMPLES, Resamples, resample
 from tcup.protocol.source import trainable_digest
 from tcup.protocol.trainable import Audit, Chat, Data, Evaluation, Policy, Split, Trainable, Transcript

@@ -1,20 +1,143 @@
-"""A Pareto front, with what is known about how far each point can be trusted, and its files."""
+"""A Pareto front: choosing one of its checkpoints, how far each can be trusted, and its files."""
 
 import logging
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 from tcup.analysis.charts import can_draw, picture
 from tcup.analysis.evaluate import Evaluations
 from tcup.analysis.formats import DOCUMENTS, to_csv, to_json
 from tcup.analysis.outputs import with_relative_paths
 from tcup.analysis.plots import Published, front_figure
-from tcup.analysis.results import Sweep, SweepResults, heading
+from tcup.analysis.results import Bounds, CheckpointRef, Sweep, SweepResults, directions, heading
 from tcup.analysis.schema import Front
-from tcup.analysis.selection import knee
 from tcup.analysis.statistics import intervals, ties
 from tcup.analysis.tables import front_numbers, front_tables
-from tcup.errors import InputError
+from tcup.errors import InputError, TcupError
+from tcup.protocol.trainable import Direction
+from tcup.spec.messages import suggestion
+from tcup.storage.pareto import to_point
+from tcup.storage.schema import SweepConfig
 from tcup.storage.state import SweepState
 from tcup.storage.sweep import SweepStorage
+
+_FLAGS_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Criteria(Bounds):
+    """What a checkpoint must meet to be picked, and what it should be best at."""
+
+    best: str | None
+    """`METRIC`, `METRIC=max` or `METRIC=min`. None means the knee."""
+
+    def __post_init__(self) -> None:
+        for name, bound in (*self.at_least.items(), *self.at_most.items()):
+            if math.isnan(bound):
+                raise InputError(f"the bound on {name} should be a number, not {bound}")
+
+
+def knee(front: Sequence[CheckpointRef], config: SweepConfig) -> CheckpointRef:
+    """With each objective scaled to run from 0 to 1, the point with the highest sum.
+
+    With two objectives it is the one that stands out farthest from the line between the front's ends.
+    Among equals, such as those two ends, the last stage's own metric decides.
+    """
+    points = [to_point(checkpoint.metrics, config.objectives) for checkpoint in front]
+    spans = [(min(column), max(column) - min(column) or 1.0) for column in zip(*points, strict=True)]
+    sums = [
+        sum((value - low) / span for value, (low, span) in zip(point, spans, strict=True)) for point in points
+    ]
+    ranks = [
+        (round(total, 9), config.merit(config.stages[-1].name, each.metrics))
+        for total, each in zip(sums, front, strict=True)
+    ]
+    return front[ranks.index(max(ranks))]
+
+
+def select(results: SweepResults, criteria: Criteria) -> CheckpointRef:
+    """The knee or the best of the feasible front. One that its audit flags makes way for the next."""
+    if not results.front:
+        raise InputError("the sweep has no checkpoint yet that reports every objective")
+    known = dict.fromkeys(name for each in results.front for name in each.metrics)
+    best, direction = _best(criteria.best, results, known)
+    for name in (*criteria.at_least, *criteria.at_most):
+        _check_known(name, known)
+    results.review_flags()
+    while results.feasible:
+        rest = [each for each in results.front if criteria.allow(each) and (not best or best in each.metrics)]
+        if not rest:
+            break
+        if best is None:
+            chosen = knee(rest, results.config)
+        else:
+            chosen = max(rest, key=lambda each: to_point(each.metrics, {best: direction}))
+        if not results.audit(chosen):
+            return chosen
+    raise _nothing_qualifies(results, criteria)
+
+
+def passed_over(results: SweepResults, criteria: Criteria) -> list[CheckpointRef]:
+    """The flagged checkpoints within the bounds that were audited, or that nothing else dominates."""
+    places = results.audited | {each.place for each in results.archive.members}
+    flagged = (each for each in results.checkpoints if each.flagged and each.place in places)
+    return [each for each in flagged if criteria.allow(each) and results.floors.allow(each)]
+
+
+def _check_known(name: str, known: Iterable[str]) -> None:
+    if name not in known:
+        raise InputError(f"no metric is called {name!r}{suggestion(name, known)}")
+
+
+def _best(text: str | None, results: SweepResults, known: Iterable[str]) -> tuple[str | None, Direction]:
+    """A metric's direction is known if it is an objective, or what a stage selects by."""
+    if text is None:
+        return None, "max"
+    name, equals, way = map(str.strip, text.rpartition("="))
+    if equals and text not in known:
+        _check_known(name, known)
+        try:
+            return name, directions({name: way})[name]
+        except InputError:
+            raise InputError(f"--best {text}: write it as {name}=max or {name}=min") from None
+    _check_known(text, known)
+    ways: dict[str, Direction] = {}
+    for sweep in results.sweeps:
+        config = sweep.storage.config
+        ways |= {stage.select: stage.direction for stage in config.stages} | config.objectives
+    ways |= results.objectives
+    if text not in ways:
+        raise InputError(f"--best {text}: its direction is not known; write {text}=max or {text}=min")
+    return text, ways[text]
+
+
+def _nothing_qualifies(results: SweepResults, criteria: Criteria) -> TcupError:
+    if flagged := passed_over(results, criteria):
+        lines = ["the audit flags every checkpoint that qualifies:"]
+        for each in flagged[:_FLAGS_SHOWN]:
+            flags = " ".join(each.flagged_entry()["flags"] or ())
+            lines.append(f"  trial {each.trial}, {each.name} step {each.step}: {flags}")
+        lines.append("To take one anyway, pass --allow-flagged.")
+        if lost := sum(criteria.allow(each) and not each.flagged for each in results.dropped):
+            lines.append(
+                f"{lost:,} other steps qualify but have lost their weights; `tcup pareto` lists them."
+            )
+        return TcupError("\n".join(lines))
+    floors_met = any(map(results.floors.allow, results.front))
+    bounds = criteria if floors_met else results.floors
+    wanted = [f"{name} at least {value:g}" for name, value in bounds.at_least.items()]
+    wanted += [f"{name} at most {value:g}" for name, value in bounds.at_most.items()]
+    spans = []
+    for name in {**bounds.at_least, **bounds.at_most}:
+        if values := [each.metrics[name] for each in results.front if name in each.metrics]:
+            spans.append(f"{name} runs from {min(values):.2f} to {max(values):.2f}")
+    whose = "your bounds" if floors_met else "the spec's floors"
+    advice = "" if floors_met else ". --at-least or --at-most on a metric replaces its floor"
+    return InputError(
+        f"no checkpoint of the front meets {whose} ({', '.join(wanted)}); on it, {', '.join(spans)}{advice}"
+    )
+
 
 logger = logging.getLogger(__name__)
 

@@ -12,8 +12,7 @@ from tcup.analysis.charts import COLOURS, GREY, Figure, Marker, save_figures, sc
 from tcup.analysis.evaluate import check_split, corpus_of
 from tcup.analysis.formats import number, scope
 from tcup.analysis.outputs import checked_folder
-from tcup.errors import InputError, TcupError
-from tcup.messages import Say, saying
+from tcup.errors import InputError, Say, TcupError, saying
 from tcup.protocol.trainable import Latents, Split
 from tcup.storage.checkpoint import home_of, open_checkpoint
 from tcup.storage.locations import Location, open_store

@@ -8,17 +8,16 @@ from typing import Annotated
 
 import typer
 
-from tcup.cli import ablate, checkpoints, corpus, front, report, sweep, tracking
+from tcup.cli import checkpoints, corpus, front, report, sweep, tracking
 from tcup.cli.options import note, printable
-from tcup.errors import TcupError
-from tcup.messages import saying
+from tcup.errors import TcupError, saying
 
 
 def build_app() -> typer.Typer:
     app = _group(
         "Train latent-action dialogue policies and trade task success against language quality.",
         *(sweep.sweep, sweep.status, sweep.train),
-        *(front.pareto, front.pick, front.blend, checkpoints.compare, ablate.ablate, report.report),
+        *(front.pareto, front.pick, front.blend, checkpoints.compare, sweep.ablate, report.report),
         *(checkpoints.evaluate, corpus.score, report.latents, checkpoints.chat, tracking.ui, tracking.sync),
     )
     app.callback()(_options)

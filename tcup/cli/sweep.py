@@ -1,4 +1,4 @@
-"""`tcup sweep`, `status` and `train`."""
+"""The commands that train, `tcup sweep`, `train` and `ablate`, and `tcup status`."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
@@ -13,10 +13,13 @@ from tcup.cli.options import (
     Json,
     Out,
     Overrides,
+    References,
     RetryFailed,
     Reuse,
     Revise,
     Spec,
+    SplitName,
+    SplitOption,
     SweepFolder,
     console,
     print_json,
@@ -219,3 +222,58 @@ def _show_plan(plan: Mapping[str, Any]) -> None:
     print(f"Time: {cost(estimate['wall_seconds'])} with {estimate['concurrency']} at once, ", end="")
     print(f"{cost(estimate['stage_seconds'])} in all. Disk: {disk}.")
     print("Estimated from the defaults' first steps. A sampler that learns will change later trials.")
+
+
+def ablate(
+    out: Out,
+    spec: Spec = "ablation",
+    data: DataPath = None,
+    seeds: Annotated[
+        int | None, typer.Option(min=1, help="Runs of each variant. [default: the spec's, or 3]")
+    ] = None,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="VARIANT", help="What the others are compared with.")
+    ] = None,
+    split: SplitOption = SplitName.validation,
+    references: References = None,
+    overrides: Overrides = None,
+    address: Address = None,
+    reuse: Reuse = None,
+    revise: Revise = False,
+    allow_changed_code: AllowChangedCode = False,
+    retry_failed: RetryFailed = False,
+    as_json: Json = False,
+) -> None:
+    """Run a spec's named variants across seeds, and compare them."""
+    from tcup import ablation
+    from tcup.analysis.tables import comparison_tables
+    from tcup.cli.progress import progress_listener
+    from tcup.cli.tables import print_table
+
+    with stdout_reserved():
+        result = ablation.ablate(
+            spec,
+            out=out,
+            data=data,
+            seeds=seeds,
+            baseline=baseline,
+            split=split.value,
+            references=references,
+            overrides=overrides or (),
+            address=address,
+            reuse=reuse or (),
+            retry_failed=retry_failed,
+            revise=revise,
+            listeners=[progress_listener()],
+            allow_changed_code=allow_changed_code,
+        )
+    if as_json:
+        print_json(result)
+    else:
+        for table in comparison_tables(result):
+            print_table(table)
+        show(f"Tables and plots: {result['folder']} (ablation.md, .tex and .csv; *.png, *.pdf)")
+        if result["tracking_uri"]:
+            show(f"MLflow: {result['tracking_uri']}")
+    if result["problems"]:
+        raise typer.Exit(1)

@@ -21,10 +21,10 @@ from botocore.validate import ParamValidator
 
 from tcup.cluster import ray_internals
 from tcup.cluster.launcher_config import largest_cluster, most_workers, undeclared
-from tcup.documents import read_text
 from tcup.errors import InputError, TcupError
 from tcup.execution import capacity
 from tcup.execution.capacity import Node
+from tcup.files import read_text
 from tcup.patching import patched
 from tcup.spec.loading import load_spec
 from tcup.spec.messages import dotted, suggestion

@@ -16,8 +16,8 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any, NamedTuple, Self
 
 from tcup.data.limits import MAX_ENTRIES, MAX_FILE_BYTES, MAX_UNPACKED_BYTES
-from tcup.documents import decode_text, parse_json
 from tcup.errors import InputError
+from tcup.files import decode_text, parse_json
 
 _MAX_ZIP_INDEX_BYTES = 32 * 2**20
 _MAX_TAR_INDEX_BYTES = 256 * 2**20  # a header is padded to at least 512 bytes

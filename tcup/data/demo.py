@@ -15,7 +15,7 @@ from typing import Any
 
 from tcup.data.multiwoz import Corpus, prepare_corpus
 from tcup.data.multiwoz.layout import DEMO_MARK
-from tcup.data.multiwoz.values import split_words
+from tcup.data.multiwoz.state import split_words
 from tcup.data.store import build_once
 from tcup.errors import InputError
 from tcup.files import cache_folder

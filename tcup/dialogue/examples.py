@@ -11,8 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from rapidfuzz import fuzz, process
 
-from tcup.data.multiwoz.state import DOMAINS, BeliefState
-from tcup.data.multiwoz.values import DONT_CARE, slot_value, split_words
+from tcup.data.multiwoz.state import DOMAINS, DONT_CARE, BeliefState, slot_value, split_words
 from tcup.dialogue.ontology import (
     KINDS,
     MENTIONED,

@@ -6,8 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Self
 
-from tcup.data.multiwoz.state import BeliefState
-from tcup.data.multiwoz.values import DONT_CARE, plain
+from tcup.data.multiwoz.state import DONT_CARE, BeliefState, plain
 from tcup.dialogue.bookings import Booking, BookingRequest, BookingService
 from tcup.dialogue.ontology import BOOKING_DETAILS, NAMED_DOMAINS, Row, Slot, Venues, search_of
 

@@ -6,14 +6,16 @@ A sentence that would be untrue is left out, and a fixed one gives any useful de
 import re
 from typing import NamedTuple
 
-from tcup.dialogue.faithfulness import (
+from tcup.dialogue.lexicalise import (
+    IDENTIFIERS,
     FaithfulnessCheck,
     amenities_in,
+    as_text,
     asks_again,
+    lexicalise,
     reports_booking,
     reports_failure,
 )
-from tcup.dialogue.lexicalise import IDENTIFIERS, as_text, lexicalise
 from tcup.dialogue.manager import Facts
 from tcup.dialogue.ontology import NAMED_DOMAINS, Venues
 

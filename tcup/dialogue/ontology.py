@@ -12,11 +12,12 @@ from rapidfuzz import fuzz, process
 
 from tcup.data.multiwoz import Database
 from tcup.data.multiwoz.dialogues import VENUES, Dialogue
-from tcup.data.multiwoz.state import SLOTS, BeliefState
-from tcup.data.multiwoz.values import (
+from tcup.data.multiwoz.state import (
     DONT_CARE,
+    SLOTS,
     TIME_SLOTS,
     VENUE_SPELLINGS,
+    BeliefState,
     minutes,
     plain,
     slot_value,

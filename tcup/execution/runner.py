@@ -20,7 +20,7 @@ from tcup.execution import capacity
 from tcup.execution.context import PackState, StageContext
 from tcup.execution.job import Job, StageFailure, Worker, WorkerEnv
 from tcup.protocol.stage import Resume
-from tcup.storage import outages
+from tcup.storage import stores
 from tcup.storage.checksums import Damaged
 from tcup.storage.environment import environment
 from tcup.storage.schema import StageRun
@@ -81,7 +81,7 @@ def as_failure(error: BaseException, worker: Worker) -> StageFailure:
 class _Runner:
     def __init__(self, job: Job, env: WorkerEnv, worker: Worker, scratch: Path) -> None:
         self._job, self._env, self._worker, self._scratch = job, env, worker, scratch
-        outages.expect(env.store)
+        stores.expect(env.store)
         try:
             self._storage = SweepStorage.open(env.store)
             self._parent = self._storage.fetch(job.parent, scratch / "parent") if job.parent else None

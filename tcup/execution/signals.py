@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from types import FrameType
 
 from tcup.errors import Interrupted
-from tcup.storage import outages
+from tcup.storage import stores
 
 _NAMES = ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2")
 _NUMBERS = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
@@ -45,7 +45,7 @@ class Signals:
                 signal.signal(number, self._handle)
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
-        outages.interrupted = True
+        stores.interrupted = True
         self._number = self._number or number
         if self._first_at is None:
             self._first_at = time.monotonic()
@@ -81,7 +81,7 @@ def catch_signals(at_once: bool) -> Iterator[Signals]:
                 stack.enter_context(signals._listening())
             yield signals
     finally:
-        outages.interrupted = False
+        stores.interrupted = False
         if number := signals.received():
             # This also replaces whatever broke because the signal reached Ray's processes too.
             raise Interrupted(number) from None

@@ -11,8 +11,8 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
-from tcup.documents import read_json
 from tcup.errors import InputError
+from tcup.files import read_json
 
 WHOLE, LAYERED = 1, 2
 """The formats. A layered checkpoint has what its stage trained in WEIGHTS, over its parent's in FROZEN."""

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from tcup.credentials import without_credentials
-from tcup.documents import read_text
 from tcup.errors import InputError
+from tcup.files import read_text
 from tcup.spec import yaml_text
 from tcup.spec.messages import suggestion
 from tcup.spec.spec import Overrides, Spec, overridden, override_pairs

@@ -1,19 +1,24 @@
-"""Finds a trainable by its entry point, or as `module:name`."""
+"""Finds a trainable, by its entry point or as `module:name`, and checks it before any trial runs."""
 
 import importlib
 import os
+import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
 from importlib.machinery import PathFinder
 from importlib.metadata import entry_points
 from pathlib import Path
+from typing import Any
 
 from tcup.errors import InputError
 from tcup.protocol.digests import project_folder
+from tcup.protocol.secrets import masked
 from tcup.protocol.source import import_current, received, shared_names, use_folders
 from tcup.protocol.trainable import Trainable
-from tcup.spec.messages import suggestion
+from tcup.spec import space
+from tcup.spec.messages import dotted, suggestion
+from tcup.spec.options import Options
 
 GROUP = "tcup.trainables"
 
@@ -87,3 +92,85 @@ def stored_trainable(reference: str, where: str, given: str | None = None) -> Tr
             "change to the folder of the one that you mean"
         )
     return find_trainable(given or reference, [os.getcwd()], current=True)
+
+
+MAX_PLANNED_TRIALS = 100_000
+"""For a grid and for variants, whose trials are listed in advance."""
+MAX_RANGES = 256
+MAX_CORNERS = 1024
+"""The ends, choices and branches of all ranges. Each is tried out when a spec is read."""
+
+_LOWER_IS_BETTER = re.compile(
+    r"loss|error|perplexity|cross_?entropy|(^|[^a-z])(err|ppl|nll|r?mse|mae|mape|wer|cer|cost|regret)($|[^a-z])"
+)
+
+
+def refuse_unknown(keys: Iterable[str], known: Collection[str], section: str, cause: str) -> None:
+    unknown = [key for key in keys if key not in known]
+    if unknown:
+        raise InputError(f"{dotted(section, unknown[0])}: {cause}{suggestion(unknown[0], known)}")
+
+
+def trainable_name(document: Mapping[str, Any]) -> str:
+    if "trainable" not in document:
+        misspelt = [key for key in document if "did you mean" in suggestion(key, ["trainable"])]
+        refuse_unknown(misspelt, ["trainable"], "", "unknown key")
+    name = document.get("trainable")
+    if not isinstance(name, str):
+        raise InputError("trainable: is required, as a name like tcup or as module:name")
+    return name
+
+
+def check_trainable(trainable: Trainable) -> None:
+    for member in ("name", "stages", "objectives"):
+        if not hasattr(trainable, member):
+            raise InputError(f"trainable: {type(trainable).__name__} needs `{member}`")
+    names = [stage.name for stage in trainable.stages]
+    for name in names:
+        if name in (*Options.model_fields, "until") or "." in name or names.count(name) > 1:
+            raise InputError(
+                f"trainable: rename the stage {name!r}; its name must have no dot, "
+                "and differ from the other stages and from the keys of a spec"
+            )
+
+
+def check_directions(trainable: Trainable, objectives: Collection[str]) -> None:
+    for stage in trainable.stages:
+        is_known = stage.direction or stage.select in objectives or stage.select in trainable.objectives
+        if not is_known and _LOWER_IS_BETTER.search(stage.select.lower()):
+            raise InputError(
+                f"the stage {stage.name!r} has select={stage.select!r}, which would keep its highest value; "
+                'give the Stage direction="min", or "max" if that is meant'
+            )
+
+
+def check_ranges(tree: space.Tree, trainable: Trainable) -> None:
+    models, corners = {stage.name: stage.settings for stage in trainable.stages}, 0
+    for count, (name, options, _) in enumerate(space.ranges(tree), 1):
+        if count > MAX_RANGES:
+            raise InputError(f"{name}: past the limit of {MAX_RANGES} ranges")
+        corners += len(options.corners())
+        if corners > MAX_CORNERS:
+            raise InputError(
+                f"{name}: the ranges' ends and choices are past the limit of {MAX_CORNERS:,} in all"
+            )
+        values = {name: list(options.corners())}
+        if masked(values, models[name.partition(".")[0]]) != values:
+            raise InputError(f"{name}: holds a secret, so it cannot be searched")
+
+
+def check_size(options: Options, tree: space.Tree, seeds: int) -> None:
+    """Refuse a grid that has no end, and more trials than can be listed."""
+    count, what = len(options.variants) or 1, "variants"
+    if options.sampler == "grid":
+        endless = space.continuous(tree)
+        if endless:
+            raise InputError(f"{endless[0]}: the grid sampler needs a choice or whole numbers here")
+        if not options.variants or options.seeds is None:
+            count, what = space.grid_size(tree), "points of the grid"
+    if count * seeds > MAX_PLANNED_TRIALS:
+        amount = f"{count:,}" if count < 10**18 else "countless"
+        raise InputError(
+            f"{amount} {what}{f' over {seeds:,} seeds' if seeds > 1 else ''} are past the limit of "
+            f"{MAX_PLANNED_TRIALS:,} trials; make them fewer, or search with another sampler"
+        )

@@ -16,7 +16,7 @@ from tcup.protocol.secrets import from_environment, masked, secrets_in
 from tcup.protocol.settings import NotJson, Settings, as_json, faithful_json
 from tcup.protocol.source import functions_in
 from tcup.protocol.trainable import Trainable
-from tcup.spec import checks, space, yaml_text
+from tcup.spec import plugins, space, yaml_text
 from tcup.spec.messages import RANGES, explain, suggestion
 from tcup.spec.options import Options, Resources, is_auto
 from tcup.spec.plugins import find_trainable
@@ -64,10 +64,10 @@ class Spec(Options):
     ) -> "Spec":
         """This imports the trainable that the document names. Masked secrets come from the environment."""
         document = _as_json(document)
-        method = find_trainable(checks.trainable_name(document), import_paths, current=True)
-        checks.check_trainable(method)
+        method = find_trainable(plugins.trainable_name(document), import_paths, current=True)
+        plugins.check_trainable(method)
         stages = [stage.name for stage in method.stages]
-        checks.refuse_unknown(document, [*stages, *Options.model_fields], "", "unknown key")
+        plugins.refuse_unknown(document, [*stages, *Options.model_fields], "", "unknown key")
         document = _with_sections(document, method, from_environment)
         _with_sections(document, method, secrets_in)  # From here on, messages leave them out.
         given = {key: value for key, value in document.items() if key not in stages and value is not None}
@@ -250,15 +250,15 @@ class Spec(Options):
                 raise InputError(f"resources.workers: the stage {stage.name!r} runs on one worker only")
         if self.runs_locally and {each.launcher for each in self.stage_resources().values()} != {"local"}:
             raise InputError("resources.launcher: 'local' is for the whole sweep, not for some of its stages")
-        checks.check_directions(self.method, self.objectives)
-        checks.refuse_unknown(self.floors, self.objectives, "floors", "not an objective")
-        checks.refuse_unknown(self.reference, self.objectives, "reference", "not an objective")
+        plugins.check_directions(self.method, self.objectives)
+        plugins.refuse_unknown(self.floors, self.objectives, "floors", "not an objective")
+        plugins.refuse_unknown(self.reference, self.objectives, "reference", "not an objective")
         if self.baseline is not None and self.baseline not in self.variants:
             raise InputError(
                 f"baseline: no variant {self.baseline!r}{suggestion(self.baseline, self.variants)}"
             )
-        checks.check_ranges(self.space, self.method)
-        checks.check_size(self, self.space, 1 if self.searches else len(self.seed_list()))
+        plugins.check_ranges(self.space, self.method)
+        plugins.check_size(self, self.space, 1 if self.searches else len(self.seed_list()))
         self.point({})
         for index, overrides in enumerate(self.start):
             with _naming(f"start[{index}]"):

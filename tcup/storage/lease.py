@@ -17,7 +17,7 @@ from pydantic import BaseModel, FiniteFloat
 
 from tcup.errors import InputError, TcupError
 from tcup.files import file_lock
-from tcup.storage import outages
+from tcup.storage import stores
 from tcup.storage.checksums import Damaged, dump_entry, parse_entry
 from tcup.storage.stores import StorageError, Store
 
@@ -177,7 +177,7 @@ def _claim(store: Store, driving: bool) -> Lease:
             if not last.is_alive() or (last == first and began > deadline):
                 lease = Lease(store, last, driving)
                 break
-        if last.is_local() or (first and last != first) or outages.interrupted:
+        if last.is_local() or (first and last != first) or stores.interrupted:
             raise _in_use(store, last)
         if first is None:
             log.warning(

@@ -17,7 +17,7 @@ from s3transfer.exceptions import RetriesExceededError
 
 from tcup.errors import InputError
 from tcup.protocol.stage import Writer
-from tcup.storage import outages
+from tcup.storage import stores
 from tcup.storage.stores import StorageError, Store, storage_errors
 
 _OPTIONS = ("region", "endpoint_override", "scheme")
@@ -129,7 +129,7 @@ class S3Store(Store):
             except exceptions.BotoCoreError as error:
                 raise StorageError(str(error)) from error
 
-        return outages.retry(self.location, attempt, lambda error: isinstance(error, _Outage))
+        return stores.retry(self.location, attempt, lambda error: isinstance(error, _Outage))
 
     def _ask_each(self, request: Callable[[T], R], items: Sequence[T]) -> list[R]:
         """Several requests at once. The waiting is done in this thread, where Ctrl-C can end it."""

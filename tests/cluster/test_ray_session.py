@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 import tcup
-from tcup.cluster.session import cluster_address
+from tcup.cluster.backend import cluster_address
 from tcup.errors import InputError
 
 # Every Python process of the run loads this. It stops a call to the outside before it leaves, and notes it.

@@ -19,7 +19,7 @@ from botocore.awsrequest import AWSResponse
 
 import tcup
 from tcup.errors import InputError
-from tcup.storage import lease, outages
+from tcup.storage import lease, stores
 from tcup.storage.locations import open_store
 from tcup.storage.manifest import verify, with_checksums
 from tcup.storage.stores import StorageError
@@ -48,8 +48,8 @@ class Relay(socketserver.BaseRequestHandler):
 @pytest.fixture
 def link(s3, monkeypatch):
     """Stands between the clients and S3. While its `fault` is set, that is their answer."""
-    monkeypatch.setattr(outages, "_has_answered", set())
-    monkeypatch.setattr(outages, "_deadlines", {})
+    monkeypatch.setattr(stores, "_has_answered", set())
+    monkeypatch.setattr(stores, "_deadlines", {})
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay) as server:
         server.daemon_threads, server.fault = True, None
         server.target = "127.0.0.1", int(os.environ["AWS_ENDPOINT_URL"].rpartition(":")[2])

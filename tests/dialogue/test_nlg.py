@@ -2,8 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tcup.data.multiwoz.state import DOMAINS
-from tcup.data.multiwoz.values import PLACEHOLDERS
+from tcup.data.multiwoz.state import DOMAINS, PLACEHOLDERS
 from tcup.dialogue.bookings import SimulatedBookings
 from tcup.dialogue.manager import DialogueManager
 from tcup.dialogue.nlg import ResponseGenerator

@@ -16,8 +16,7 @@ from tcup.dialogue.policy_training import (
     own_corpus,
 )
 from tcup.dialogue.settings import PolicySettings, TrackerSettings
-from tcup.dialogue.tracker import Tracker
-from tcup.dialogue.tracker_training import TrackerTrainer
+from tcup.dialogue.tracker import Tracker, TrackerTrainer
 from tcup.latent.settings import ReinforceSettings
 from tcup.nets.runtime import Runtime, Workers
 from tcup_trainables.end_to_end import TRAINABLE

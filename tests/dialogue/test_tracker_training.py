@@ -4,8 +4,7 @@ import torch
 from tcup.data.demo import demo_archive
 from tcup.data.multiwoz.dialogues import prepare_dialogues
 from tcup.dialogue.settings import TrackerSettings
-from tcup.dialogue.tracker import Tracker
-from tcup.dialogue.tracker_training import TrackerTrainer
+from tcup.dialogue.tracker import Tracker, TrackerTrainer
 from tcup.nets.packed_sequence import Packing
 from tcup.nets.runtime import Runtime, Workers
 

@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from tcup.storage import outages
+from tcup.storage import stores
 
 
 @pytest.fixture
@@ -11,8 +11,8 @@ def clock(monkeypatch):
     pauses = []
     monkeypatch.setattr(time, "sleep", pauses.append)
     monkeypatch.setattr(time, "monotonic", lambda: float(sum(pauses)))
-    monkeypatch.setattr(outages, "_has_answered", set())
-    monkeypatch.setattr(outages, "_deadlines", {})
+    monkeypatch.setattr(stores, "_has_answered", set())
+    monkeypatch.setattr(stores, "_deadlines", {})
     return pauses
 
 
@@ -22,7 +22,7 @@ def ask(back_at=0.0, fault="away"):
             raise OSError(fault)
         return "answer"
 
-    return outages.retry("store", request, lambda error: str(error) == "away")
+    return stores.retry("store", request, lambda error: str(error) == "away")
 
 
 def test_a_store_that_never_answered_or_that_refuses_is_not_waited_for(clock):
@@ -35,7 +35,7 @@ def test_a_store_that_never_answered_or_that_refuses_is_not_waited_for(clock):
 
 
 def test_each_outage_gets_five_minutes_in_all(clock, caplog):
-    outages.expect("store")
+    stores.expect("store")
     assert ask(back_at=290) == "answer"
     for _ in range(3):
         with pytest.raises(OSError, match="away"):
@@ -45,8 +45,8 @@ def test_each_outage_gets_five_minutes_in_all(clock, caplog):
 
 
 def test_a_signal_ends_the_wait(clock, monkeypatch):
-    outages.expect("store")
-    monkeypatch.setattr(outages, "interrupted", True)
+    stores.expect("store")
+    monkeypatch.setattr(stores, "interrupted", True)
     with pytest.raises(OSError, match="away"):
         ask(back_at=5)
     assert clock == []
@@ -56,7 +56,7 @@ def test_what_tidies_up_after_ctrl_c_does_not_wait_again(clock, monkeypatch):
     def ctrl_c(_):
         raise KeyboardInterrupt
 
-    outages.expect("store")
+    stores.expect("store")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(time, "sleep", ctrl_c)
         ask(back_at=5)

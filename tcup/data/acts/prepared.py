@@ -22,9 +22,8 @@ from tcup.data.store import (
     read_lines,
     write_lines,
 )
-from tcup.documents import read_text
 from tcup.errors import InputError
-from tcup.files import cache_folder, short_hash
+from tcup.files import cache_folder, read_text, short_hash
 
 HOW_TO_GET: dict[Kind, str] = {
     "dstc2": "`tcup data download dstc2` fetches DSTC2",

@@ -4,7 +4,7 @@ from tcup.data.multiwoz.context import FEATURE_NAMES, FEATURES, encode_turn
 from tcup.data.multiwoz.corpus import Corpus, Turns, load_corpus
 from tcup.data.multiwoz.database import Database
 from tcup.data.multiwoz.reader import prepare_corpus
-from tcup.data.multiwoz.values import is_placeholder
+from tcup.data.multiwoz.state import is_placeholder
 
 __all__ = [
     "FEATURES",

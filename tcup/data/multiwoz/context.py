@@ -8,8 +8,15 @@ import numpy as np
 
 from tcup.data.multiwoz.database import DATABASE_DOMAINS, Database, Venues
 from tcup.data.multiwoz.delexicalise import delexicalise_user
-from tcup.data.multiwoz.state import DOMAINS, SLOTS, BeliefState, DomainTracker, read_state, without_dont_care
-from tcup.data.multiwoz.values import DONT_CARE
+from tcup.data.multiwoz.state import (
+    DOMAINS,
+    DONT_CARE,
+    SLOTS,
+    BeliefState,
+    DomainTracker,
+    read_state,
+    without_dont_care,
+)
 from tcup.errors import InputError
 
 # The upper end of each bucket but the last.

@@ -15,9 +15,8 @@ from tcup.data.multiwoz.context import FEATURES
 from tcup.data.multiwoz.database import Database
 from tcup.data.multiwoz.state import BeliefState
 from tcup.data.store import ShareSettings, SplitSize, build_once, digest, read_lines, write_lines
-from tcup.documents import read_json
 from tcup.errors import InputError
-from tcup.files import cache_folder
+from tcup.files import cache_folder, read_json
 
 FORMAT = 1
 SPLITS = ("train", "validation", "test")

@@ -10,7 +10,7 @@ from rapidfuzz import fuzz
 from rapidfuzz.distance import Levenshtein
 
 from tcup.data.multiwoz.delexicalise import Lexicon
-from tcup.data.multiwoz.values import DONT_CARE, minutes, plain, slot_name, slot_value
+from tcup.data.multiwoz.state import DONT_CARE, minutes, plain, slot_name, slot_value
 from tcup.data.store import read_lines, write_lines
 
 DATABASE_DOMAINS = ("attraction", "hotel", "restaurant", "train")

@@ -11,8 +11,7 @@ from typing import NamedTuple
 
 from rapidfuzz import fuzz
 
-from tcup.data.multiwoz.state import BeliefState
-from tcup.data.multiwoz.values import DONT_CARE, is_placeholder, join_words, split_words
+from tcup.data.multiwoz.state import DONT_CARE, BeliefState, is_placeholder, join_words, split_words
 
 _SPAN_SLOTS = {
     **{

@@ -11,8 +11,7 @@ from tcup.data.archive import Archive
 from tcup.data.multiwoz.corpus import SPLITS, Corpus
 from tcup.data.multiwoz.layout import Layout, expecting_multiwoz
 from tcup.data.multiwoz.reader import prepare_corpus, prepared, state_of
-from tcup.data.multiwoz.state import DOMAINS, BeliefState
-from tcup.data.multiwoz.values import slot_name
+from tcup.data.multiwoz.state import DOMAINS, BeliefState, slot_name
 from tcup.data.store import read_lines, write_lines
 from tcup.errors import InputError
 

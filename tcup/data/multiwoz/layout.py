@@ -12,8 +12,8 @@ import numpy as np
 from tcup.data.archive import Archive
 from tcup.data.limits import MAX_TURNS
 from tcup.data.multiwoz.database import DATABASE_DOMAINS
-from tcup.documents import MAX_DEPTH
 from tcup.errors import InputError
+from tcup.files import MAX_DEPTH
 
 DEMO_MARK = "tcup-demo.json"
 """A file by which a generated corpus is known."""

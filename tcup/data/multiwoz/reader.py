@@ -14,8 +14,7 @@ from tcup.data.multiwoz.corpus import FORMAT, SPLITS, Corpus, Goal, Labels, load
 from tcup.data.multiwoz.database import Database
 from tcup.data.multiwoz.delexicalise import Span, delexicalise_response, delexicalise_user
 from tcup.data.multiwoz.layout import Layout, NeedsVersion21, dialogue_id, expecting_multiwoz
-from tcup.data.multiwoz.state import ANY_SLOT, DOMAINS, BeliefState, read_state, without_dont_care
-from tcup.data.multiwoz.values import slot_name
+from tcup.data.multiwoz.state import ANY_SLOT, DOMAINS, BeliefState, read_state, slot_name, without_dont_care
 from tcup.data.multiwoz.versions import completed
 from tcup.data.store import prepared_folder, write_lines
 from tcup.errors import InputError

@@ -22,7 +22,7 @@ from tcup.data.multiwoz.layout import (
     dialogue_id,
     expecting_multiwoz,
 )
-from tcup.data.multiwoz.values import split_words
+from tcup.data.multiwoz.state import split_words
 from tcup.data.store import digest, prepared_folder, stamp
 from tcup.errors import InputError
 

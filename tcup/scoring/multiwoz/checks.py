@@ -13,8 +13,7 @@ from typing import NamedTuple
 
 from tcup.data.multiwoz.corpus import Labels
 from tcup.data.multiwoz.database import DATABASE_DOMAINS, Database
-from tcup.data.multiwoz.state import ANY_SLOT, DOMAINS, BeliefState
-from tcup.data.multiwoz.values import DONT_CARE, minutes
+from tcup.data.multiwoz.state import ANY_SLOT, DOMAINS, DONT_CARE, BeliefState, minutes
 from tcup.scoring.bleu import bleu_counts, bleu_score
 from tcup.scoring.multiwoz.normalisation import debris, key_bits, scored_tokens, unknown_placeholders
 

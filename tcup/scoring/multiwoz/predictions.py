@@ -11,11 +11,10 @@ from typing import Any, TypeVar
 from tcup.data.limits import limited_json, limited_text
 from tcup.data.multiwoz.corpus import SPLITS, Corpus
 from tcup.data.multiwoz.layout import dialogue_id
-from tcup.data.multiwoz.state import BeliefState, domain_name, spell_state
-from tcup.data.multiwoz.values import DONT_CARE, slot_value
+from tcup.data.multiwoz.state import DONT_CARE, BeliefState, domain_name, slot_value, spell_state
 from tcup.data.store import cached, digest
-from tcup.documents import parse_json, read_text
 from tcup.errors import InputError
+from tcup.files import parse_json, read_text
 from tcup.scoring.multiwoz.normalisation import scored_tokens, typewritten
 
 Turn = TypeVar("Turn")

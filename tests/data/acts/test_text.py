@@ -1,7 +1,7 @@
 import pytest
 
 from tcup.data.acts.corpus import delexicalise, fill, words
-from tcup.data.multiwoz.values import split_words
+from tcup.data.multiwoz.state import split_words
 
 
 def test_words_keep_numbers_and_placeholders_whole():

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tcup.data.demo import demo_corpus, demo_files, write_demo_archive
-from tcup.data.multiwoz.values import split_words
+from tcup.data.multiwoz.state import split_words
 from tcup.errors import InputError
 from tcup.scoring.multiwoz import Scorer
 from tcup.scoring.multiwoz.audit import reference_rows

@@ -1,7 +1,7 @@
 import pytest
 
 from tcup.data.multiwoz.delexicalise import Span, delexicalise_response, delexicalise_user
-from tcup.data.multiwoz.values import PLACEHOLDERS, join_words, split_words
+from tcup.data.multiwoz.state import PLACEHOLDERS, join_words, split_words
 from tcup.scoring.multiwoz.normalisation import unknown_placeholders
 
 

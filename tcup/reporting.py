@@ -9,17 +9,15 @@ from typing import TypedDict
 
 from tcup.analysis.charts import Figure, check_can_draw, save_figures, vega_lite
 from tcup.analysis.formats import Table, columns_of, pairs, scope, to_html
-from tcup.analysis.front import described_front, dropped_note, published_systems
+from tcup.analysis.front import described_front, dropped_note, knee, published_systems
 from tcup.analysis.latents import Projection, latent_figures, origin, require_umap
 from tcup.analysis.outputs import checked_file, checked_folder, write_file
 from tcup.analysis.plots import Published, comparison_figures, front_figure, hypervolume_figure
 from tcup.analysis.results import Sweep, SweepResults, open_sweeps
-from tcup.analysis.selection import knee
 from tcup.analysis.tables import audit_table, comparison_tables, front_tables, points_table
 from tcup.analysis.trial_plots import curve_figures, grid_figures, groupings, importance_figures
 from tcup.analysis.variants import stored_comparison
-from tcup.errors import InputError
-from tcup.messages import Say, saying
+from tcup.errors import InputError, Say, saying
 from tcup.protocol.trainable import Transcript
 from tcup.spec.messages import suggestion
 from tcup.storage.locations import Location
@@ -49,7 +47,7 @@ def page(title: str, sections: Sequence[Section]) -> str:
     templates.filters.update(
         spec=vega_lite, html=to_html, columns=columns_of, kind=lambda block: type(block).__name__
     )
-    template = templates.from_string((files(__package__) / "page.html").read_text("utf-8"))
+    template = templates.from_string((files("tcup.analysis") / "page.html").read_text("utf-8"))
     vega = vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;")
     return template.render(title=title, sections=sections, vega=vega)
 
