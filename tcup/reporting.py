@@ -22,6 +22,7 @@ from tcup.protocol.trainable import Transcript
 from tcup.spec.messages import suggestion
 from tcup.storage.locations import Location
 from tcup.storage.state import SweepState
+from tcup.tracking.sync import update_mirror
 
 _DAMAGE_SHOWN = 10
 
@@ -75,6 +76,8 @@ def report_sections(
                 raise
             notes.append(f"What needs the model or the corpus is left out: {error}")
             overview.blocks.append(notes[-1])
+        if results.audit_changed:
+            update_mirror(sweep.storage)
         found = [overview, *_sweep_sections(results, published, by), *closer_look]
         sections += [_labelled(each, sweep.label) if sweeps[1:] else each for each in found if each.blocks]
     return sections, notes

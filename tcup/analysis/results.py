@@ -184,10 +184,6 @@ class SweepResults:
         """Whether an audit has changed which checkpoints are flagged."""
         self._rank()
 
-    @classmethod
-    def open(cls, folders: Location | Sequence[Location]) -> "SweepResults":
-        return cls(open_sweeps(folders))
-
     def _refs(self, views: Mapping[Sweep, SweepState]) -> list[CheckpointRef]:
         waiver: dict[str, Any] = {"flagged": False} if self.allow_flagged else {}
         return [

@@ -14,25 +14,25 @@ from pydantic import (
 
 from tcup.data.store import ShareSettings
 from tcup.nets.settings import TrainingSettings
+from tcup.protocol.settings import FiniteSettings
 from tcup.protocol.source import Function
-from tcup.protocol.stage import Settings
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
 
-class GaussianLatent(Settings):
+class GaussianLatent(FiniteSettings):
     kind: Literal["gaussian"] = "gaussian"
     size: PositiveInt = 64
     """Dimensions."""
 
 
-class CategoricalLatent(Settings):
+class CategoricalLatent(FiniteSettings):
     kind: Literal["categorical"] = "categorical"
     variables: PositiveInt = 10
     classes: int = Field(30, ge=2)
 
 
-class Architecture(Settings):
+class Architecture(FiniteSettings):
     latent: GaussianLatent | CategoricalLatent = Field(GaussianLatent(), discriminator="kind")
     vocabulary: int = Field(1000, ge=10)
     """How many words the model knows. Placeholders are always among them."""

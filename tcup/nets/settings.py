@@ -6,12 +6,13 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import PositiveInt
 
-from tcup.protocol.stage import Context, Settings, Stage
+from tcup.protocol.settings import FiniteSettings
+from tcup.protocol.stage import Context, Stage
 
 Precision = Literal["auto", "fp32", "bf16"]
 
 
-class TrainingSettings(Settings):
+class TrainingSettings(FiniteSettings):
     epochs: PositiveInt = 10
     validate_every: PositiveInt = 1
     """Epochs between checkpoints. The last epoch always makes one."""

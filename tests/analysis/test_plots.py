@@ -9,7 +9,7 @@ from PIL import Image
 import tcup
 from tcup.analysis import charts
 from tcup.analysis.plots import comparison_figures, front_figure, heat_maps, hypervolume_history
-from tcup.analysis.results import SweepResults
+from tcup.analysis.results import SweepResults, open_sweeps
 from tcup.analysis.trial_plots import curve_figures, importances
 from tcup.storage.sweep import SweepStorage
 
@@ -27,7 +27,7 @@ def texts(figure):
 
 def drawn_front(folder, published=None, **options):
     front = tcup.pareto(folder, **options)["front"]
-    return front_figure(SweepResults.open(folder), front, published or {})
+    return front_figure(SweepResults(open_sweeps(folder)), front, published or {})
 
 
 def successes(panel):
@@ -71,7 +71,9 @@ def test_far_systems_do_not_squeeze_the_front(front):
     ("floors", "volumes"), [({}, [1000, 1300, 1350, 1350]), ({"bleu": 8}, [600, 660, 660, 660])]
 )
 def test_hypervolume_grows_by_each_feasible_rectangle(front, floors, volumes):
-    history = hypervolume_history(SweepResults.open(front([(80, 10), (90, 5), (40, 15)], floors=floors)))
+    history = hypervolume_history(
+        SweepResults(open_sweeps(front([(80, 10), (90, 5), (40, 15)], floors=floors)))
+    )
     assert [volume for _, volume in history] == volumes
 
 

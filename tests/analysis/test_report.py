@@ -116,3 +116,20 @@ def test_a_flagged_knee_gives_way_to_the_one_that_pick_takes(front, tmp_path):
 def test_an_unknown_grouping_is_refused(front, tmp_path):
     with pytest.raises(tcup.InputError, match=r"did you mean 'rl\.kl_weight'"):
         tcup.report(front(), tmp_path / "report.html", by="rl.klweight")
+
+
+def test_mlflow_hears_of_a_knee_that_the_report_finds_flagged(tmp_path):
+    import mlflow
+
+    spec = PLAIN | {"seeds": 1, "tracking": True, "resources": {"launcher": "local"}}
+    rl = {"script": [[99, 2]], "resamples": False}  # It babbles.
+    status = tcup.run_sweep(spec | {"rl": rl, "objectives": {"success": "max"}}, out=tmp_path / "sweep")
+    client = mlflow.MlflowClient(status["tracking_uri"])
+
+    def flagged():
+        experiment = client.get_experiment_by_name("sweep").experiment_id
+        return len(client.search_runs([experiment], "tags.flagged = 'true'"))
+
+    assert flagged() == 0
+    tcup.report(tmp_path / "sweep", tmp_path / "report.html", trainable="quiz:QUIZ")
+    assert flagged() == 1
