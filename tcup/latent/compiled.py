@@ -19,8 +19,8 @@ _SLOTS = 12
 _CHUNK = 1024
 _LATENT_LIMIT = 1e6
 _DOUBT = 6.5
-"""In int8, words are scored again if their logits are near the best: within this many times the norm of a
-word's weights and the step of the inputs. That is about 16 standard deviations of the rounding error."""
+"""In int8, words whose logits are near the best are scored again in fp32. The margin is this number, times
+the mean norm of a word's weights, times the step between two inputs."""
 
 
 def _aligned(array: np.ndarray) -> np.ndarray:
@@ -33,11 +33,12 @@ def _zeros(*shape: int, dtype: torch.dtype = torch.float32) -> np.ndarray:
 
 
 class Layer:
+    """A linear layer's weights, in the order that the products read them. Threads can share it."""
+
     def __init__(self, weight: Tensor, bias: Tensor, int8: bool = False) -> None:
         """From weight [outputs, inputs] and bias [choices, outputs or more]."""
-        matrix = np.pad(
-            weight.detach().numpy(), [(0, -len(weight) % TILE_COLUMNS), (0, -weight.shape[1] % 4)]
-        )
+        outputs, inputs = weight.shape
+        matrix = np.pad(weight.detach().numpy(), [(0, -outputs % TILE_COLUMNS), (0, -inputs % 4)])
         zero, scale = np.zeros(len(matrix), np.float32), np.ones(len(matrix), np.float32)
         self.shape, self.input_type = matrix.shape, torch.uint8 if int8 else torch.float32
         if int8:
@@ -52,8 +53,12 @@ class Layer:
 
     def with_room(self, rows: int) -> Linear:
         rows, (outputs, inputs) = round_up(rows, TILE_ROWS), self.shape
+        panels, zero, scale, bias = self.weights
         return Linear(
-            *self.weights,
+            panels,
+            zero,
+            scale,
+            bias,
             inputs=_zeros(rows, inputs, dtype=self.input_type),
             input_scale=_zeros(rows),
             bias_row=_zeros(rows, dtype=torch.int64),
@@ -68,11 +73,8 @@ class CompiledDecoder:
     @torch.no_grad()
     @repeatable()
     def __init__(self, decoder: Decoder, int8: bool) -> None:
-        words, initial, output = (
-            decoder.embedding.weight,
-            decoder.initial[0].state_dict(),
-            decoder.output.weight,
-        )
+        words, output = decoder.embedding.weight, decoder.output.weight
+        initial = decoder.initial[0].state_dict()
         for_inputs, recurrent, input_bias, hidden_bias = decoder.lstm.all_weights[0]
         for_word, for_latent = for_inputs.tensor_split([words.shape[1]], dim=1)
         start_bias = torch.cat([input_bias + hidden_bias, initial["bias"]])

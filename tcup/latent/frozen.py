@@ -22,21 +22,24 @@ Decode = Callable[[Tensor], Tensor]
 
 
 class Frozen:
+    """It may hold copies of the weights, so make a new one after the encoder or decoder has been trained."""
+
     def __init__(self, model: LatentActionModel, runtime: Runtime, compiled: bool = True) -> None:
-        self.history, self.read = model.architecture.history, model.encoder.read
+        self.history = model.architecture.history
+        self.read: Callable[[Dataset, np.ndarray], Tensor] = model.encoder.read
         self.decode: Decode
         if compiled and _can_compile(runtime):
             from tcup.latent.compiled import CompiledDecoder, CompiledEncoder
 
-            self.read = CompiledEncoder(model.encoder).read  # type: ignore[assignment]
+            self.read = CompiledEncoder(model.encoder).read
             self.decode = CompiledDecoder(model.decoder, runtime.int8)
             if isinstance(model.architecture.latent, CategoricalLatent):
                 self.decode = CachedDecoder(self.decode)
         else:
-            exact = (
-                model.decoder if runtime.exact == torch.float32 else deepcopy(model.decoder).to(runtime.exact)
-            )
-            self.decode = greedy_decoder(exact, runtime.dtype)
+            decoder = model.decoder
+            if runtime.exact != torch.float32:
+                decoder = deepcopy(decoder).to(runtime.exact)
+            self.decode = greedy_decoder(decoder, runtime.dtype)
 
     @torch.no_grad()
     def read_context(self, data: Dataset, turns: np.ndarray) -> Tensor:

@@ -1,6 +1,6 @@
 """What a model says, for a whole split or a live turn: the greedy decoding of its prior's mode.
 
-This runs in fp32, on one thread and in fixed chunks, so a checkpoint gives the same responses in
+This runs in fp32, on one thread and in fixed chunks, so on a CPU a checkpoint gives the same responses in
 training, on several workers and in `tcup evaluate`.
 """
 
@@ -22,9 +22,12 @@ from tcup.latent.frozen import Frozen
 from tcup.latent.model import LatentActionModel, PriorHeads
 from tcup.nets.runtime import Runtime, Workers, repeatable
 
+BeliefState = Mapping[str, Mapping[str, Any]]
+
+DATABASE = "database.json.gz"
 CHUNK = 512
 _WORTH_COMPILING = 4 * CHUNK
-"""Turns in a split."""
+"""A split with fewer turns is answered by torch's operators, which need no compiling."""
 _ACTIVE_VARIANCE = 0.01
 
 
@@ -83,10 +86,6 @@ def active_share(latents: np.ndarray) -> float:
     return float((latents.var(axis=0) > _ACTIVE_VARIANCE).mean())
 
 
-DATABASE = "database.json.gz"
-BeliefState = Mapping[str, Mapping[str, Any]]
-
-
 def save_policy(folder: Path, model: LatentActionModel, corpus: Corpus) -> None:
     """The database goes along, since a turn's features count its matches."""
     model.save(folder)
@@ -94,6 +93,8 @@ def save_policy(folder: Path, model: LatentActionModel, corpus: Corpus) -> None:
 
 
 class LatentPolicy:
+    """What `tcup.load` gives."""
+
     def __init__(self, checkpoint: Path) -> None:
         self.model = LatentActionModel.load(checkpoint)
         self.database = Database.load(checkpoint / DATABASE)

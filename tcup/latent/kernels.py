@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 from llvmlite import ir
+from numba import extending
 from numba.core import cgutils, codegen
-from numba.extending import intrinsic
 
 from tcup.nets.vocabulary import END, PAD, START
 
@@ -27,6 +27,7 @@ TILE_COLUMNS = _LANES * _VECTORS
 ZERO = 128
 """The unsigned byte that stands for an input of zero."""
 _f32 = np.float32
+_intrinsic: Any = extending.intrinsic
 
 
 class Linear(NamedTuple):
@@ -238,14 +239,14 @@ def _best_word(
         near = np.int32(logits[word] >= highest - margin)
         close, best = np.int32(close + near), np.int32(best + near * np.int32(word))
     if close == 1:
-        return best
-    best, best_logit = END, _f32(-1e30)
+        return int(best)
+    winner, best_logit = END, _f32(-1e30)
     for word in range(len(logits)):
         if logits[word] >= highest - margin:
             logit = _dot(read, output[word]) + bias[word]
             if logit > best_logit:
-                best, best_logit = word, logit
-    return best
+                winner, best_logit = word, logit
+    return winner
 
 
 @_compiled
@@ -270,6 +271,27 @@ def count_matches(tokens: np.ndarray, references: np.ndarray, used: np.ndarray, 
                     if not (found | used[theirs]) >> n & 1:
                         found, used[theirs] = found | 1 << n, used[theirs] | 1 << n
                         counts[n] += 1
+
+
+@_compiled
+def count_points(
+    tables: tuple[np.ndarray, ...],
+    turns: np.ndarray,
+    bits: np.ndarray,
+    others: np.ndarray,
+    points: np.ndarray,
+) -> None:
+    """Write `Tasks.points` into points [systems, turns]."""
+    steps, distance, counted, offering, requested, matching, next_offer = tables
+    for system, row in np.ndindex(points.shape):
+        turn, offer, provided = turns[row], 0, 0
+        for step in range(steps[turn]):
+            away = distance[turn, step]
+            said = (others[system, row + away] if away else bits[system, row]) & counted[turn, step]
+            if said & offering[turn]:
+                offer = next_offer[turn + away, offer]
+            provided |= int(said)
+        points[system, row] = matching[turn, offer] * (1 if requested[turn] & ~provided else 2)
 
 
 @_compiled
@@ -298,7 +320,7 @@ def _quantise(values: np.ndarray, inputs: np.ndarray) -> np.float32:
     return largest / _f32(127)
 
 
-@intrinsic
+@_intrinsic
 def _larger(typing: Any, first: Any, second: Any) -> Any:
     """`max` for floats, in a form that a loop can be vectorised with."""
 
@@ -327,7 +349,7 @@ def _multiply_add(builder: ir.IRBuilder, total: ir.Value, inputs: ir.Value, weig
     )
 
 
-@intrinsic
+@_intrinsic
 def _tile(typing: Any, layer: Any, first_row: Any, panel: Any) -> Any:
     """For TILE_ROWS rows and a panel's columns: out = (inputs · panel - zero) * both scales + bias."""
 

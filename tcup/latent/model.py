@@ -21,6 +21,8 @@ from tcup.nets.vocabulary import PAD, START, UNKNOWN, Vocabulary
 
 NEVER_SAID = [PAD, UNKNOWN, START]
 SCORE_LIMIT = 10.0
+_ROW_MULTIPLE = 32
+_KIND = "tcup"
 
 
 class Encoder(nn.Module):
@@ -118,10 +120,8 @@ class Decoder(nn.Module):
         return bias
 
 
-_ROW_MULTIPLE = 32
-
-
 def _joined(utterances: Tensor, features: Tensor) -> Tensor:
+    """A head's input, with rows added so that its products have few shapes."""
     joined = torch.cat([utterances, features.to(utterances.dtype)], dim=1)
     return functional.pad(joined, (0, 0, 0, round_up(len(joined), _ROW_MULTIPLE) - len(joined)))
 
@@ -170,9 +170,6 @@ def _linear(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     if weight.is_cpu:  # One at a time, so that a trial rounds as it does alone.
         return torch.stack([functional.linear(*own) for own in zip(inputs, weight, bias, strict=True)])
     return torch.baddbmm(bias[..., None], weight, inputs.mT).mT
-
-
-_KIND = "tcup"
 
 
 class LatentActionModel(nn.Module):

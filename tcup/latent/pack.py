@@ -16,7 +16,7 @@ from tcup.latent.inference import CHUNK, DATABASE, save_policy
 from tcup.latent.model import LatentActionModel, PriorHeads
 from tcup.latent.rewards import PerTrial, Rewards
 from tcup.latent.settings import ReinforceSettings
-from tcup.latent.tasks import Details, Tasks
+from tcup.latent.tasks import CompiledTasks, Details, Tasks
 from tcup.latent.trainer import LatentTrainer, Prepared
 from tcup.latent.user_reward import UserReward
 from tcup.nets.checkpoint import (
@@ -47,7 +47,8 @@ class Parent(Prepared):
     def __init__(self, folder: Path, corpus: Corpus, runtime: Runtime, frozen_encoder: bool) -> None:
         super().__init__(LatentActionModel.load(folder), corpus, runtime.device, frozen_encoder)
         self.runtime = runtime
-        self.tasks = Tasks(success_tables(corpus, "train"), runtime.device)
+        kind = Tasks if self.data.tokens.is_cuda else CompiledTasks
+        self.tasks = kind(success_tables(corpus, "train"), runtime.device)
         self.details = Details(corpus.split("train").domains, runtime.device)
         self.frozen = Frozen(self.model, runtime)
         self._chunks = chunks(np.arange(len(self.data)), 8 * CHUNK if self.data.tokens.is_cuda else CHUNK)

@@ -20,8 +20,12 @@ from tcup.latent.trainer import LatentTrainer, Prepared
 from tcup.nets.optimisers import Muon
 from tcup.nets.runtime import Graphed, Runtime, Workers
 
+_WARM_UP = 0.1
+
 
 class _WeightedCrossEntropy(torch.autograd.Function):
+    """The gradient is written out, which saves passes over the logits."""
+
     @staticmethod
     def forward(ctx: Any, logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
         probs = logits.softmax(1, dtype=torch.float32)
@@ -38,9 +42,6 @@ class _WeightedCrossEntropy(torch.autograd.Function):
 def weighted_cross_entropy(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
     """The sum over tokens of weight × cross-entropy, for logits [tokens, words]."""
     return _WeightedCrossEntropy.apply(logits, targets, weights)
-
-
-_WARM_UP = 0.1
 
 
 class Noise(NamedTuple):

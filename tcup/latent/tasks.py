@@ -4,8 +4,8 @@ A task is one domain of one dialogue's goal. It earns 1 point if the last venue 
 and 2 if the requests were answered too. One domain is active in a turn, so a turn has at most one task.
 `bits` are [..., turns]: the key placeholders of the response to each turn of a batch.
 
-Goals often hold a request that the user never voices, or voices once another domain is active. Task
-reward alone meets such dialogues too seldom to learn from them.
+Details have a reward of their own because goals often hold a request that the user never voices, or voices
+once another domain is active. Such dialogues succeed too seldom for the task reward to teach them.
 """
 
 from collections.abc import Sequence
@@ -19,6 +19,8 @@ from tcup.scoring.multiwoz import ADDRESS, PHONE, POST, SuccessTables
 
 
 class Tasks:
+    """A split's `SuccessTables` as tensors, with a row for each turn."""
+
     def __init__(self, tables: SuccessTables, device: torch.device) -> None:
         turns = sum(tables.lengths)
         longest = max((len(task.turns) for tasks in tables.tasks for task in tasks), default=0)
@@ -35,7 +37,8 @@ class Tasks:
         for dialogue, (length, tasks) in enumerate(zip(tables.lengths, tables.tasks, strict=True)):
             for task in tasks:
                 if not task.turns:
-                    idle_points[dialogue] = min(idle_points[dialogue], task.points([], 0))
+                    matched, answered = task.matching & 1, not task.requested
+                    idle_points[dialogue] = min(idle_points[dialogue], matched * (1 + answered))
                     continue
                 places, bits, keeps = zip(*task.turns, strict=True)
                 rows, steps = start + np.array(places), len(places)
@@ -88,10 +91,26 @@ class Tasks:
         return self.points(batch, bits, others).to(dtype) / (2 * self.siblings[batch.turns])
 
 
+class CompiledTasks(Tasks):
+    """For training on a CPU, where one loop is much faster than many small operators."""
+
+    def points(self, batch: Batch, bits: Tensor, others: Tensor) -> Tensor:
+        from tcup.latent.kernels import count_points  # Here, so that other stages do not load Numba.
+
+        tables = self.distance, self.counted, self.offering, self.requested, self.matching, self.next_offer
+        arrays = self._steps, *(each.numpy() for each in tables)
+        said, rest = (each.expand_as(bits).flatten(0, -2).contiguous().numpy() for each in (bits, others))
+        points = np.empty(said.shape, np.int64)
+        count_points(arrays, batch.host_turns, said, rest, points)
+        return torch.from_numpy(points).view(bits.shape)
+
+
 _VENUE_DOMAINS = ("attraction", "hotel", "restaurant")
 
 
 class Details:
+    """Counts the addresses, phone numbers and postcodes that a dialogue gives for each kind of venue."""
+
     def __init__(self, domains: Sequence[str], device: torch.device) -> None:
         """`domains` has the active domain of every turn of the split."""
         numbers = {domain: number for number, domain in enumerate(_VENUE_DOMAINS, 1)}

@@ -105,19 +105,21 @@ class PackAdam(torch.optim.Optimizer):
         self.parameters, self.steps = parameters, 0
         for each in parameters:
             self.state[each] = {name: torch.zeros_like(each).view(trials, -1) for name in _MOMENTS}
-        self._updates = [torch.zeros_like(each).view(trials, -1) for each in parameters]
+        self._updates = {each: torch.zeros_like(each).view(trials, -1) for each in parameters}
 
     @torch.no_grad()
     def step(self, closure: Callable[[], float] | None = None) -> Any:
-        for each, update in zip(self.parameters, self._updates, strict=True):
-            if each.grad is None:
-                continue
-            mean, square = self.state[each].values()
-            steps = torch.full((), self.steps, dtype=torch.float32, device=each.device)
-            # Torch's fused kernel has one rate. With a rate and a decay of 1, it overwrites what it is given
-            # with Adam's update, which each trial then scales.
-            adamw([update], [each.grad.view_as(mean)], [mean], [square], [], [steps], **_FUSED_UPDATE)
-            each.view_as(mean).addcmul_(update, self.param_groups[0]["lr"])
+        rate = self.param_groups[0]["lr"]
+        moved = [each for each in self.parameters if each.grad is not None]
+        means, squares = ([self.state[each][name] for each in moved] for name in _MOMENTS)
+        updates = [self._updates[each] for each in moved]
+        gradients = [each.grad.view(len(rate), -1) for each in moved if each.grad is not None]
+        steps = list(rate.new_full((len(moved),), self.steps, dtype=torch.float32))
+        # Torch's fused kernel has one rate. With a rate and a decay of 1, it overwrites what it is given with
+        # Adam's update, which each trial then scales.
+        adamw(updates, gradients, means, squares, [], steps, **_FUSED_UPDATE)
+        for each, update in zip(moved, updates, strict=True):
+            each.view_as(update).addcmul_(update, rate)
         self.steps += 1
 
     def trial_state(self, trial: int) -> dict[str, Tensor]:

@@ -11,10 +11,10 @@ from tcup.latent.pack import ReplayBuffer
 from tcup.latent.reinforce import ReinforceTrainer
 from tcup.latent.rewards import Novelty
 from tcup.latent.settings import ReinforceSettings
-from tcup.latent.tasks import Details
+from tcup.latent.tasks import Details, Tasks
 from tcup.nets.runtime import Runtime, Workers
 from tcup.nets.vocabulary import PAD
-from tcup.scoring.multiwoz import ADDRESS, NAME, PHONE, POST
+from tcup.scoring.multiwoz import ADDRESS, NAME, PHONE, POST, success_tables
 
 REWARDS = {"detail_weight": 0.05, "overlap_weight": 0.3, "variety_weight": 0.2}
 COSTS = {"placeholder_cost": 0.03, "length_cost": 0.002, "repetition_cost": 0.01}
@@ -156,6 +156,16 @@ def test_novelty_pays_for_human_trigrams_until_they_are_used():
     assert novelty(said).tolist() == [[1, 0, 0]]
     novelty.remember(torch.tensor([[common] * 3]), 3, Workers())
     assert novelty(said)[0].tolist() == pytest.approx([np.exp(-3), 0, 0])
+
+
+def test_the_compiled_points_are_those_of_the_operators_that_a_gpu_runs(trainer_with, small_corpus, cpu):
+    trainer, tasks = trainer_with(), Tasks(success_tables(small_corpus, "train"), cpu.device)
+    batch = trainer.data.batch(np.random.permutation(trainer.data.dialogues))
+    bits = torch.randint(256, (2, 2, 3, len(batch.turns)), dtype=torch.uint8)
+    bits = bits[0] & bits[1]
+    expected = tasks.points(batch, bits, bits[:, -1:])
+    assert expected.unique().tolist() == [0, 1, 2]
+    assert torch.equal(trainer.tasks.points(batch, bits, bits[:, -1:]), expected)
 
 
 def test_a_detail_counts_once_for_each_venue_domain_of_each_dialogue():
