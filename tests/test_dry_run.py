@@ -39,3 +39,9 @@ def test_a_stage_with_no_checkpoint_in_time_has_no_estimate(toy, tmp_path, monke
     plan = tcup.plan_sweep(toy, out=tmp_path, trials=1, overrides=["sl.pause=0.02"])
     assert [stage["seconds"] for stage in plan["stages"]] == [None, None]
     assert plan["estimate"]["wall_seconds"] is None
+
+
+def test_the_command_prints_the_plan(toy, tcup_cli, tmp_path):
+    done = tcup_cli("sweep", toy, "--dry-run", "--trials", 500, "--out", tmp_path / "sweep")
+    assert done.returncode == 0, done.stderr
+    assert "500 trials" in done.stdout and "Disk:" in done.stdout

@@ -55,7 +55,8 @@ def describe_sweep(storage: SweepStorage) -> Status:
             for trial in state.trials.values()
         ],
         "stages": [
-            run.model_dump(include=_STAGE_FIELDS) | {"step": run.reports[-1].step if run.reports else None}
+            run.model_dump(include=_STAGE_FIELDS, exclude={"made_by": {"__all__": {"changed_code"}}})
+            | {"step": run.reports[-1].step if run.reports else None}
             for run in state.stages.values()
         ],
         "blends": blend_entries(storage, state),

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -26,6 +26,9 @@ from tcup.cli.options import (
     show,
     stdout_reserved,
 )
+
+if TYPE_CHECKING:
+    from tcup.dry_run import DryRun
 
 _ROWS = 200
 """Rich takes a millisecond a row, and nobody reads thousands."""
@@ -59,27 +62,16 @@ def sweep(
         "overrides": overrides or (),
         "reuse": reuse or (),
         "revise": revise,
+        "allow_changed_code": allow_changed_code,
     }
-    result: Mapping[str, Any]
+    if dry_run:
+        with stdout_reserved():
+            plan = plan_sweep(spec, **shared)
+        return print_json(plan) if as_json else _show_plan(plan)
     with stdout_reserved():
-        if dry_run:
-            result = plan_sweep(spec, **shared)
-        else:
-            listeners = [progress_listener()]
-            result = run_sweep(
-                spec,
-                address=address,
-                retry_failed=retry_failed,
-                allow_changed_code=allow_changed_code,
-                listeners=listeners,
-                **shared,
-            )
-    if as_json:
-        print_json(result)
-    elif dry_run:
-        _show_plan(result)
-    else:
-        _show_outcome(result)
+        listeners = [progress_listener()]
+        result = run_sweep(spec, address=address, retry_failed=retry_failed, listeners=listeners, **shared)
+    return print_json(result) if as_json else _show_outcome(result)
 
 
 def status(
@@ -184,18 +176,15 @@ def _show_summary(result: Mapping[str, Any], trace: bool) -> None:
     if result["front"] and not result["feasible"]:
         print("No checkpoint is feasible: each is flagged by the audit or misses a floor.")
     show(f"Stages: {', '.join(f'{count} {name}' for name, count in names.items())}, {span(seconds)} in all")
-    _show_packs(list(Counter(stage["pack"] for stage in result["stages"] if stage["pack"]).values()))
+    sizes = Counter(stage["pack"] for stage in result["stages"] if stage["pack"]).values()
+    if packs := [size for size in sizes if size > 1]:
+        print(f"Packs: {len(packs)}, with {sum(packs)} stages in all and {max(packs)} in the largest")
     show(f"Folder: {result['folder']}")
     if result["tracking_uri"]:
         show(f"MLflow: {result['tracking_uri']}")
 
 
-def _show_packs(sizes: list[int]) -> None:
-    if packs := [size for size in sizes if size > 1]:
-        print(f"Packs: {len(packs)}, with {sum(packs)} stages in all and {max(packs)} in the largest")
-
-
-def _show_plan(plan: Mapping[str, Any]) -> None:
+def _show_plan(plan: "DryRun") -> None:
     from rich.filesize import decimal
 
     from tcup.cli.tables import span, table
@@ -217,10 +206,8 @@ def _show_plan(plan: Mapping[str, Any]) -> None:
     title = f"{len(plan['trials'])} trials, {to_run} stages to run"
     console().print(table(title, ["stage", "key", "trials", "steps", "time"], rows), "")
     estimate = plan["estimate"]
-    _show_packs(estimate["packs"])
-    disk = "unknown" if estimate["disk_bytes"] is None else decimal(estimate["disk_bytes"])
     print(f"Time: {cost(estimate['wall_seconds'])} with {estimate['concurrency']} at once, ", end="")
-    print(f"{cost(estimate['stage_seconds'])} in all. Disk: {disk}.")
+    print(f"{cost(estimate['stage_seconds'])} in all. Disk: {decimal(estimate['disk_bytes'])}.")
     print("Estimated from the defaults' first steps. A sampler that learns will change later trials.")
 
 

@@ -1,6 +1,7 @@
 """Runs a sweep on Ray: starts a private one on this machine, or joins a cluster."""
 
 import dataclasses
+import gc
 import logging
 import os
 import secrets
@@ -79,7 +80,7 @@ def ray_session(target: Node | str | None, log: Path) -> Iterator[Path]:
         if target is None:
             stack.enter_context(_left_as_found())
         else:
-            stack.callback(ray.shutdown)
+            stack.callback(_leave_ray)
             try:
                 if isinstance(target, Node):
                     stack.enter_context(environment(_private_variables(scratch)))
@@ -92,6 +93,20 @@ def ray_session(target: Node | str | None, log: Path) -> Iterator[Path]:
                 doing = "start Ray" if isinstance(target, Node) else f"join the Ray cluster at {target}"
                 raise TcupError(f"cannot {doing}: {error} (see {log})") from None
         yield scratch
+
+
+def _leave_ray() -> None:
+    """Tune's objects call Ray as they are collected. On another thread, during a shutdown, that is fatal."""
+    import ray
+
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        ray.shutdown()
+    finally:
+        gc.collect()  # They must not meet the next Ray either.
+        if was_collecting:
+            gc.enable()
 
 
 def _start_private_ray(machine: Node) -> None:
@@ -209,9 +224,7 @@ class RayBackend:
                     with _through_the_folder(env, scheduler) as shared:
                         return run_on_tune(scheduler, cluster, shared, scratch)
             except RayDied as death:
-                sys.modules[
-                    "ray"
-                ].shutdown()  # Ray would end a process that stays connected, notebook and all.
+                _leave_ray()  # Ray would end a process that stays connected, notebook and all.
                 if not scheduler.stopping():  # Slurm and `timeout` signal Ray's processes too.
                     scheduler.stop("error", TcupError(f"{death}; see {log}"))
 
