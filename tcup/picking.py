@@ -167,13 +167,18 @@ def _confirmation_spec(chosen: CheckpointRef, count: int, allow_changed_code: bo
             f"If you trust that module, pass --trainable {config.spec['trainable']}"
         )
     variants: dict[str, object] = {"confirmation": {"until": chosen.name}}
+    document = config.spec | trials[0].settings
     if recipe:
         stage = recipe.of[0].name
         variants = {str(trial.id): {stage: trial.settings[stage]} for trial in trials}
+        # A variant's mappings are merged with these, and must not take a key that only the first end has.
+        document[stage] = {
+            name: {} if isinstance(value, dict) and "kind" not in value else value
+            for name, value in document[stage].items()
+        }
     # The place that `start_from` named may hold another model by now. The sweep has its own copy.
     copies = [checkpoint_name(run.key, run.kept[0]) for run in state.chain(trials[0]) if run.origin]
     first = max(trial.seed for trial in state.trials.values()) + 1
-    document = config.spec | trials[0].settings
     document |= {
         "trainable": trainable or config.spec["trainable"],
         "variants": variants,
