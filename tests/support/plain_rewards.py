@@ -27,7 +27,7 @@ class PlainRewards:
         self.human = [
             vocabulary.decode(vocabulary.encode(text.split()[:49])) for text in self.turns.responses
         ]
-        self.written = sum((counted(words, 3) for words in self.human), Counter())
+        self.written = Counter(trigram for words in self.human for trigram in counted(words, 3).elements())
         self.recent = Counter()
 
     def judge(self, dialogue, said):
