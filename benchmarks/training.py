@@ -75,7 +75,9 @@ def trial_settings(default: dict[str, Any], trial: int) -> ReinforceSettings:
     return ReinforceSettings(**(default | drawn if trial else default))
 
 
-def run_pack(default: dict[str, Any], size: int, parent: Path, corpus: Corpus, device: str) -> float:
+def run_pack(
+    default: dict[str, Any], size: int, seed: int, parent: Path, corpus: Corpus, device: str
+) -> float:
     """Run the stage as a worker does, and give the seconds for each trial."""
     with tempfile.TemporaryDirectory() as out:
 
@@ -87,7 +89,12 @@ def run_pack(default: dict[str, Any], size: int, parent: Path, corpus: Corpus, d
 
         worker = {"rank": 0, "world_size": 1, "device": device, "threads": 1}
         context: Any = SimpleNamespace(
-            data=corpus.folder, seed=0, resume=None, report=report, progress=lambda position: None, **worker
+            data=corpus.folder,
+            seed=seed,
+            resume=None,
+            report=report,
+            progress=lambda position: None,
+            **worker,
         )
         settings = [trial_settings(default, trial) for trial in range(size)]
         return seconds(partial(reinforce, settings, parent, [context] * size), device) / size
@@ -107,8 +114,10 @@ def compare(default: dict[str, Any], parent: Path, corpus: Corpus, options: Any)
     print(f"{f'RL, {steps} steps':22} seconds/trial trials an hour  x plain")
     show("plain PyTorch", plain)
     runs = [("alone, first trial", 1), ("alone, later trial", 1)]
-    for name, size in runs + [(f"in a pack of {size}", size) for size in options.packs]:
-        show(name, run_pack(default, size, parent, corpus, options.device))
+    runs += [(f"in a pack of {size}", size) for size in options.packs]
+    # Each has its own seed. A trial that repeated an earlier one would find all its responses cached.
+    for seed, (name, size) in enumerate(runs):
+        show(name, run_pack(default, size, seed, parent, corpus, options.device))
 
 
 def main() -> None:
