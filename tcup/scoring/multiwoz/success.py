@@ -133,17 +133,6 @@ class Task(NamedTuple):
     turns: tuple[tuple[int, int, int], ...]
     """Where the domain is active: the turn, the key bits that count, and the earlier offers that it keeps."""
 
-    def points(self, bits: list[int], start: int) -> int:
-        """0 without a match, 1 with a match, 2 with the requests too. The dialogue begins at bits[start]."""
-        offering, requested, matching, turns = self
-        offer = provided = 0
-        for number, (turn, counted, kept) in enumerate(turns, 1):
-            said = bits[start + turn] & counted
-            provided |= said
-            if said & offering and not kept >> offer & 1:
-                offer = number
-        return (1 if requested & ~provided else 2) if matching >> offer & 1 else 0
-
 
 class SuccessTables:
     """The number of turns and the tasks of each dialogue of a split."""
