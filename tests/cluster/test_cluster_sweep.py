@@ -23,6 +23,7 @@ def jobs(nodes):
     AuthenticationTokenLoader.instance().reset_cache()
 
 
+@pytest.mark.timeout(900)
 def test_a_packed_sweep_on_nodes_that_share_no_folder_outlives_them_and_its_driver(
     mlflow_server, s3, nodes, jobs, wait_until, tcup_cli, tmp_path
 ):

@@ -41,6 +41,7 @@ def test_faults_stay_local_and_the_folder_optuna_and_mlflow_agree(tcup_cli, toy,
     }
     settings = [
         *("sampler=grid", "retries=1", "time_limit=15", "sl.latent={kind: gaussian}", "rl={}"),
+        "resources.pack=1",
         f"rl={{epochs: 3, fault: {{choice: [{', '.join(outcomes)}]}}}}",
         f"start=[{', '.join(f'{{rl.fault: {fault}}}' for fault in outcomes)}]",
     ]
@@ -48,9 +49,9 @@ def test_faults_stay_local_and_the_folder_optuna_and_mlflow_agree(tcup_cli, toy,
         "sweep", toy, "--out", tmp_path, "--trials=8", "--json", *(f"--set={each}" for each in settings)
     )
     assert done.returncode == 0, done.stderr
-    assert all(line.split()[1] == "trial" or "MLflow" in line for line in done.stderr.splitlines()[1:]), (
-        done.stderr
-    )
+    # Ray itself prints a line for each worker that dies, and has no switch for that.
+    lines = [line for line in done.stderr.splitlines()[1:] if "A worker died" not in line]
+    assert all(line.split()[1] == "trial" or "MLflow" in line for line in lines), done.stderr
     status = json.loads(done.stdout)
     runs, count = mlflow_runs(status["tracking_uri"])
     assert count == len(outcomes) + 1

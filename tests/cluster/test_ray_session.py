@@ -76,7 +76,7 @@ def test_a_local_sweep_keeps_to_its_machine_and_its_folders_and_says_when_ray_di
     assert os.listdir(tmp_path / "home") == os.listdir(tmp_path / "work") == []
     assert "a line of the stage's own" in (out / "logs/ray.log").read_text()
     assert driver.returncode == 1 and "Traceback" not in output
-    assert "error: Ray's raylet on 127.0.0.1 has died" in output
+    assert "error: Ray's raylet on 127.0.0.1 has died" in output, output
     assert tcup.status(out)["stages"][0]["state"] == "pending"
 
 

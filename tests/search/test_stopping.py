@@ -45,7 +45,7 @@ def sweep(toy, tmp_path):
 
 
 def test_a_sweep_ends_when_the_front_stands_still_and_goes_on_with_more_patience(sweep):
-    same = ("rl.script=[[90, 90]]", "trials=null")
+    same = ("rl.script=[[90, 90]]", "trials=null", "resources.pack=1")
     assert sweep(*same, "stop_after=3") == (4, "stop_after")
     assert sweep(*same, "stop_after=3") == (4, "stop_after")
     assert sweep(*same, "stop_after=20") == (21, "stop_after")
