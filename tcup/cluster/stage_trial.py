@@ -15,12 +15,12 @@ from tcup.execution.signals import catch_signals
 class StageTrial(tune.Trainable):
     """Runs the job in its own actor, which the next job then reuses, or hands it to Ray Train's workers."""
 
+    env: WorkerEnv
+    """Set by each sweep, in a subclass."""
+
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory | None:
         return tune.PlacementGroupFactory([config["bundle"]]) if "bundle" in config else None
-
-    def setup(self, config: dict[str, Any], env: WorkerEnv) -> None:  # type: ignore[override]
-        self._env = env
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         return True
@@ -44,11 +44,11 @@ class StageTrial(tune.Trainable):
             if isinstance(outcome, StageFailure):
                 raise outcome
             return outcome
-        self._env.enter()
+        self.env.enter()
         try:
             # Ray's own handler of SIGTERM raises SystemExit, which would pass for the stage's failure.
             with catch_signals(at_once=True) as signals:
                 threads = max(1, int(job.resources.cpus_each))
-                return run_job(job, self._env, Worker(threads=threads, interrupted=signals.interrupted))
+                return run_job(job, self.env, Worker(threads=threads, interrupted=signals.interrupted))
         except Interrupted as stop:
             sys.exit(stop.exit_code)

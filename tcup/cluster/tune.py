@@ -4,6 +4,7 @@ import logging
 import math
 import os
 import time
+import uuid
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -134,13 +135,15 @@ def _seconds_until_killed() -> float:
 
 def run_on_tune(scheduler: Scheduler, cluster: Cluster, env: WorkerEnv, scratch: Path) -> None:
     train_runs = TrainRuns(env, cluster.driver_resource)
+    # Tune writes a trial's config and a trainable's class to disk, secrets and all, but only the name of a
+    # registered one. `with_parameters` uses the object store, whose death ends the driver without a word.
+    name = f"tcup-{uuid.uuid4().hex[:8]}"
+    tune.register_trainable(name, type("StageTrial", (StageTrial,), {"env": env}))
     # Tune looks for its own logs at the end, and would complain of each trial.
     muted = patched(logging.getLogger("ray.tune.analysis.experiment_analysis"), disabled=True)
     with environment(_TUNE_SETTINGS), starting_actors_kept(), muted, suppress(_Abandon):
         tune.Tuner(
-            tune.with_parameters(
-                StageTrial, env=env
-            ),  # Tune would write a trial's config to disk, secrets and all.
+            name,
             tune_config=tune.TuneConfig(
                 search_alg=SchedulerSearcher(scheduler, cluster, train_runs),
                 num_samples=-1,
