@@ -132,10 +132,10 @@ def main() -> None:
     )
     parser.add_argument("--per-sweep", type=int, default=10, help="kills before a sweep is left to finish")
     parser.add_argument("--seed", type=int, default=0, help="of the first sweep")
-    parser.add_argument("--quick", action="store_true", help="three kills of one packed sweep on Ray")
+    parser.add_argument("--quick", action="store_true", help="one kill of a packed sweep on Ray")
     options = parser.parse_args()
     if options.quick:
-        options.kills = options.per_sweep = 3
+        options.kills = options.per_sweep = 1
     killed, seed = 0, options.seed
     with tempfile.TemporaryDirectory() as scratch:
         while killed < options.kills:
