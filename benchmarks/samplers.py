@@ -1,174 +1,144 @@
-"""Compares the samplers by the hypervolume that they reach, through tcup's own search.
+"""How many random trials are 64 trials of each sampler worth?
 
-    python benchmarks/samplers.py [--samplers tpe random] [--seeds 10] [--trials 512]
+    python benchmarks/samplers.py --tables hpo_nmt [--samplers auto tpe] [--defaults good none bad]
+    python benchmarks/samplers.py --trials 10000 --at-once 256 --seeds 1 --problems DTLZ2
 
-The problems are ZDT1 and DTLZ2.
-Trials are asked for in batches, as a sweep with packs does: 4 at a time up to 16, 16 up to 64, then 64.
+The tables are Zhang and Duh's (2020) translation models, with BLEU against decoding time. Without them, the
+problems are ZDT1 and DTLZ2. A sampler sees scores with noise of a quarter of their standard deviation, and is
+judged by the hypervolume of the true scores of what it tried. A good default is one of the best tenth of
+settings, and a bad one is of the worst tenth.
 """
 
 import argparse
+import itertools
 import math
-import random
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import moocore
 import numpy as np
+from simulation import Outcome, function_spec, simulate
 
-import tcup
-from tcup.search.searcher import Searcher
-from tcup.spec import space
-from tcup.spec.spec import Spec
-from tcup.storage import pareto
-from tcup.storage.opening import describe
-from tcup.storage.schema import Report, StageRun, Trial
-from tcup.storage.state import SweepState
+from tcup.storage.schema import Trial
 
-BUDGETS = (16, 64, 512)
-VARIABLES = 6
-Scores = list[dict[str, float]]
-"""One for each checkpoint of a trial."""
-
-
-class Variables(tcup.Settings):
-    x: dict[str, float]
-
-
-class Function(tcup.Trainable):
-    """Gives the test problems a space. Nothing runs it."""
-
-    name = "function"
-    stages = (tcup.Stage("at", Variables, lambda *_: None, select="f1"),)
-    objectives = {"f1": "min", "f2": "min"}  # noqa: RUF012
-    prepare = evaluate = None
-
-
-FUNCTION = Function()
+NOISE = 0.25
+RANDOM_RUNS = 200
 
 
 @dataclass
 class Problem:
     name: str
-    spec: Callable[[int], Spec]
-    """For a seed."""
-    score: Callable[[Sequence[space.Params]], list[Scores]]
-    reference: dict[str, float]
-    whole: float
-    """The hypervolume that counts as 100%."""
+    ranges: list[dict[str, Any]]
+    score: Callable[[np.ndarray], np.ndarray]
+    """Higher is better."""
+    settings: np.ndarray
+    """Random search draws from these, without repeats."""
+
+    def __post_init__(self) -> None:
+        self.scores = np.array([self.score(each) for each in self.settings])
+        self.worst, self.spread = self.scores.min(axis=0), self.scores.std(axis=0)
+
+    def hypervolume(self, scores: Any) -> float:
+        return moocore.hypervolume(np.maximum(scores, self.worst), self.worst, maximise=True)
 
 
-def zdt1(x: Sequence[float]) -> list[float]:
-    g = 1 + 9 * np.mean(x[1:])
-    return [x[0], g * (1 - math.sqrt(x[0] / g))]
+def table(path: Path) -> Problem:
+    """A setting that the table lacks takes the nearest row."""
+    rows, results = np.loadtxt(path), np.loadtxt(path.with_suffix(".evals"))
+    options = [np.unique(column) for column in rows.T]
+
+    def position(settings: np.ndarray) -> np.ndarray:
+        ranks = [np.searchsorted(each, settings[..., i]) / len(each) for i, each in enumerate(options)]
+        return np.stack(ranks, axis=-1)
+
+    positions = position(rows)
+
+    def score(settings: np.ndarray) -> np.ndarray:
+        return results[((positions - position(settings)) ** 2).sum(axis=1).argmin(), :2] * [1, -1]
+
+    grid = np.array(list(itertools.product(*options)))
+    return Problem(path.stem, [{"choice": each.tolist()} for each in options], score, grid)
 
 
-def dtlz2(x: Sequence[float]) -> list[float]:
-    radius = 1 + sum((value - 0.5) ** 2 for value in x[2:])
-    up, around = x[0] * math.pi / 2, x[1] * math.pi / 2
-    flat = radius * math.cos(up)
-    return [flat * math.cos(around), flat * math.sin(around), radius * math.sin(up)]
+def zdt1(x: np.ndarray) -> np.ndarray:
+    g = 1 + 9 * x[1:].mean()
+    return -np.array([x[0], g * (1 - math.sqrt(x[0] / g))])
 
 
-def standard(name: str, function: Callable[..., list[float]], corner: list[float], below: float) -> Problem:
-    """`below` is the volume between the origin and the true front."""
-    reference = {f"f{index}": value for index, value in enumerate(corner, 1)}
-
-    def spec(seed: int) -> Spec:
-        # The first trial is the defaults, and the middle of DTLZ2's space is on its front.
-        rng = random.Random(seed)
-        x = {f"x{index}": {"uniform": [0, 1], "default": rng.random()} for index in range(VARIABLES)}
-        document = {"trainable": "samplers:FUNCTION", "objectives": dict.fromkeys(reference, "min")}
-        return Spec.from_document(
-            document | {"seed": seed, "at": {"x": x}}, name, [str(Path(__file__).parent)]
-        )
-
-    def score(batch: Sequence[space.Params]) -> list[Scores]:
-        return [[dict(zip(reference, function(list(params.values())), strict=True))] for params in batch]
-
-    return Problem(name, spec, score, reference, math.prod(corner) - below)
+def dtlz2(x: np.ndarray) -> np.ndarray:
+    radius, (up, around) = 1 + ((x[2:] - 0.3) ** 2).sum(), x[:2] * math.pi / 2
+    return -radius * np.array(
+        [math.cos(up) * math.cos(around), math.cos(up) * math.sin(around), math.sin(up)]
+    )
 
 
-def batches(trials: int) -> Iterator[range]:
-    done = 0
-    while done < trials:
-        size = 4 if done < 16 else 16 if done < 64 else 64
-        yield range(done, min(done + size, trials))
-        done += size
+def function(score: Callable[[np.ndarray], np.ndarray]) -> Problem:
+    settings = np.random.default_rng(0).random((8192, 6))
+    return Problem(score.__name__.upper(), [{"uniform": [0, 1]}] * 6, score, settings)
 
 
-def run(problem: Problem, sampler: str, seed: int, trials: int) -> tuple[list[float], float]:
-    """The share of the hypervolume after each trial, and the CPU seconds spent asking and telling."""
-    spec = problem.spec(seed).changed({"sampler": sampler, "reference": problem.reference})
-    stages: dict[str, StageRun] = {}
-    state = SweepState(describe(spec, tcup.Data(Path(), "", problem.name), None), {}, stages)
-    search, taken, spent = Searcher(spec, state), set(), 0.0
-    origin = pareto.to_point(problem.reference, spec.objectives)
-    front: list[pareto.Point] = []
-    curve = []
-    for numbers in batches(trials):
-        began, batch = time.process_time(), []
-        for number in numbers:
-            batch.append(search.ask(number, lambda each: repr(each.params) not in taken)[0].params)
-            taken.add(repr(batch[-1]))
-        spent += time.process_time() - began
-        for number, params, scores in zip(numbers, batch, problem.score(batch), strict=True):
-            key = f"{number:x}"
-            reports = [Report(step=step, metrics=each, time=0, seconds=0) for step, each in enumerate(scores)]
-            last, kept = list(spec.space)[-1], list(range(len(scores)))
-            stages[key] = StageRun(key=key, name=last, state="complete", reports=reports, kept=kept)
-            settings: dict[str, Any] = {stage: {} for stage in spec.space}
-            trial = Trial(
-                id=number, params=params, settings=settings, stages=[key] * len(settings), seed=seed
-            )
-            began = time.process_time()
-            search.tell(trial)
-            spent += time.process_time() - began
-            front += [pareto.to_point(each, spec.objectives) for each in scores]
-            front = [front[index] for index in pareto.non_dominated(front)]
-            curve.append(pareto.hypervolume(front, origin) / problem.whole)
-    return curve, spent
+def random_search(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+    """Numbers of trials, and its mean hypervolume after each."""
+    rng, size = np.random.default_rng(0), len(problem.settings)
+    counts = np.unique(np.geomspace(1, size, 40).round().astype(int))
+    orders = (problem.scores[rng.permutation(size)] for _ in range(RANDOM_RUNS))
+    return counts, np.mean([[problem.hypervolume(each[:n]) for n in counts] for each in orders], axis=0)
+
+
+def search(problem: Problem, default: str, at_once: int, **options: Any) -> tuple[float, list[float]]:
+    """The hypervolume that it reaches, and the CPU seconds that it took to propose each trial."""
+    rng, ranges = np.random.default_rng(options["seed"]), problem.ranges
+    if default != "none":
+        order = np.argsort((problem.scores / problem.spread).sum(axis=1) * (-1 if default == "good" else 1))
+        values = problem.settings[rng.choice(order[: len(order) // 10])]
+        ranges = [each | {"default": value} for each, value in zip(ranges, values.tolist(), strict=True)]
+
+    def look_up(trial: Trial) -> Outcome:
+        true = problem.score(np.array(list(trial.params.values())))
+        seen = true + NOISE * problem.spread * rng.normal(size=len(true))
+        return Outcome([{f"f{index}": value for index, value in enumerate(seen, 1)}], [true])
+
+    spec = function_spec({f"x{i}": each for i, each in enumerate(ranges)}, len(problem.worst), **options)
+    history = simulate(spec, look_up, at_once)
+    return problem.hypervolume(np.vstack(history.points)), history.proposing
 
 
 def compare(problem: Problem, options: argparse.Namespace) -> None:
-    print(f"\n{problem.name}, from {problem.reference}. Hypervolume in %, mean ± standard error.")
-    print("In brackets, the trials that it takes to reach what random search has at that budget.")
-    budgets = [budget for budget in BUDGETS if budget <= options.trials]
-    target = None
-    for sampler in ["random", *(name for name in options.samplers if name != "random")]:
-        trials = min(options.trials, options.gp_trials) if sampler == "gp" else options.trials
-        curves, spent = zip(
-            *(run(problem, sampler, seed, trials) for seed in range(options.seeds)), strict=True
+    counts, curve = random_search(problem)
+    for sampler, default in itertools.product(options.samplers, options.defaults):
+        given = {"sampler": sampler, "trials": options.trials}
+        runs = [search(problem, default, options.at_once, seed=n, **given) for n in range(options.seeds)]
+        volumes = np.array([volume for volume, _ in runs])
+        error = volumes.std(ddof=len(runs) > 1) / math.sqrt(len(runs))
+        low, worth, high = np.interp(volumes.mean() + error * np.array([-1, 0, 1]), curve, counts)
+        print(
+            f"{problem.name:6} {sampler:6} {default:5}",
+            f"{100 * volumes.mean() / curve[-1]:6.2f} ± {100 * error / curve[-1]:.2f}% of all {counts[-1]};",
+            f"worth {worth:.0f} ({low:.0f} to {high:.0f});",
+            f"{1000 * np.mean([seconds for _, seconds in runs]):.1f} ms a trial",
+            flush=True,
         )
-        mean, error = np.mean(curves, axis=0), np.std(curves, axis=0, ddof=1) / math.sqrt(options.seeds)
-        target = mean if target is None else target
-        cells = []
-        for budget in budgets:
-            reached = np.flatnonzero(mean >= target[budget - 1])
-            score = (
-                f"{100 * mean[budget - 1]:.1f} ± {100 * error[budget - 1]:.1f}" if budget <= trials else ""
-            )
-            cells.append(f"{budget}: {score:12} ({reached[0] + 1 if len(reached) else 'never'})".ljust(26))
-        print(f"  {sampler:7}", *cells, f"{1000 * np.mean(spent) / trials:.1f} ms a trial", flush=True)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--samplers", nargs="+", default=["tpe", "nsga2", "gp"])
-    parser.add_argument("--problems", nargs="+", default=["ZDT1", "DTLZ2"])
-    parser.add_argument("--seeds", type=int, default=10)
-    parser.add_argument("--trials", type=int, default=BUDGETS[-1])
-    parser.add_argument("--gp-trials", type=int, default=64, help="a suggestion takes about a second")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--tables", type=Path, help="the folder with *.hyps and *.evals")
+    parser.add_argument("--problems", nargs="+", help="some of them, by name")
+    parser.add_argument("--samplers", nargs="+", default=["auto", "tpe", "nsga2", "gp"])
+    parser.add_argument("--defaults", nargs="+", default=["good"], choices=["good", "none", "bad"])
+    parser.add_argument("--seeds", type=int, default=8)
+    parser.add_argument("--trials", type=int, default=64)
+    parser.add_argument("--at-once", type=int, default=2, help="how many trials are unfinished at any time")
     parser.add_argument("--quick", action="store_true", help="only show that it runs")
     options = parser.parse_args()
     if options.quick:
-        options.samplers, options.seeds, options.trials = ["tpe"], 2, BUDGETS[0]
-    problems = [standard("ZDT1", zdt1, [1.1, 5], 1 / 3), standard("DTLZ2", dtlz2, [1.5] * 3, math.pi / 6)]
-    for problem in problems:
-        if problem.name in options.problems:
+        options.samplers, options.problems, options.seeds, options.trials = ["auto"], ["ZDT1"], 2, 8
+    tables = sorted(options.tables.glob("*.hyps")) if options.tables else []
+    for problem in map(table, tables) if tables else map(function, (zdt1, dtlz2)):
+        if not options.problems or problem.name in options.problems:
             compare(problem, options)
-    print(f"\n{time.process_time():.0f} CPU seconds in all")
 
 
 if __name__ == "__main__":

@@ -9,13 +9,14 @@ from tcup.analysis.evaluate import Evaluations
 from tcup.analysis.front import Criteria, described_front, dropped_note, front_file, passed_over, select
 from tcup.analysis.outputs import checked_file, checked_target, export, write_file
 from tcup.analysis.results import CheckpointRef, SweepResults, listed, open_sweeps
-from tcup.analysis.schema import Confirmation, Front, Pick
+from tcup.analysis.schema import Confirmation, Front, OverSeeds, Pick
 from tcup.analysis.statistics import intervals
 from tcup.analysis.variants import SeedScores, caveat, problems, summarise
 from tcup.blending import Blends, Recipe, recipe_of
 from tcup.errors import InputError, Interrupted, Say, TcupError, saying
 from tcup.files import read_text
 from tcup.protocol.source import functions_in
+from tcup.search.repeats import Repeats
 from tcup.spec.plugins import stored_trainable
 from tcup.spec.spec import Spec
 from tcup.storage.environment import check_code
@@ -136,6 +137,7 @@ def pick(
         "inputs": test.inputs,
         "validation": validation.metrics,
         "test": test.metrics,
+        "over_seeds": _over_seeds(chosen),
         "intervals": intervals(validation.resamples) if validation.resamples else None,
         "audit": dataclasses.asdict(validation.audit) if validation.audit else None,
         "passed_over": [each.flagged_entry() for each in passed_over(results, criteria)],
@@ -144,6 +146,11 @@ def pick(
         "confirmation": confirmation,
         "registered": model,
     }
+
+
+def _over_seeds(chosen: CheckpointRef) -> OverSeeds | None:
+    estimate = Repeats(chosen.sweep.state).estimate(chosen)
+    return {"seeds": estimate.seeds, "metrics": dict(estimate.metrics)} if estimate.seeds > 1 else None
 
 
 def _mirror_verdicts(results: SweepResults) -> None:

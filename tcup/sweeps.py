@@ -100,6 +100,10 @@ def run_sweep(
         backend = _backend(loaded_spec(spec, overrides, trials), address)
         plan = Plan.check(backend.spec, data, out, reuse, revise, allow_changed_code, retry_failed)
         scheduler = run_loop(plan, backend, listeners)
+        if plan.spec.constraints and scheduler.limit() and not scheduler.view.trials:
+            raise InputError(
+                "constraints: none of the points that were tried meets them all; narrow the ranges"
+            )
         _raise_if_failed(scheduler, list(scheduler.view.trials.values()))
         _explain_the_end(scheduler)
         return status(plan.store.location)
@@ -128,6 +132,7 @@ def train(
         backend = LocalBackend(loaded_spec(spec, overrides).on_one_worker())
         backend.spec.refuse_untrained({"until": until})
         only = backend.spec.point({"until": until})
+        backend.spec.require_allowed(only)
         plan = Plan.check(backend.spec, data, out, reuse, revise, allow_changed_code, True, only)
         scheduler = run_loop(plan, backend, listeners)
         state, stages = scheduler.view, scheduler.index.trial(0, only).stages
@@ -199,7 +204,10 @@ def _explain_the_end(scheduler: Scheduler) -> None:
             "The last %d trials have not grown the front. Raise stop_after to go on.", plan.spec.stop_after
         )
     if limit == "space" and plan.trials:
-        logger.info("The space has only %d different configurations, and all have been tried.", trials)
+        if plan.spec.constraints:
+            logger.info("After %d trials, no new configuration was found that meets the constraints.", trials)
+        else:
+            logger.info("The space has only %d different configurations, and all have been tried.", trials)
     if revisions and revisions[-1].trials == trials:
         more = " Raise --trials, which counts the earlier ones too." if plan.searches else ""
         logger.info("No trial has been added since the spec was revised.%s", more)

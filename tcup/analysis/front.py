@@ -1,8 +1,9 @@
 """A Pareto front: choosing one of its checkpoints, how far each can be trusted, and its files."""
 
+import dataclasses
 import logging
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from tcup.analysis.charts import can_draw, picture
@@ -16,8 +17,9 @@ from tcup.analysis.statistics import intervals, ties
 from tcup.analysis.tables import front_numbers, front_tables
 from tcup.errors import InputError, TcupError
 from tcup.protocol.trainable import Direction
+from tcup.search.repeats import Repeats
 from tcup.spec.messages import suggestion
-from tcup.storage.pareto import to_point
+from tcup.storage.pareto import balance, to_point
 from tcup.storage.schema import SweepConfig
 from tcup.storage.state import SweepState
 from tcup.storage.sweep import SweepStorage
@@ -44,11 +46,7 @@ def knee(front: Sequence[CheckpointRef], config: SweepConfig) -> CheckpointRef:
     With two objectives it is the one that stands out farthest from the line between the front's ends.
     Among equals, such as those two ends, the last stage's own metric decides.
     """
-    points = [to_point(checkpoint.metrics, config.objectives) for checkpoint in front]
-    spans = [(min(column), max(column) - min(column) or 1.0) for column in zip(*points, strict=True)]
-    sums = [
-        sum((value - low) / span for value, (low, span) in zip(point, spans, strict=True)) for point in points
-    ]
+    sums = balance([to_point(checkpoint.metrics, config.objectives) for checkpoint in front])
     ranks = [
         (round(total, 9), config.merit(config.stages[-1].name, each.metrics))
         for total, each in zip(sums, front, strict=True)
@@ -57,7 +55,10 @@ def knee(front: Sequence[CheckpointRef], config: SweepConfig) -> CheckpointRef:
 
 
 def select(results: SweepResults, criteria: Criteria) -> CheckpointRef:
-    """The knee or the best of the feasible front. One that its audit flags makes way for the next."""
+    """The knee or the best of the feasible front. One that its audit flags makes way for the next.
+
+    Where repeats have shown that seeds matter, it goes by what the settings score without luck.
+    """
     if not results.front:
         raise InputError("the sweep has no checkpoint yet that reports every objective")
     known = dict.fromkeys(name for each in results.front for name in each.metrics)
@@ -65,17 +66,43 @@ def select(results: SweepResults, criteria: Criteria) -> CheckpointRef:
     for name in (*criteria.at_least, *criteria.at_most):
         _check_known(name, known)
     results.review_flags()
+    luck = {sweep: Repeats(sweep.state) for sweep in results.sweeps}
     while results.feasible:
-        rest = [each for each in results.front if criteria.allow(each) and (not best or best in each.metrics)]
+        rest = [
+            each
+            for each in _contenders(results, luck)
+            if criteria.allow(each) and (not best or best in each.metrics)
+        ]
         if not rest:
             break
+        ways = {best: direction} if best else results.objectives
+        judged = [
+            dataclasses.replace(each, metrics=luck[each.sweep].without_luck(each, ways)) for each in rest
+        ]
         if best is None:
-            chosen = knee(rest, results.config)
+            leader = knee(judged, results.config)
         else:
-            chosen = max(rest, key=lambda each: to_point(each.metrics, {best: direction}))
+            leader = max(judged, key=lambda each: to_point(each.metrics, ways))
+        # The seeds of one trial are judged alike. Among those, each one's own scores decide.
+        alike = [each for each, its in zip(rest, judged, strict=True) if its.metrics == leader.metrics]
+        chosen = (
+            max(alike, key=lambda each: to_point(each.metrics, ways)) if best else knee(alike, results.config)
+        )
         if not results.audit(chosen):
             return chosen
     raise _nothing_qualifies(results, criteria)
+
+
+def _contenders(results: SweepResults, luck: Mapping[Sweep, Repeats]) -> list[CheckpointRef]:
+    """The front, and the checkpoints of repeated trials, which only a lucky one may have pushed off it."""
+    noisy = {sweep: repeats for sweep, repeats in luck.items() if repeats.seeds_matter}
+    repeated = (
+        each
+        for each in results.checkpoints
+        if each.sweep in noisy and noisy[each.sweep].estimate(each).seeds > 1
+        if results.floors.allow(each) and not each.flagged and each.sweep.state.has_weights(each)
+    )
+    return list({each.place: each for each in (*results.front, *repeated)}.values())
 
 
 def passed_over(results: SweepResults, criteria: Criteria) -> list[CheckpointRef]:

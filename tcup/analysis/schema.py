@@ -168,7 +168,15 @@ class Confirmation(Seeds):
     problems: list[str]
 
 
+class OverSeeds(TypedDict):
+    """The mean validation scores of a trial and its repeats."""
+
+    seeds: int
+    metrics: dict[str, float]
+
+
 class Pick(Point):
+    over_seeds: OverSeeds | None
     reports_on: str
     demo: bool
     inputs: str | None

@@ -214,6 +214,8 @@ def _show_pick(result: Mapping[str, Any]) -> None:
     print_rows(title, audit_table({split: result[split] for split in ("validation", "test")}, audit))
     if audit and audit["flags"]:
         show(f"Flagged: {' '.join(audit['flags'])}")
+    if result["over_seeds"]:
+        show(f"It was chosen by the mean of its settings over {result['over_seeds']['seeds']} seeds.")
     if result["confirmation"]:
         for table in confirmation_tables(result):
             print_table(table)

@@ -59,6 +59,9 @@ class Plan:
     ) -> "Plan":
         store = open_store(out or Path("sweeps", spec.name))
         earlier = find_storage(store)
+        began_with = earlier.config.spec["sampler"] if earlier else spec.sampler
+        if not spec.names_sampler and began_with != "grid":  # That one also decides what the variants are.
+            spec = spec.model_copy(update={"sampler": began_with})
         others = [SweepStorage.open(location) for location in reuse]
         path = None if corpus is None else Path(corpus).expanduser()
         data = spec.method.prepare(path, spec.data_settings())

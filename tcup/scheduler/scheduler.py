@@ -19,6 +19,7 @@ from tcup.scheduler.packing import Group, PackKey, ReadyQueue, open_trials, pack
 from tcup.scheduler.plan import Plan
 from tcup.scheduler.retries import RetryPolicy
 from tcup.scheduler.state import SchedulerState
+from tcup.search import repeats
 from tcup.search.stopping import PlateauStopper
 from tcup.spec.spec import Configuration
 from tcup.storage.identity import StageIndex
@@ -212,11 +213,21 @@ class Scheduler:
         if self.stopped_by or self.limit():
             return False
         number = len(self.view.trials)
-        proposal = self._searcher.ask(number, self._is_new) if self._searcher else self._next_fixed()
-        if proposal is None:
-            self._exhausted = True
-            return False
-        trial = self.index.trial(number, *proposal)
+        seconds, trial = self._lease.seconds(), None
+        if self._searcher and repeats.is_due(self._spec, number, number - len(self._open), seconds):
+            if len(self._open) > repeats.quota(number) + 1:
+                return False  # With so many unfinished, it is too soon to say which trials lead.
+            leader = repeats.Repeats(self.view).next()
+            trial = self.index.repeat(number, *leader) if leader else None
+        if trial is None:
+            left = (self._spec.time_budget or math.inf) - seconds
+            proposal = (
+                self._searcher.ask(number, self._is_new, left) if self._searcher else self._next_fixed()
+            )
+            if proposal is None:
+                self._exhausted = True
+                return False
+            trial = self.index.trial(number, *proposal)
         self._state.add(trial)
         self._admit(trial)
         self._advance([number])
@@ -335,6 +346,7 @@ class Scheduler:
             resources = resources.model_copy(update={"gpus": 1.0})
         is_leaf = key.position == len(spec.method.stages) - 1
         may_drop = is_leaf and all(self._state.may_drop(stage) for _, stage in members)
+        is_repeat = self.view.trials[members[0][0]].repeats is not None
         job = Job(
             stage=self._stage_name(group),
             members={
@@ -347,7 +359,7 @@ class Scheduler:
             stage_seed=key.stage_seed,
             required=tuple(spec.objectives) if key.is_last and self.plan.searches else (),
             # Pruning a stage that others start from would make their results depend on timing.
-            halving=self._state.halving if key.is_last else None,
+            halving=self._state.halving if key.is_last and not is_repeat else None,
             time_limit=None if self.plan.only else spec.time_limit,
             keep="stage" if spec.keep == "front" and not may_drop else spec.keep,
         )

@@ -111,9 +111,10 @@ class SchedulerState:
         return self.trials[self.users[key][0]]
 
     def may_drop(self, key: str) -> bool:
-        """A variant's last stage keeps its weights, as `ablate` scores them."""
+        """The last stage of a variant keeps its weights for `ablate`, and that of a repeat for `pick`."""
         users = (self.trials[number] for number in self.users[key])
-        return self._front is not None and not any(each.variant and each.stages[-1] == key for each in users)
+        keepers = (each for each in users if each.variant or each.repeats is not None)
+        return self._front is not None and not any(each.stages[-1] == key for each in keepers)
 
     def _note_rungs(self, run: StageRun) -> None:
         config = self.view.config

@@ -1,14 +1,15 @@
 """Chooses a sweep's trials. It stores nothing: after a resume, it learns from the sweep's folder again."""
 
 import itertools
+import math
 import random
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 
 from optuna.samplers import BruteForceSampler, RandomSampler
 from optuna.trial import TrialState
 
 from tcup.errors import InputError
+from tcup.search import auto
 from tcup.search.distributions import OptunaSpace, nearest_point
 from tcup.search.study import SAMPLERS, Result, Study, create_study
 from tcup.spec import space
@@ -22,6 +23,8 @@ Proposal = tuple[Configuration, str]
 _MODEL_TRIES = 3
 _RANDOM_TRIES = 100
 """So many useless draws in a row show that a space is nearly used up."""
+_CONSTRAINED_TRIES = 3000
+"""The same where constraints may rule out nearly all of it."""
 _SMALL_GRID = 1000
 """Brute force looks at every earlier point for each new one, so a larger grid starts with random draws."""
 
@@ -35,19 +38,25 @@ class Searcher:
         # With the count in the seed, a resumed search does not retrace its first draws.
         self._rng = random.Random(f"{spec.seed}/{len(state.trials)}")
         self._space, self._size = OptunaSpace(spec.space), space.grid_size(spec.space)
-        self._sampler = SAMPLERS.get(spec.sampler)
+        self._constraints = spec.parsed_constraints()
+        others = [each for each in others if _comparable(each.config, state.config)]
+        self._name, self._auto = str(spec.sampler), None
+        if spec.sampler == "auto":
+            self._auto = auto.for_spec(spec, state, others, self._valid, self._rng.getrandbits(32))
+            self._name = "auto" if self._auto else "tpe"
+        self._sampler = self._auto.described() if self._auto else SAMPLERS.get(self._name)
         self._study = Study(spec, self._sampler, self._rng) if self._sampler else None
         self._learned: set[str] = set()
         """The last stages of the complete trials, since two sweeps may hold the same one."""
         self._drawn: dict[str, space.Params] = {}
         """In a finite space, the points that have come up so far."""
-        self._useless_draws, self._patience = 0, _RANDOM_TRIES + len(state.trials)
+        tries = _CONSTRAINED_TRIES if spec.constraints else _RANDOM_TRIES
+        self._useless_draws, self._patience = 0, tries + len(state.trials)
         self._first, self._draws = self._first_points(), itertools.chain(self._random(), self._brute_force())
         for other in others:
-            if _comparable(other.config, state.config):
-                for trial in other.trials.values():
-                    if other.status(trial) in ("complete", "pruned"):
-                        self._learn(None, trial, other)
+            for trial in other.trials.values():
+                if other.status(trial) in ("complete", "pruned"):
+                    self._learn(None, trial, other)
 
     @property
     def learns(self) -> bool:
@@ -58,18 +67,23 @@ class Searcher:
         """How many results its model needs before it can propose. Zero once it has them."""
         return self._sampler.startup if self._sampler and self._study and not self._study.ready else 0
 
-    def ask(self, number: int, is_new: Callable[[Configuration], bool]) -> Proposal | None:
+    def ask(
+        self, number: int, is_new: Callable[[Configuration], bool], seconds_left: float = math.inf
+    ) -> Proposal | None:
         """What trial `number` should run, or None if the space has nothing new left."""
+        if self._auto:
+            self._auto.prepare(number, seconds_left)
         for configuration, chosen_by in self._first:
-            if is_new(configuration):
+            if configuration.meets(self._constraints) and is_new(configuration):
                 return configuration, chosen_by
         if self._study and self._study.ready:
             for _ in range(_MODEL_TRIES):
                 found = self._valid(self._study.ask(number))
                 if found and is_new(found):
-                    return found, self._spec.sampler
+                    return found, self._name
                 self._study.withdraw(number)
-        for params in self._draws:
+        cheap = [self._auto.first_draw() for _ in range(_MODEL_TRIES)] if self._auto else []
+        for params in itertools.chain(cheap, self._draws):
             found = self._valid(params)
             if found and is_new(found):
                 self._useless_draws = 0
@@ -87,19 +101,25 @@ class Searcher:
         if not self._study or run.key in self._learned or list(trial.settings) != list(self._spec.space):
             return
         params = nearest_point(trial, self._spec, self._rng)
-        if state.status(trial) != "complete":
+        curves = self._sampler is not None and self._sampler.curves
+        if state.status(trial) not in ("complete", "pruned" if curves else "complete"):
             self._study.tell(number, [Result(params, {})])
-        elif scored := [
-            each for each in state.checkpoints_of(trial, run) if objectives <= each.metrics.keys()
-        ]:
+            return
+        reports = run.reports if curves else run.kept_reports()
+        scored = [state.checkpoint(trial, run, each) for each in reports if objectives <= each.metrics.keys()]
+        if scored:
             self._learned.add(run.key)
-            self._study.tell(number, [Result(params, each.metrics, each.flagged) for each in scored])
+            steps = max(scored[-1].step, (run.state == "pruned" and run.last_step) or 1)
+            results = [Result(params, c.metrics, c.flagged, c.step / steps, number is None) for c in scored]
+            self._study.tell(number, results)
 
     def _valid(self, params: space.Params) -> Configuration | None:
-        """Each range has been checked alone, but the settings may rule out a combination."""
-        with suppress(InputError):
-            return self._spec.configure(*space.at(self._spec.space, params))
-        return None
+        """Each range has been checked alone, but the settings or a constraint may rule out a combination."""
+        try:
+            found = self._spec.configure(*space.at(self._spec.space, params))
+        except InputError:
+            return None
+        return found if found.meets(self._constraints) else None
 
     def _first_points(self) -> Iterator[Proposal]:
         default, *starts = given = [self._spec.point(overrides) for overrides in ({}, *self._spec.start)]

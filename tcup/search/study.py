@@ -18,8 +18,6 @@ from tcup.storage.pareto import ParetoArchive, best_of
 _POPULATION = 16
 _BEST_SHARE = 0.25
 """Of a subsample, this share is the best results. The rest is drawn at random, for contrast."""
-_RUNNING = 16
-"""A renewed study is told of the latest this many running trials, so that it looks elsewhere."""
 
 
 class _SteadyNSGAII(NSGAIISampler):
@@ -43,6 +41,10 @@ class Sampler:
     renew_after: int = 32
     repeats: bool = True
     """Whether it can be shown several checkpoints of one trial. A GP would take them for noise."""
+    curves: bool = False
+    """Whether it knows how far a checkpoint's stage had come, and so learns from early and pruned ones."""
+    running: int = 16
+    """A renewed study is told of the latest this many running trials, so that it looks elsewhere."""
 
 
 _TPE = partial(TPESampler, n_startup_trials=0, multivariate=True, group=True, constant_liar=True)
@@ -62,6 +64,14 @@ class Result:
     metrics: Mapping[str, float]
     """Empty for a trial that failed or was pruned."""
     flagged: bool = False
+    progress: float = 1.0
+    """The share of its stage's steps that came before it."""
+    foreign: bool = False
+    """Whether it is of another sweep."""
+
+
+def _attributes(result: Result) -> dict[str, float]:
+    return {"progress": result.progress, "foreign": result.foreign}
 
 
 def create_study(make_sampler: Callable[..., BaseSampler], seed: int, objectives: int = 1) -> optuna.Study:
@@ -121,10 +131,15 @@ class Study:
             self._running.pop(number, None)
             asked = self._asked.pop(number, None)
         results = self._credited(checkpoints)
+        if self._sampler.curves:
+            results = list(dict.fromkeys([checkpoints[0], results[len(results) // 2], checkpoints[-1]]))
         self._results += results
         self._unarchived += results
         if self._study and asked:
-            values, constraints = self._outcome(results.pop(0))
+            first = results.pop(0)
+            values, constraints = self._outcome(first)
+            for name, value in _attributes(first).items():
+                asked.set_user_attr(name, value)
             for name, value in constraints.items():
                 asked.set_constraint(name, value)
             self._study.tell(asked, values)
@@ -169,7 +184,9 @@ class Study:
 
     def _frozen(self, result: Result) -> FrozenTrial:
         values, constraints = self._outcome(result)
-        return self._space.frozen_trial(result.params, values=values, constraints=constraints)
+        return self._space.frozen_trial(
+            result.params, values=values, constraints=constraints, user_attrs=_attributes(result)
+        )
 
     def _enqueue(self, number: int) -> None:
         study = self._current_as_is()
@@ -188,7 +205,7 @@ class Study:
             self._results = self._subsample()
             self._study.add_trials(map(self._frozen, self._results))
             self._asked, self._growth = {}, 0
-            for number in list(self._running)[-_RUNNING:]:
+            for number in list(self._running)[-self._sampler.running :]:
                 self._enqueue(number)
         return self._study
 

@@ -122,7 +122,9 @@ class Options(FiniteSettings):
     stop_after: int | None = Field(default=None, ge=1)
     """A search ends once this many trials in a row have not grown the front."""
     concurrency: int | None = Field(default=None, ge=1)
-    sampler: Literal["tpe", "gp", "nsga2", "random", "grid"] = "tpe"
+    sampler: Literal["auto", "tpe", "gp", "nsga2", "random", "grid"] = "auto"
+    constraints: list[str] = Field(default_factory=list, max_length=64)
+    """Between settings, such as `sl.head <= sl.hidden`."""
     seed: Seed = 0
     start: list[dict[str, Any]] = Field(default_factory=list)
     """Points to try right after the defaults, as overrides."""
@@ -159,6 +161,11 @@ class Options(FiniteSettings):
         return (
             re.sub("[-_ ]", "", value.lower()).replace("nsgaii", "nsga2") if isinstance(value, str) else value
         )
+
+    @field_validator("constraints", mode="before")
+    @classmethod
+    def _one_constraint(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value
 
     @field_validator("tracking", mode="before")
     @classmethod

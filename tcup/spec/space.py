@@ -22,6 +22,8 @@ class Choice:
     default: Any
     branches: bool = False
     """Whether the options are the branches of a `one_of`."""
+    has_default: bool = False
+    """Whether the spec gave the default."""
 
     def __contains__(self, value: Any) -> bool:
         return value in self.options
@@ -42,6 +44,7 @@ class Interval:
     log: bool
     whole: bool
     default: float
+    has_default: bool = False
 
     def __contains__(self, value: Any) -> bool:
         return _is_number(value) and self.low <= value <= self.high and not (self.whole and value % 1)
@@ -101,7 +104,7 @@ def _choice(node: Mapping[str, Any], name: str) -> Choice:
     default = node.get("default", options[0])
     if json.dumps(default) not in unique and default in options:
         default = options[options.index(default)]
-    return Choice(tuple(unique.values()), default)
+    return Choice(tuple(unique.values()), default, has_default="default" in node)
 
 
 def _interval(node: Mapping[str, Any], kind: str, name: str) -> Interval:
@@ -119,7 +122,8 @@ def _interval(node: Mapping[str, Any], kind: str, name: str) -> Interval:
     if whole and max(-low, high) > 2**53:
         raise InputError(f"{name}: the ends of {kind} are past the limit of 2**53")
     middle = min(max(math.sqrt(float(low) * high) if log else (low + high) / 2, low), high)
-    return Interval(low, high, log, whole, node.get("default", round(middle) if whole else middle))
+    default = node.get("default", round(middle) if whole else middle)
+    return Interval(low, high, log, whole, default, "default" in node)
 
 
 Tree = Mapping[str, Any]
@@ -159,7 +163,7 @@ def _branches(node: Tree, name: str) -> Choice:
     for branch, settings in branches.items():
         if settings is not None and (not isinstance(settings, Mapping) or _is_range(settings)):
             raise InputError(f"{name}.{branch}: a branch holds settings, not {settings!r}")
-    options = Choice(tuple(branches), node.get("default", next(iter(branches))), branches=True)
+    options = Choice(tuple(branches), node.get("default", next(iter(branches))), True, "default" in node)
     if options.default not in options:
         raise InputError(
             f"{name}.default: no branch {options.default!r}{suggestion(options.default, branches)}"

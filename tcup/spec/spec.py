@@ -17,6 +17,7 @@ from tcup.protocol.settings import NotJson, Settings, as_json, faithful_json
 from tcup.protocol.source import functions_in
 from tcup.protocol.trainable import Trainable
 from tcup.spec import plugins, space, yaml_text
+from tcup.spec.constraints import Constraint
 from tcup.spec.messages import RANGES, explain, suggestion
 from tcup.spec.options import Options, Resources, is_auto
 from tcup.spec.plugins import find_trainable
@@ -29,6 +30,13 @@ class Configuration:
     """By stage, in the chain's order."""
     seed: int
     variant: str | None = None
+
+    def flat(self) -> dict[str, Any]:
+        return space.flatten({stage: each.stored() for stage, each in self.settings.items()})
+
+    def meets(self, constraints: Sequence[Constraint]) -> bool:
+        settings = self.flat() if constraints else {}
+        return all(each.holds(settings) for each in constraints)
 
 
 S = TypeVar("S", bound=Settings)
@@ -55,6 +63,8 @@ class Spec(Options):
     import_paths: tuple[str, ...] = ()
     has_gpu: bool = False
     """Whether there is a card where it runs, which settles `gpus: auto`."""
+    names_sampler: bool = True
+    """If it does not, a stored sweep keeps the one that it began with."""
     secrets: dict[str, Any] = Field(default={}, repr=False, exclude=True)
     """The values of secret settings, by dotted name. They go to the stages, and are never stored."""
 
@@ -77,7 +87,13 @@ class Spec(Options):
         }
         if options["start_from"]:  # There is nothing to search in the stages before the last.
             sections |= {stage: space.at(sections[stage], {})[0] for stage in stages[:-1]}
-        spec = cls(**options, name=name, space=sections, import_paths=tuple(import_paths))
+        spec = cls(
+            **options,
+            name=name,
+            space=sections,
+            import_paths=tuple(import_paths),
+            names_sampler="sampler" in given,
+        )
         spec._check()
         return spec.model_copy(update={"secrets": spec._find_secrets()})
 
@@ -94,7 +110,8 @@ class Spec(Options):
         return self.model_dump(include=set(Options.model_fields)) | self.space
 
     def changed(self, overrides: Overrides) -> "Spec":
-        document = overridden(self._document(), override_pairs(overrides))
+        unnamed = {} if self.names_sampler else {"sampler": None}
+        document = overridden(self._document() | unnamed, override_pairs(overrides))
         return Spec.from_document(document, self.name, self.import_paths)
 
     def on_one_worker(self) -> "Spec":
@@ -196,6 +213,19 @@ class Spec(Options):
         fixed = space.as_params(self.space, kept_changes)
         return self.configure(values, fixed | params, seed, variant)
 
+    def parsed_constraints(self) -> list[Constraint]:
+        names = (
+            dict.fromkeys(name for each in self._examples() for name in each.flat())
+            if self.constraints
+            else {}
+        )
+        return [Constraint(text, names) for text in self.constraints]
+
+    def require_allowed(self, configuration: Configuration) -> None:
+        for constraint in self.parsed_constraints():
+            if not constraint.holds(configuration.flat()):
+                raise InputError(f"these settings break the constraint {constraint.text!r}")
+
     def seed_list(self) -> list[int]:
         if isinstance(self.seeds, list):
             return list(dict.fromkeys(self.seeds))
@@ -205,7 +235,12 @@ class Spec(Options):
         """Seed by seed, so that a part of the work already compares every variant."""
         variants: Mapping[str, Any] = self.variants or {"default": {}}
         if not self.variants and self.sampler == "grid":
-            points = list(space.grid(self.space))
+            constraints = self.parsed_constraints()
+            points = [
+                each
+                for each in space.grid(self.space)
+                if not constraints or self.point(each).meets(constraints)
+            ]
             variants = {_variant_name(point, str): point for point in points}
             if len(variants) < len(points):  # The text "1" is not the number 1.
                 variants = {_variant_name(point, json.dumps): point for point in points}
@@ -268,11 +303,20 @@ class Spec(Options):
                     raise InputError("only a variant can stop early with `until`")
         if not self.searches:
             self.check_variants()
+        for constraint in self.parsed_constraints():
+            for example in self._examples():
+                constraint.holds(example.flat())  # Refuses one that compares text with a number.
+        for index, overrides in enumerate(self.start):
+            with _naming(f"start[{index}]"):
+                self.require_allowed(self.point(overrides))
 
     def check_variants(self) -> None:
         for name, overrides in self.variants.items():
             with _naming(f"variants.{name}"):
                 self.point(overrides or {})
+        for name, overrides in self.variants.items():
+            with _naming(f"variants.{name}"):
+                self.require_allowed(self.point(overrides or {}))
 
 
 def _with_sections(

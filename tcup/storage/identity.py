@@ -36,10 +36,7 @@ class StageIndex:
         origin = self._config.origin or WarmStart(keys=[], settings={})
         keys, seeds = list(origin.keys), [0] * len(origin.keys)
         for name, settings in list(configuration.settings.items())[len(keys) :]:
-            identity = self._identity(self._config, settings, keys, configuration.seed)
-            # The seed leaves the settings out, so that variants with one seed meet the same noise.
-            fresh_seed = int(_digest([configuration.seed, name]), 16) % 2**31
-            key, seed = self._stored.get(identity, (identity, fresh_seed))
+            key, seed = self._key_and_seed(name, settings, keys, configuration.seed)
             keys.append(key)
             seeds.append(seed)
         return Trial(
@@ -53,6 +50,30 @@ class StageIndex:
             chosen_by=chosen_by,
         )
 
+    def repeat(self, number: int, first: Trial, seed: int) -> Trial:
+        """The trial that runs the last stage of `first` again, on the same parent with another seed."""
+        *parents, _ = first.stages
+        name = list(first.settings)[-1]
+        settings = self._stages[name].load_settings(first.settings[name])
+        key, stage_seed = self._key_and_seed(name, settings, parents, seed)
+        return Trial(
+            id=number,
+            params=first.params,
+            settings=first.settings,
+            stages=[*parents, key],
+            stage_seeds=[*map(first.stage_seed, range(len(parents))), stage_seed],
+            seed=seed,
+            chosen_by="repeat",
+            repeats=first.id,
+        )
+
+    def _key_and_seed(
+        self, name: str, settings: Settings, earlier: Sequence[str], seed: int
+    ) -> tuple[str, int]:
+        identity = self._identity(self._config, settings, earlier, seed)
+        # The seed leaves the settings out, so that variants with one seed meet the same noise.
+        return self._stored.get(identity, (identity, int(_digest([seed, name]), 16) % 2**31))
+
     def _made_by_the_trainable(self, config: SweepConfig) -> bool:
         same_stages = [stage.name for stage in config.stages] == list(self._stages)
         return same_stages and config.spec["trainable"] == self._config.spec["trainable"]
@@ -60,6 +81,8 @@ class StageIndex:
     def _learn(self, trial: Trial, state: SweepState, only_complete: bool) -> None:
         for position, (name, key) in enumerate(zip(trial.settings, trial.stages, strict=True)):
             run = state.stages[key]
+            if trial.repeats is not None and key != trial.stages[-1]:
+                continue  # Its parents have the first trial's seed.
             if run.origin is None and (run.state == "complete" or not only_complete):
                 settings = self._stages[name].load_settings(trial.settings[name])
                 identity = self._identity(state.config, settings, trial.stages[:position], trial.seed)

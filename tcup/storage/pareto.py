@@ -144,6 +144,15 @@ def hypervolume(points: Sequence[Point], reference: Point) -> float:
     return float(moocore.hypervolume(front, reference, maximise=True)) if front else 0.0
 
 
+def balance(points: Sequence[Point]) -> list[float]:
+    """Each point's sum, with each coordinate scaled so that it runs from 0 to 1 along the front."""
+    columns = zip(*(points[index] for index in non_dominated(points)), strict=True)
+    spans = [(min(column), max(column) - min(column) or 1.0) for column in columns]
+    return [
+        sum((value - low) / span for value, (low, span) in zip(point, spans, strict=True)) for point in points
+    ]
+
+
 def best_of(points: Sequence[Point], count: int) -> list[int]:
     """The indices of the best `count` points: by Pareto rank, and within a rank farthest point first."""
     chosen: list[int] = []

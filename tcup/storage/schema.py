@@ -157,7 +157,9 @@ class Trial(Entry):
     variant: str | None = None
     created: float = Field(default_factory=time.time)
     chosen_by: str | None = None
-    """`default`, `start`, `random`, or the name of the sampler that proposed it."""
+    """`default`, `start`, `random`, `repeat`, or the name of the sampler that proposed it."""
+    repeats: int | None = None
+    """The trial whose last stage this one runs again. `seed` is then of that stage alone."""
 
     def stage_seed(self, position: int) -> int:
         assert self.stage_seeds is not None, "`migrate_trial` fills them in"

@@ -5,7 +5,7 @@ import json
 import pytest
 from stepping import statuses
 
-from tcup.search import searcher
+from tcup.search import auto, searcher
 from tcup.search.study import SAMPLERS
 from tcup.spec.loading import built_in_spaces, load_spec
 
@@ -28,7 +28,7 @@ def test_the_defaults_go_first_then_the_starting_points_then_the_other_branch(sw
     ]
 
 
-@pytest.mark.parametrize("sampler", ["tpe", "gp", "nsga2", "random"])
+@pytest.mark.parametrize("sampler", ["auto", "tpe", "gp", "nsga2", "random"])
 def test_more_trials_extend_a_finished_sweep_and_repeat_nothing(sweep_here, sampler):
     settings = (f"sampler={sampler}", "start=[{rl.kl_weight: 0.05}]", "floors={bleu: 4}", *QUICK)
     first, total = (17, 20) if sampler == "nsga2" else (6, 10)
@@ -40,7 +40,7 @@ def test_more_trials_extend_a_finished_sweep_and_repeat_nothing(sweep_here, samp
     assert all(after.stages[key] == run for key, run in before.stages.items())
 
 
-@pytest.mark.parametrize("sampler", ["grid", "tpe"])
+@pytest.mark.parametrize("sampler", ["grid", "tpe", "auto"])
 def test_a_finite_space_is_covered_once_and_then_the_sweep_ends(sweep_here, sampler):
     found = configurations(sweep_here(f"sampler={sampler}", "trials=20", *SMALL_GRID, *QUICK))
     assert len(found) == len(set(found)) == 6
@@ -54,7 +54,7 @@ def test_the_same_seed_gives_the_same_sweep(sweep_here):
 def test_a_reused_sweep_ends_the_start_up(sweep_here, tmp_path):
     sweep_here("trials=8", *QUICK, out="first")
     taught = sweep_here("trials=4", "sl.epochs=1", "rl.epochs=2", reuse=[tmp_path / "first"])
-    assert [trial.chosen_by for trial in taught.trials.values()] == ["default", "start", "tpe", "tpe"]
+    assert [trial.chosen_by for trial in taught.trials.values()] == ["default", "start", "auto", "auto"]
 
 
 def test_a_large_grid_is_covered_once_across_a_resume(bench, monkeypatch):
@@ -72,6 +72,5 @@ def test_a_large_grid_is_covered_once_across_a_resume(bench, monkeypatch):
 @pytest.mark.parametrize("name", built_in_spaces())
 def test_every_shipped_spec_that_searches_has_twice_the_trials_of_its_start_up(name):
     spec = load_spec(name)
-    assert (
-        not (spec.searches and spec.sampler in SAMPLERS) or spec.trials >= 2 * SAMPLERS[spec.sampler].startup
-    )
+    startup = SAMPLERS[spec.sampler].startup if spec.sampler in SAMPLERS else auto.STARTUP
+    assert not spec.searches or spec.time_budget or spec.trials >= 2 * startup

@@ -23,7 +23,7 @@ def distance(settings):
     return statistics.median(abs(math.log10(rl["kl_weight"]) + 2) for rl in settings)
 
 
-@pytest.mark.parametrize("sampler", ["tpe", "nsga2"])
+@pytest.mark.parametrize("sampler", ["auto", "tpe", "nsga2"])
 def test_a_large_batch_nears_the_front_and_spreads_along_all_of_it(bench, sampler):
     last = bench(f"sampler={sampler}").run(arc, rounds=3, size=128)[-128:]
     assert distance(last) < 0.75 / 2, "a random draw's median is 0.75"
@@ -44,7 +44,7 @@ def test_optuna_is_asked_for_each_trial_and_its_study_stays_small(bench, monkeyp
     assert max(sizes) <= 128 + 2 * 16
 
 
-@pytest.mark.parametrize("sampler", ["tpe", "nsga2"])
+@pytest.mark.parametrize("sampler", ["auto", "tpe", "nsga2"])
 def test_flagged_checkpoints_earn_no_credit_however_well_they_score(bench, sampler):
     def outcome(rl):
         gamed = rl["replay_fraction"] > 0.45
@@ -58,16 +58,22 @@ def test_the_checkpoint_that_adds_to_the_front_counts_though_another_has_the_bes
     def outcome(rl):
         return ([(10, 20 - 20 * abs(rl["replay_fraction"] - 0.7)), (90, 1)],)
 
-    late = [rl for seed in SEEDS for rl in bench(seed).run(outcome, rounds=10, size=8)[40:]]
+    late = [rl for seed in SEEDS for rl in bench(seed, "sampler=tpe").run(outcome, 10, 8)[40:]]
     near = statistics.mean(abs(rl["replay_fraction"] - 0.7) < 0.05 for rl in late)
     assert near > 2 * 0.1 / 0.9, "twice the share of random draws"
+    for seed in SEEDS:  # Once `auto` has found the peak, it looks elsewhere.
+        assert min(abs(rl["replay_fraction"] - 0.7) for rl in bench(seed).run(outcome, 16, 1)) < 0.01
 
 
-def test_pruned_trials_do_not_attract_the_sampler_while_nothing_meets_the_floor(bench):
+def test_pruned_trials_do_not_attract_tpe_while_nothing_meets_the_floor(bench):
     def outcome(rl):
         return ([(5, 13)], "pruned") if rl["replay_fraction"] > 0.45 else ([(50, 10 - rl["kl_weight"])],)
 
-    late = [rl for seed in SEEDS for rl in bench(seed, "floors={bleu: 12}").run(outcome, 10, 8)[40:]]
+    late = [
+        rl
+        for seed in SEEDS
+        for rl in bench(seed, "sampler=tpe", "floors={bleu: 12}").run(outcome, 10, 8)[40:]
+    ]
     assert sum(rl["replay_fraction"] > 0.45 for rl in late) < len(late) / 4
 
 

@@ -1,0 +1,4 @@
+trainable: noisy:TRAINABLE
+trials: 40
+b:
+  x: {uniform: [0, 1]}
