@@ -148,7 +148,7 @@ class AutoSampler(optuna.samplers.BaseSampler):
 
         fitted = np.stack([model.fitted[: len(values)] for model in self._models], axis=1)
         best = best_of(fitted.tolist(), _LEADERS)
-        spread = np.array([each.max() - np.median(each) or each.std() or 1.0 for each in fitted.T])
+        spread = np.array([each.std() or 1.0 for each in fitted.T])
         floors = np.array([compressed(*each) for each in zip(self._floors, raw.T, strict=True)])
         self._reference = np.where(np.isfinite(floors), floors, fitted[best].min(axis=0) - 0.5 * spread)
         self._gather(self._seen[scored][best])
@@ -211,7 +211,7 @@ class AutoSampler(optuna.samplers.BaseSampler):
 
     def _features(self, rows: Array, progress: Array | float, foreign: Array | float = 0) -> Array:
         more = [np.broadcast_to(each, len(rows)) for each in (progress, _OTHER_SWEEP * foreign)]
-        return np.column_stack([self._points.features(rows), *more])
+        return 2 * np.column_stack([self._points.features(rows), *more]) - 1
 
 
 def for_spec(

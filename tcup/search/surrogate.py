@@ -9,7 +9,7 @@ import numpy as np
 from scipy import linalg, optimize, special
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process import GaussianProcessRegressor
-from sklearn.gaussian_process.kernels import ConstantKernel, Matern, Sum, WhiteKernel
+from sklearn.gaussian_process.kernels import ConstantKernel, DotProduct, Matern, Sum, WhiteKernel
 
 from tcup.search.points import Array
 from tcup.storage.pareto import non_dominated
@@ -21,12 +21,14 @@ _LEVELS = 48
 
 
 def fit_kernel(x: Array, y: Array, last: Sum | None = None) -> Sum:
-    """The likeliest length scales, variance and noise. Log-normal priors keep them sane on few results."""
-    scales = np.full(x.shape[1], 0.4 * math.sqrt(x.shape[1]))
-    prior = ConstantKernel(1, (1e-2, 1e2)) * Matern(scales, (0.03, 100), nu=2.5) + WhiteKernel(
-        0.05, (1e-5, 2)
+    """The likeliest trend, length scales and noise. Log-normal priors keep them sane on few results."""
+    width = x.shape[1]
+    smooth = ConstantKernel(1, (1e-2, 1e2)) * Matern(
+        np.full(width, 0.6 * math.sqrt(width)), (0.05, 200), nu=2.5
     )
-    centre, spread = prior.theta, np.array([*np.ones(len(scales) + 1), 2])
+    trend = ConstantKernel(1 / width, (1e-3, 1e2)) * DotProduct(1, "fixed")
+    prior = smooth + trend + WhiteKernel(0.05, (1e-5, 2))
+    centre, spread = prior.theta, np.array([*np.ones(width + 2), 2])
 
     def most_likely(
         loss: Callable[..., tuple[float, Array]], start: Array, bounds: Array
@@ -54,10 +56,10 @@ def _standardised(y: Array) -> tuple[Array, float, float]:
 
 
 def compressed(y: Array, of: Array) -> Array:
-    """Draws in the values far below the median of `of`, so that a few failures do not hide all else."""
-    middle = np.median(of)
-    spread = of.max() - middle or of.std() or 1.0
-    return np.where(y < middle, middle - spread * np.log1p(np.abs(middle - y) / spread), y)
+    """Draws in what is worse than three quarters of `of`, so that a few failures do not hide all else."""
+    low = np.quantile(of, 0.25)
+    spread = of.max() - low or of.std() or 1.0
+    return np.where(y < low, low - spread * np.log1p(np.abs(low - y) / spread), y)
 
 
 class Posterior:

@@ -30,7 +30,7 @@ def noisy_sine():
 
 def test_it_finds_the_noise_and_the_one_setting_that_matters(noisy_sine):
     x, y, kernel, _ = noisy_sine
-    scales = kernel.k1.k2.length_scale
+    scales = kernel.k1.k1.k2.length_scale
     assert scales[0] < min(scales[1:]) / 5
     assert kernel.k2.noise_level**0.5 * y.std() == pytest.approx(2, rel=0.25)
     error = Posterior(kernel, x, y, x[:0]).fitted - (50 + 10 * np.sin(6 * x[:, 0]))
@@ -54,6 +54,6 @@ def test_a_running_trial_narrows_it_as_a_result_would_and_moves_no_mean(noisy_si
 def test_a_disaster_is_drawn_in_and_the_upper_half_stays():
     scores = np.array([-1e6, 1, 2, 3, 4])
     found = compressed(scores, scores)
-    assert found[0] > -30
+    assert found[0] > -50
     assert list(found[2:]) == [2, 3, 4]
     assert (np.diff(found) > 0).all()
