@@ -22,9 +22,9 @@ import sacrebleu
 from tcup.data.demo import demo_archive
 from tcup.data.multiwoz import prepare_corpus
 from tcup.scoring.bleu import bleu_counts, bleu_tokens
-from tcup.scoring.multiwoz import Scorer
 from tcup.scoring.multiwoz.normalisation import evenly_spaced, normalise_response, through_moses
-from tcup.scoring.multiwoz.predictions import align, read_dialogues
+from tcup.scoring.predictions import align, read_dialogues
+from tcup.scoring.scorer import Scorer
 
 
 def cpu_seconds(work: Callable[[], object], repeats: int = 1) -> float:

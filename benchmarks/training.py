@@ -27,8 +27,9 @@ from tcup.latent.model import LatentActionModel
 from tcup.latent.settings import ReinforceSettings, SupervisedSettings
 from tcup.latent.supervised import SupervisedTrainer
 from tcup.nets.runtime import Runtime, Workers
-from tcup.scoring.multiwoz import Scorer, success_tables
-from tcup.scoring.multiwoz.audit import reference_rows
+from tcup.scoring.audit import reference_rows
+from tcup.scoring.scorer import Scorer
+from tcup.scoring.success import success_tables
 from tcup.spec.loading import load_spec
 from tcup_trainables.latent_action import reinforce
 

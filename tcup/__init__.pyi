@@ -7,7 +7,6 @@ from .analysis.evaluate import load as load
 from .analysis.latents import latents as latents
 from .blending import blend as blend
 from .cluster.check import check_cluster as check_cluster
-from .data.catalogue import data_info as data_info
 from .data.catalogue import download as download
 from .dry_run import plan_sweep as plan_sweep
 from .errors import InputError as InputError
@@ -29,7 +28,8 @@ from .protocol.trainable import Latents as Latents
 from .protocol.trainable import Trainable as Trainable
 from .protocol.trainable import Transcript as Transcript
 from .reporting import report as report
-from .scoring.multiwoz.assessment import score as score
+from .scoring.assessment import data_info as data_info
+from .scoring.assessment import score as score
 from .sweeps import run_sweep as run_sweep
 from .sweeps import status as status
 from .sweeps import train as train

@@ -6,9 +6,9 @@ Torch is imported only where a model is needed, so that a spec is checked withou
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from tcup.data.corpus import training_share
 from tcup.data.demo import demo_archive
 from tcup.data.multiwoz import load_corpus
-from tcup.data.multiwoz.corpus import training_share
 from tcup.data.multiwoz.dialogues import prepare_dialogues, read_dialogues
 from tcup.dialogue.settings import PolicySettings, TrackerSettings
 from tcup.errors import InputError
@@ -16,9 +16,9 @@ from tcup.latent.settings import CorpusSettings, ReinforceSettings
 from tcup.nets.settings import training_stage
 from tcup.protocol.stage import Context
 from tcup.protocol.trainable import Chat, Data, Direction, Evaluation, Policy, Split, Trainable
-from tcup.scoring.multiwoz.audit import PUBLISHED_END_TO_END
+from tcup.scoring.multiwoz.published import PUBLISHED_END_TO_END
 from tcup_trainables.latent_action import rl_stage
-from tcup_trainables.multiwoz_evaluation import BOUNDS, evaluation_of_system
+from tcup_trainables.response_evaluation import BOUNDS, evaluation_of_system
 
 
 def track(settings: TrackerSettings, parent: Path | None, context: Context) -> None:

@@ -1,4 +1,4 @@
-"""TCUP on MultiWOZ: a supervised stage, then RL on the latent action.
+"""TCUP: a supervised stage, then RL on the latent action.
 
 Torch is imported only where a model is needed, so that a spec is checked without it.
 """
@@ -7,15 +7,17 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tcup.data.corpus import Corpus, training_share
 from tcup.data.demo import demo_corpus
-from tcup.data.multiwoz import Corpus, load_corpus, prepare_corpus
-from tcup.data.multiwoz.corpus import training_share
+from tcup.data.loading import load_corpus, prepare_corpus
 from tcup.errors import InputError
 from tcup.latent.settings import CorpusSettings, ReinforceSettings, SupervisedSettings
 from tcup.nets.settings import training_stage
 from tcup.protocol.stage import Context, Stage
 from tcup.protocol.trainable import Data, Direction, Evaluation, Latents, Policy, Split, Trainable
-from tcup_trainables.multiwoz_evaluation import BOUNDS, PUBLISHED, evaluation_of
+from tcup.scoring.multiwoz.published import PUBLISHED
+from tcup.scoring.success import rules_of
+from tcup_trainables.response_evaluation import BOUNDS, evaluation_of
 
 if TYPE_CHECKING:
     from tcup.latent.blending import Blender
@@ -71,6 +73,7 @@ def _responder(checkpoint: Path, corpus: Corpus, split: Split) -> "Responder":
     from tcup.latent.model import LatentActionModel
 
     model = LatentActionModel.load(checkpoint)
+    model.check_fits(corpus)
     data = Dataset.of(corpus.split(split), model.vocabulary, torch.device("cpu"))
     return Responder(model, data, frozen_encoder=True)
 
@@ -92,10 +95,19 @@ class LatentAction(Trainable):
         elif settings.demo_dialogues:
             corpus = demo_corpus(settings.demo_dialogues)
         else:
-            raise InputError("--data: this needs MultiWOZ 2.1; `tcup data download multiwoz` fetches it")
+            raise InputError(
+                "--data: this needs a corpus; `tcup data download multiwoz` fetches MultiWOZ 2.1"
+            )
         # Any share is scored on the same dialogues, so it keeps the whole corpus's fingerprint.
         folder = training_share(corpus, settings).folder
-        return Data(folder, corpus.fingerprint, corpus.name, corpus.demo, settings.train_fraction)
+        return Data(
+            folder,
+            corpus.fingerprint,
+            corpus.name,
+            corpus.demo,
+            settings.train_fraction,
+            rules_of(corpus).unmeasured,
+        )
 
     def evaluate(
         self, checkpoint: Path, data: Path, split: Split, references: Path | None = None
@@ -113,7 +125,7 @@ class LatentAction(Trainable):
         )
 
     def load(self, checkpoint: Path) -> Policy:
-        from tcup.latent.inference import LatentPolicy
+        from tcup.latent.policy import LatentPolicy
 
         return LatentPolicy(checkpoint)
 
@@ -130,7 +142,7 @@ class LatentAction(Trainable):
         return Blender(parent, load_corpus(data)) if parent else None
 
     def published(self, data: Data) -> Mapping[str, Mapping[str, float]]:
-        return {} if data.demo else PUBLISHED
+        return PUBLISHED if data.name == "multiwoz" else {}
 
 
 TRAINABLE = LatentAction()

@@ -87,6 +87,10 @@ def _show(result: Mapping[str, Any]) -> None:
     for key, label in (("inputs", "Inputs"), ("trained_on", "Trained on another corpus")):
         if key in result:
             show(f"{label}: {result[key]}")
+    if result.get("success_from") not in ("goals", None):
+        show(f"Success is judged by the dialogues' {result['success_from']}.")
+    for name, cause in result.get("unmeasured", {}).items():
+        show(f"This corpus gives no {name}, as {cause}.")
     if audit and audit["flags"]:
         show(f"Flagged: {' '.join(audit['flags'])}")
 

@@ -5,11 +5,22 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tcup.cli.options import DataPath, Json, References, SplitName, SplitOption, console, note, print_json
+import tcup
+from tcup.cli.options import (
+    DataPath,
+    Json,
+    References,
+    SplitName,
+    SplitOption,
+    console,
+    note,
+    print_json,
+    printable,
+)
 from tcup.errors import InputError
 
 if TYPE_CHECKING:
-    from tcup.scoring.multiwoz.assessment import Scores
+    from tcup.scoring.assessment import Scores
 
 
 def download(
@@ -36,17 +47,33 @@ def info(
     json: Json = False,
 ) -> None:
     """Read a corpus into the cache and describe it."""
-    from tcup.cli.tables import print_rows, shown
-    from tcup.data.catalogue import data_info
+    from tcup.cli.tables import pairs, print_rows, shown
 
-    summary = data_info(path)
+    summary: dict[str, Any] = dict(tcup.data_info(path))
     if json:
         print_json(summary)
         return
+    splits, human, databases = summary.pop("splits"), summary.pop("human", {}), summary.pop("databases", {})
+    if summary.get("success_from", "goals") is None:
+        summary["success_from"] = (
+            "nothing. It has no goals, and its users request no slot, so it gives no Success"
+        )
     for key, value in summary.items():
-        if key != "splits":
-            print(f"{key}: {shown(value)}")
-    print_rows("", [{"split": split, **size} for split, size in summary["splits"].items()])
+        text = (
+            pairs(value)
+            if isinstance(value, dict)
+            else ", ".join(value)
+            if isinstance(value, list)
+            else shown(value)
+        )
+        print(printable(f"{key}: {text or '-'}"))
+    for domain, table in databases.items():
+        about = f"{table['file']}, {table['rows']:,} rows with {', '.join(table['columns'])}"
+        print(printable(f"database of {domain}: {about}; an offer is {table['name'] or 'not scored'}"))
+    scores = {
+        split: {f"humans' {name}": value for name, value in own.items()} for split, own in human.items()
+    }
+    print_rows("", [{"split": split, **size, **scores.get(split, {})} for split, size in splits.items()])
 
 
 _SHOWN = (
@@ -69,8 +96,8 @@ def score(
     ] = False,
     json: Json = False,
 ) -> None:
-    """Score any system's MultiWOZ responses."""
-    from tcup.scoring.multiwoz.assessment import score as score_file
+    """Score any system's responses."""
+    from tcup.scoring.assessment import score as score_file
 
     if data is None:
         raise InputError("give the corpus with --data PATH; `tcup data download multiwoz` gets it")
@@ -85,7 +112,7 @@ def _show(result: "Scores") -> None:
     from tcup.cli.tables import print_rows, scores_table, scores_title
 
     rows: dict[str, Any] = {"this system": result, **result["audit"]["references"]}
-    scores = {name: {key: row[key] for key in _SHOWN} for name, row in rows.items()}
+    scores = {name: {key: row[key] for key in _SHOWN if key in row} for name, row in rows.items()}
     what = f"{result['dialogues']:,} dialogues"
     if result["partial"]:
         what += " (partial)"
@@ -95,5 +122,11 @@ def _show(result: "Scores") -> None:
     out.print(scores_table(scores_title(what, result["split"], result["demo"]), scores), "")
     print_rows("By domain", [{"domain": domain, **row} for domain, row in result["domains"].items()])
     out.print(f"Scored with {result['states']} states and {result['active_domains']} active domains.")
+    for name, cause in result["unmeasured"].items():
+        out.print(f"This corpus gives no {name}, as {cause}.")
+    if result["success_from"] not in ("goals", None):
+        out.print(
+            f"Success is judged by the {result['success_from']} of {result['judged_dialogues']:,} dialogues."
+        )
     for flag in result["audit"]["flags"]:
         out.print(f"Flagged: {flag}")

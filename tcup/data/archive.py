@@ -9,7 +9,7 @@ import stat
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -71,14 +71,21 @@ class _Metered:
 class Archive:
     """The files of a zip, a tar or a folder. Use it in a `with` block."""
 
-    def __init__(self, source: Path, content: bytes | None = None) -> None:
-        """With `content`, `source` only names the archive in messages."""
-        self.source = source
+    def __init__(
+        self, source: Path, content: bytes | None = None, files: Sequence[Path] | None = None
+    ) -> None:
+        """With `content`, or with `files` of one folder, `source` only names the archive in messages."""
+        self.source, self._top = source, files[0].parent if files else source
         self._resources = ExitStack()
         self._members: dict[str, tuple[int, Callable[[], Any]]] = {}
         try:
             with self._explaining_damage():
-                if content is None and source.is_dir():
+                if files:
+                    entries = (
+                        _Entry(each.name, each.stat().st_size, partial(each.open, "rb")) for each in files
+                    )
+                    self._index(entries, packed=False)
+                elif content is None and source.is_dir():
                     self._index(_folder_entries(source), packed=False)
                 else:
                     file = io.BytesIO(content) if content is not None else source.open("rb")
@@ -111,7 +118,7 @@ class Archive:
 
     def origin(self, name: str) -> str:
         """How a message names a member."""
-        return f"{self.source}/{name}"
+        return f"{self._top}/{name}"
 
     def chunks(self, name: str) -> Iterator[bytes]:
         size, open_member = self._members[name]

@@ -19,6 +19,7 @@ from tcup.data.demo import write_demo_archive
 from tcup.data.multiwoz import prepare_corpus
 from tcup.data.multiwoz.layout import is_multiwoz
 from tcup.data.store import Summary, writing_to
+from tcup.data.unified import reader as unified
 from tcup.errors import InputError, TcupError
 from tcup.files import atomic_write, cache_folder
 from tcup.patching import patched
@@ -93,11 +94,13 @@ def _damage(path: Path) -> str | None:
 
 
 class DataInfo(Summary):
-    """What `data_info` returns."""
+    """What `data_info` returns. For the unified format, it also has the keys of `Understood`."""
 
     path: str
     demo: NotRequired[bool]
     """MultiWOZ only."""
+    human: NotRequired[dict[str, dict[str, float]]]
+    """The unified format only: the Inform and Success of its own responses, by split."""
     venues: NotRequired[int]
     """DSTC2 only, as is `database`."""
     database: NotRequired[bool]
@@ -166,13 +169,19 @@ CORPORA = {
 def data_info(path: Path | str) -> DataInfo:
     """Read a corpus as downloaded, and give its `name` and the `dialogues` and `turns` of its `splits`."""
     source = Path(path).expanduser()
+    if unified.is_unified(source):
+        corpus = unified.prepare_corpus(source)
+        about = DataInfo(
+            path=str(source), name=corpus.name, fingerprint=corpus.fingerprint, splits=corpus.sizes
+        )
+        return about | corpus.understood
     entries = [entry for entry in CORPORA.values() if fnmatch(source.name.lower(), entry.plain_file)]
     if not entries or source.is_dir():
         with Archive(source) as archive:
             entries = [entry for entry in CORPORA.values() if entry.recognises(archive)]
     if not entries:
         raise InputError(
-            f"{source}: none of the corpora that tcup reads ({', '.join(CORPORA)}); "
+            f"{source}: none of the corpora that tcup reads ({', '.join(CORPORA)}, or the unified format); "
             "give the archive itself, or its unpacked folder"
         )
     return entries[0].describe(source)

@@ -41,19 +41,21 @@ def prepared_folder(
     kind: str,
     select: Callable[[Archive], Iterable[str]],
     build: Callable[[Archive, Path, str], None],
+    files: Sequence[Path] | None = None,
 ) -> Path:
     """The cache folder that `build(archive, empty_folder, fingerprint)` fills from `source`, once.
 
     `kind` names the reader and its version, such as `multiwoz-1`. `select` names the members that the
     result depends on; the fingerprint is a hash of those and `kind`, so an archive and its unpacked folder
-    share one. A source that has not been touched since the last call is not read again.
+    share one. A source that has not been touched since the last call is not read again. `files` stand for
+    a source that is no archive.
     """
     corpora = cache_folder() / "corpora"
-    shortcut = cache_folder() / "sources" / digest(kind, _CHECKS, stamp(source))
+    shortcut = cache_folder() / "sources" / digest(kind, _CHECKS, *map(stamp, files or [source]))
     with suppress(OSError):
         if (name := shortcut.read_text()) and (corpora / name).is_dir():
             return corpora / name
-    with Archive(source) as archive:
+    with Archive(source, files=files) as archive:
         fingerprint = digest(kind, _member_digests(archive, set(select(archive))))
         folder = corpora / f"{kind}-{fingerprint}-{_CHECKS}"
         build_once(folder, lambda draft: build(archive, draft, fingerprint))

@@ -12,8 +12,8 @@ from tcup.dialogue.ontology import Ontology
 from tcup.dialogue.system import System, Turn
 from tcup.dialogue.tracker import accuracy_of, joint_goal_breakdown
 from tcup.protocol.trainable import Breakdown
-from tcup.scoring.multiwoz.assessment import Assessment
-from tcup.scoring.multiwoz.scorer import Scorer, scores_from_counts
+from tcup.scoring.assessment import Assessment
+from tcup.scoring.scorer import Scorer
 
 
 class RecordedSplit:
@@ -68,8 +68,8 @@ class CorpusEvaluation:
     def breakdown(self) -> Breakdown:
         counts = self.scorer.counts(self.assessment.responses, self.assessment.results)
         if not self.tracks:
-            return Breakdown(counts, scores_from_counts)
+            return Breakdown(counts, self.scorer.scores)
         return Breakdown(
             np.column_stack([counts, self._joint_goals]),
-            lambda totals: scores_from_counts(totals[:-2]) | accuracy_of(totals[-2:]),
+            lambda totals: self.scorer.scores(totals[:-2]) | accuracy_of(totals[-2:]),
         )

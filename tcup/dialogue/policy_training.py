@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tcup.data.corpus import DATABASE
 from tcup.data.multiwoz import Corpus, load_corpus
 from tcup.data.multiwoz.dialogues import VENUES, read_dialogues
 from tcup.data.store import build_among, digest, mark_as_used, read_lines, write_lines
@@ -23,7 +24,6 @@ from tcup.dialogue.settings import PolicySettings
 from tcup.dialogue.system import PolicyDrafter, System
 from tcup.dialogue.tracker import FOLDER, Tracker
 from tcup.files import cache_folder, short_hash
-from tcup.latent.inference import DATABASE
 from tcup.latent.reinforce import ReinforceTrainer
 from tcup.latent.settings import ReinforceSettings
 from tcup.latent.supervised import SupervisedTrainer

@@ -6,9 +6,9 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from tcup.data.multiwoz import Corpus
+from tcup.data.corpus import DATABASE, Corpus
 from tcup.latent.dataset import Dataset
-from tcup.latent.inference import DATABASE, Responder
+from tcup.latent.inference import Responder
 from tcup.latent.model import LatentActionModel, PriorHeads
 from tcup.latent.trainer import PackScorer
 from tcup.nets.checkpoint import link, load_weights, save_layered

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tcup.data.multiwoz import Turns, is_placeholder
+from tcup.data.corpus import Corpus, Turns
 from tcup.nets.packed_sequence import Packing
 from tcup.nets.vocabulary import END, PAD, Vocabulary
 
@@ -18,11 +18,12 @@ MAX_LENGTH = 50
 Indices = np.ndarray | Tensor
 
 
-def build_vocabulary(turns: Turns, size: int) -> Vocabulary:
+def build_vocabulary(corpus: Corpus, size: int) -> Vocabulary:
+    turns = corpus.split("train")
     counts: Counter[str] = Counter()
     for text in (*turns.users, *turns.responses):
         counts.update(text.split())
-    return Vocabulary.most_common(counts, size, keep=filter(is_placeholder, counts))
+    return Vocabulary.most_common(counts, size, keep=counts.keys() & corpus.placeholders)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from torch import Tensor, nn
 from torch.nn import functional
 
+from tcup.data.corpus import Corpus
 from tcup.data.multiwoz import FEATURES
 from tcup.errors import InputError
 from tcup.latent.dataset import Dataset, Indices, Text
@@ -129,11 +130,9 @@ def _joined(utterances: Tensor, features: Tensor) -> Tensor:
 class Head(nn.Module):
     """From encoded utterances and a turn's features to a distribution over latents."""
 
-    def __init__(self, utterances: int, hidden: int, parameters: int) -> None:
+    def __init__(self, inputs: int, hidden: int, parameters: int) -> None:
         super().__init__()
-        self.layers = nn.Sequential(
-            nn.Linear(utterances + FEATURES, hidden), nn.GELU(), nn.Linear(hidden, parameters)
-        )
+        self.layers = nn.Sequential(nn.Linear(inputs, hidden), nn.GELU(), nn.Linear(hidden, parameters))
 
     def forward(self, utterances: Tensor, features: Tensor) -> Tensor:
         return self.layers(_joined(utterances, features))[: len(features)].float()
@@ -175,15 +174,15 @@ def _linear(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 class LatentActionModel(nn.Module):
     """One encoder under two heads, the prior q(z|c) and the posterior q(z|x,c), and a decoder p(x|z)."""
 
-    def __init__(self, architecture: Architecture, vocabulary: Vocabulary) -> None:
+    def __init__(self, architecture: Architecture, vocabulary: Vocabulary, features: int = FEATURES) -> None:
         super().__init__()
-        self.architecture, self.vocabulary = architecture, vocabulary
+        self.architecture, self.vocabulary, self.features = architecture, vocabulary, features
         self.family = family_of(architecture.latent)
         self.encoder = Encoder(len(vocabulary), architecture.embedding, architecture.encoder)
         self.context_width = (1 + architecture.history) * self.encoder.width
-        self.prior = Head(self.context_width, architecture.head, self.family.parameters)
+        self.prior = Head(self.context_width + features, architecture.head, self.family.parameters)
         self.posterior = Head(
-            self.context_width + self.encoder.width, architecture.head, self.family.parameters
+            self.context_width + self.encoder.width + features, architecture.head, self.family.parameters
         )
         self.decoder = Decoder(
             len(vocabulary), architecture.embedding, architecture.hidden, self.family, architecture.attention
@@ -193,10 +192,18 @@ class LatentActionModel(nn.Module):
         """[turns, context_width]"""
         return self.encoder.read(data, data.context_utterances(turns, self.architecture.history))
 
+    def check_fits(self, corpus: Corpus) -> None:
+        own = {word for word in self.vocabulary.words if word.startswith("[") and word.endswith("]")}
+        if corpus.features != self.features or not own & corpus.placeholders:
+            raise InputError(
+                f"the checkpoint was trained on a corpus with other slots than {corpus.name} has"
+            )
+
     def save(self, folder: Path) -> None:
         description = {
             "architecture": self.architecture.model_dump(mode="json"),
             "vocabulary": self.vocabulary.words,
+            "features": self.features,
         }
         save_model(folder, _KIND, self, description)
 
@@ -204,7 +211,8 @@ class LatentActionModel(nn.Module):
     def load(cls, folder: Path) -> "LatentActionModel":
         description = load_description(folder, _KIND)
         try:
-            model = cls(Architecture(**description["architecture"]), Vocabulary(description["vocabulary"]))
+            architecture, words = Architecture(**description["architecture"]), description["vocabulary"]
+            model = cls(architecture, Vocabulary(words), description.get("features", FEATURES))
         except (KeyError, TypeError, ValidationError) as error:
             raise InputError(f"{folder / DESCRIPTION}: damaged ({error})") from error
         load_weights(folder, model)

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tcup.data.multiwoz import FEATURES, Corpus
+from tcup.data.corpus import DATABASE, Corpus
 from tcup.files import short_hash
 from tcup.latent.dataset import MAX_LENGTH, Batch, chunks
 from tcup.latent.frozen import Frozen
-from tcup.latent.inference import CHUNK, DATABASE, save_policy
+from tcup.latent.inference import CHUNK, save_policy
 from tcup.latent.model import LatentActionModel, PriorHeads
 from tcup.latent.rewards import PerTrial, Rewards
 from tcup.latent.settings import ReinforceSettings
@@ -33,7 +33,7 @@ from tcup.nets.checkpoint import (
 from tcup.nets.optimisers import PackAdam, clip_each
 from tcup.nets.runtime import Runtime, Workers
 from tcup.nets.training import GRADIENT_LIMIT
-from tcup.scoring.multiwoz import success_tables
+from tcup.scoring.success import rules_of, success_tables
 
 _MEMORY = "memory.safetensors"
 _KEPT_PARENTS = 3
@@ -46,10 +46,10 @@ class Parent(Prepared):
 
     def __init__(self, folder: Path, corpus: Corpus, runtime: Runtime, frozen_encoder: bool) -> None:
         super().__init__(LatentActionModel.load(folder), corpus, runtime.device, frozen_encoder)
-        self.runtime = runtime
+        self.runtime, self.rules = runtime, rules_of(corpus)
         kind = Tasks if self.data.tokens.is_cuda else CompiledTasks
         self.tasks = kind(success_tables(corpus, "train"), runtime.device)
-        self.details = Details(corpus.split("train").domains, runtime.device)
+        self.details = Details(corpus.split("train").domains, self.rules, runtime.device)
         self.frozen = Frozen(self.model, runtime)
         self._chunks = chunks(np.arange(len(self.data)), 8 * CHUNK if self.data.tokens.is_cuda else CHUNK)
 
@@ -164,7 +164,7 @@ class Pack(LatentTrainer):
         self.per_trial = PerTrial(settings, runtime)
         reward = self.settings.reward
         user_reward = UserReward(reward, self.corpus.split("train")) if reward else None
-        self.rewards = Rewards(self.per_trial, self.data, model.vocabulary, user_reward)
+        self.rewards = Rewards(self.per_trial, self.data, model.vocabulary, start.rules, user_reward)
         self.replay = ReplayBuffer(self.per_trial["replay_fraction"], len(self.data), model.family.width)
         self.heads = PriorHeads.copies(model.prior, self.trials, runtime.exact)
         encoder = [] if self.frozen_encoder else model.encoder.parameters()
@@ -235,7 +235,7 @@ def trial_bytes(settings: ReinforceSettings, parent: Path, corpus: Corpus) -> in
     model, train = LatentActionModel.load(parent), corpus.sizes["train"]
     sizes, width = model.architecture, model.family.width
     replay = train["turns"] * (2 * width + 5)
-    head = (model.context_width + FEATURES + model.family.parameters) * sizes.head
+    head = (model.context_width + model.features + model.family.parameters) * sizes.head
     attention = 8 * sizes.hidden * max(4, getattr(sizes.latent, "variables", 0)) * sizes.attention
     decoding = 4 * (18 * sizes.hidden + len(model.vocabulary) + 16 * width + 2 * sizes.head) + attention
     scoring = 10 * 8 * MAX_LENGTH

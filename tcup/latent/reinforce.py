@@ -115,9 +115,12 @@ class ReinforceTrainer(Pack):
     def batches(self, seed: int, epoch: int) -> list[np.ndarray]:
         """Shuffled, with the workers' dialogues taking turns so that the shares are even."""
         random, order = self.seed_epoch(seed, epoch), np.arange(self.data.dialogues)
-        for rank in range(self.workers.size):
-            order[rank :: self.workers.size] = random.permutation(order[rank :: self.workers.size])
-        return chunks(order, self.settings.batch_size)
+        batches = []
+        for _ in range(self.passes):
+            for rank in range(self.workers.size):
+                order[rank :: self.workers.size] = random.permutation(order[rank :: self.workers.size])
+            batches += chunks(order.copy(), self.settings.batch_size)
+        return batches
 
     def learning_rate(self, progress: float) -> Tensor:
         return (self.per_trial["learning_rate"] * (1 - progress * self.per_trial["decay"]))[:, 0]

@@ -6,6 +6,7 @@ Tokens are [trials, samples, turns, length], and a reward is [trials, samples, t
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -13,9 +14,9 @@ from torch.nn import functional
 from tcup.latent.dataset import Dataset
 from tcup.latent.settings import ReinforceSettings
 from tcup.latent.user_reward import UserReward
-from tcup.nets.runtime import Runtime, Workers
+from tcup.nets.runtime import Runtime, Workers, round_up
 from tcup.nets.vocabulary import END, PAD, Vocabulary
-from tcup.scoring.multiwoz import KEY_TAGS, key_bits
+from tcup.scoring.rules import Rules
 
 
 class PerTrial:
@@ -152,7 +153,12 @@ class Rewards:
     """Reads decoded responses: their key placeholders, and what their language earns."""
 
     def __init__(
-        self, settings: PerTrial, data: Dataset, vocabulary: Vocabulary, user_reward: UserReward | None
+        self,
+        settings: PerTrial,
+        data: Dataset,
+        vocabulary: Vocabulary,
+        rules: Rules,
+        user_reward: UserReward | None,
     ) -> None:
         self.settings, self.vocabulary, self.user_reward = settings, vocabulary, user_reward
         self.words = len(vocabulary)
@@ -160,24 +166,22 @@ class Rewards:
         self.human = data.tokens[1::2].long().masked_fill(data.tokens[1::2] == END, PAD)
         rewarded = self.human if settings.uses("variety_weight") else self.human[:0]
         self.novelty = Novelty(rewarded, len(weights), weights.dtype)
-        # A byte for each key tag and one for any of them, so that one sum over a response counts them all.
-        tags = range(len(KEY_TAGS))
-        counters = [
-            sum((bits >> tag & 1) << 8 * tag for tag in tags) + (bool(bits) << 8 * len(tags))
-            for bits in map(key_bits, vocabulary.words)
-        ]
-        self._counters = torch.tensor(counters, device=data.device)
-        self._bytes = 8 * torch.arange(len(tags) + 1, device=data.device)
+        # A byte for each key tag and one for any of them, so that one sum over a response counts eight.
+        tags = range(len(rules.keys))
+        counters = np.zeros((self.words, round_up(len(tags) + 1, 8)), np.uint8)
+        for word, bits in enumerate(map(rules.key_bits, vocabulary.words)):
+            counters[word, : len(tags) + 1] = [*(bits >> tag & 1 for tag in tags), bool(bits)]
+        self._counters = torch.from_numpy(counters).view(torch.int64).to(data.device)
         self._bits = 1 << torch.arange(len(tags), device=data.device)
 
     def _placeholders(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
         """[..., tags] whether a response has each key tag, and [...] how many key placeholders it has."""
-        counts = self._counters[tokens].sum(-1, keepdim=True) >> self._bytes & 255
-        return counts[..., :-1] > 0, counts[..., -1]
+        counts = self._counters[tokens].sum(-2).view(torch.uint8)
+        return counts[..., : len(self._bits)] > 0, counts[..., len(self._bits)].long()
 
     def bits(self, tokens: Tensor) -> Tensor:
         """The key placeholders of each response: all that Success depends on."""
-        return (self._placeholders(tokens)[0] * self._bits).sum(-1, dtype=torch.uint8)
+        return (self._placeholders(tokens)[0] * self._bits).sum(-1)
 
     def language(self, tokens: Tensor, turns: Tensor) -> Tensor:
         """The weighted sum of the language rewards, for responses to these turns."""

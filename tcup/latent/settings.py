@@ -49,7 +49,12 @@ class Architecture(FiniteSettings):
     """Let the decoder attend to projections of the latent."""
 
 
-class SupervisedSettings(Architecture, TrainingSettings):
+class LatentTraining(TrainingSettings):
+    min_dialogues: NonNegativeInt = 0
+    """An epoch goes over the train split as often as it takes to see this many dialogues."""
+
+
+class SupervisedSettings(Architecture, LatentTraining):
     batch_size: PositiveInt = 128
     """Turns per step, over all workers."""
     learning_rate: PositiveFloat = 4e-3
@@ -77,7 +82,7 @@ class SupervisedSettings(Architecture, TrainingSettings):
         return Architecture(**{name: getattr(self, name) for name in Architecture.model_fields})
 
 
-class ReinforceSettings(TrainingSettings):
+class ReinforceSettings(LatentTraining):
     batch_size: PositiveInt = 32
     """Dialogues per step, over all workers."""
     samples: PositiveInt = 1
@@ -138,6 +143,7 @@ class ReinforceSettings(TrainingSettings):
         return (
             self.epochs,
             self.validate_every,
+            self.min_dialogues,
             self.precision,
             self.batch_size,
             self.samples,

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tcup.data.multiwoz import Corpus, is_placeholder
+from tcup.data.corpus import Corpus
 from tcup.latent.dataset import Indices, build_vocabulary, chunks
 from tcup.latent.inference import save_policy
 from tcup.latent.model import LatentActionModel, PriorHeads
@@ -62,11 +62,13 @@ class SupervisedTrainer(LatentTrainer):
     def __init__(
         self, settings: SupervisedSettings, corpus: Corpus, seed: int, runtime: Runtime, workers: Workers
     ) -> None:
-        vocabulary = build_vocabulary(corpus.split("train"), settings.vocabulary)
+        vocabulary = build_vocabulary(corpus, settings.vocabulary)
         torch.manual_seed(seed)
-        model = LatentActionModel(settings.architecture(), vocabulary)
+        model = LatentActionModel(settings.architecture(), vocabulary, corpus.features)
         super().__init__(Prepared(model, corpus, runtime.device), settings, runtime, workers)
-        weights = [settings.placeholder_weight if is_placeholder(word) else 1.0 for word in vocabulary.words]
+        weights = [
+            settings.placeholder_weight if word in corpus.placeholders else 1.0 for word in vocabulary.words
+        ]
         self.word_weights = torch.tensor(weights, device=runtime.device)
         trained = [
             (name, weights)
@@ -157,7 +159,8 @@ class SupervisedTrainer(LatentTrainer):
     def batches(self, seed: int, epoch: int) -> list[np.ndarray]:
         random = self.seed_epoch(seed, epoch)
         # A dialogue's turns stay together, so a response is encoded once: as itself and as history.
-        return chunks(self.data.turns_of(random.permutation(self.data.dialogues)), self.settings.batch_size)
+        orders = (random.permutation(self.data.dialogues) for _ in range(self.passes))
+        return chunks(self.data.turns_of(np.concatenate(list(orders))), self.settings.batch_size)
 
     def learning_rate(self, progress: float) -> float:
         """A linear warm-up, then a cosine down to zero."""

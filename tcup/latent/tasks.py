@@ -15,7 +15,8 @@ import torch
 from torch import Tensor
 
 from tcup.latent.dataset import Batch
-from tcup.scoring.multiwoz import ADDRESS, PHONE, POST, SuccessTables
+from tcup.scoring.rules import Rules
+from tcup.scoring.success import SuccessTables
 
 
 class Tasks:
@@ -27,8 +28,8 @@ class Tasks:
         # A row describes the task of one turn. A turn without a task gets one that is always met.
         self._steps = np.zeros(turns, np.int64)
         distance = np.zeros((turns, longest), np.int64)  # to each turn of the same task
-        counted = np.zeros((turns, longest), np.uint8)  # the key bits that count in those turns
-        offering, requested = np.zeros((2, turns), np.uint8)
+        counted = np.zeros((turns, longest), np.int64)  # the key bits that count in those turns
+        offering, requested = np.zeros((2, turns), np.int64)
         matching = np.ones((turns, longest + 1), bool)  # for each offer that may stand at the end
         next_offer = np.zeros((turns, longest + 1), np.int64)  # after this turn offers, for each one before
         siblings = np.ones(turns, np.int64)
@@ -105,21 +106,19 @@ class CompiledTasks(Tasks):
         return torch.from_numpy(points).view(bits.shape)
 
 
-_VENUE_DOMAINS = ("attraction", "hotel", "restaurant")
-
-
 class Details:
-    """Counts the addresses, phone numbers and postcodes that a dialogue gives for each kind of venue."""
+    """Counts the details, such as addresses and phone numbers, that a dialogue gives in each domain."""
 
-    def __init__(self, domains: Sequence[str], device: torch.device) -> None:
+    def __init__(self, domains: Sequence[str], rules: Rules, device: torch.device) -> None:
         """`domains` has the active domain of every turn of the split."""
-        numbers = {domain: number for number, domain in enumerate(_VENUE_DOMAINS, 1)}
+        numbers = {domain: number for number, domain in enumerate(rules.detail_domains, 1)}
+        self.topics = len(numbers) + 1
         self.domains = torch.tensor([numbers.get(domain, 0) for domain in domains], device=device)
-        self.details = torch.tensor([ADDRESS, PHONE, POST], dtype=torch.uint8, device=device)
+        self.details = torch.tensor(rules.details, dtype=torch.int64, device=device)
 
     def given(self, batch: Batch, bits: Tensor, others: Tensor) -> Tensor:
         """[..., turns] how many details a turn's domain gets, if it says `bits` and the rest say `others`."""
-        domains, per_dialogue = self.domains[batch.turns], len(_VENUE_DOMAINS) + 1
+        domains, per_dialogue = self.domains[batch.turns], self.topics
         topics = batch.dialogue_of_turn * per_dialogue + domains
         in_turn = (others[..., None] & self.details).bool().int()
         in_topic = in_turn.new_zeros(

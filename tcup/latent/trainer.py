@@ -1,5 +1,6 @@
 """What TCUP's two stages have in common: their data, their noise and their validation."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
@@ -8,22 +9,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tcup.data.multiwoz import Corpus
+from tcup.data.corpus import Corpus
 from tcup.latent.dataset import MAX_LENGTH, Dataset
 from tcup.latent.inference import Responder
 from tcup.latent.model import LatentActionModel, PriorHeads
 from tcup.latent.rewards import matches, ngram_counts
+from tcup.latent.settings import LatentTraining
 from tcup.latent.tasks import Tasks
 from tcup.nets.runtime import Runtime, Workers
-from tcup.nets.settings import TrainingSettings
 from tcup.nets.training import Trainer, Validation
 from tcup.nets.vocabulary import PAD, UNKNOWN, Vocabulary
 from tcup.protocol.trainable import Breakdown
+from tcup.scoring.audit import gaming_flags, reference_rows
 from tcup.scoring.bleu import bleu_tokens
-from tcup.scoring.multiwoz import key_bits, success_tables
-from tcup.scoring.multiwoz.audit import gaming_flags, reference_rows
-from tcup.scoring.multiwoz.normalisation import normalise_response
-from tcup.scoring.multiwoz.scorer import Richness, Scorer, scores_from_counts, scores_from_many_counts
+from tcup.scoring.scorer import Richness, Scorer
+from tcup.scoring.success import success_tables
 
 _KEPT_RESPONSES = 100_000
 
@@ -39,8 +39,10 @@ class PackScorer:
         """`data` is the corpus's validation split."""
         self.data, self.vocabulary = data, vocabulary
         self.batch = data.batch(np.arange(data.dialogues))
-        self.tasks = Tasks(success_tables(corpus, "validation"), data.device)
-        references = [text.split() for text in Scorer(corpus, "validation").references]
+        tables, self.scorer = success_tables(corpus, "validation"), Scorer(corpus, "validation")
+        self.tasks = Tasks(tables, data.device)
+        self.judged = data.on_device(np.array(list(map(bool, tables.tasks))))
+        references = [text.split() for text in self.scorer.references]
         words = dict.fromkeys(word for reference in references for word in reference)
         self._bleu_ids = {word: number for number, word in enumerate(words, UNKNOWN + 1)}
         self.references = self._padded([self._encoded(reference) for reference in references])
@@ -54,14 +56,14 @@ class PackScorer:
         """By fingerprint, the number of each response that has been read. It indexes the next three."""
         self._bleu_rows: list[np.ndarray] = []
         self._bits: list[int] = []
-        self._richness = Richness()
+        self._richness = Richness(self.scorer.rules.key_tags)
 
     def __call__(self, tokens: Tensor) -> list[Validation]:
         """tokens [trials, turns, MAX_LENGTH]"""
         if len(self._numbers) > _KEPT_RESPONSES:
             self._forget()
         numbers, said = self._distinct(tokens)
-        bits = self.data.on_device(np.array([self._bits[number] for number in numbers], np.uint8))[said]
+        bits = self.data.on_device(np.array([self._bits[number] for number in numbers], np.int64))[said]
         words = self._padded([self._bleu_rows[number] for number in numbers])[said]
         ngrams, base = ngram_counts(words), UNKNOWN + 1 + len(self._bleu_ids)
         lengths = [ngrams[..., :1], ngram_counts(self.references)[:, :1].expand(len(said), -1, -1)]
@@ -70,11 +72,12 @@ class PackScorer:
         bleu = by_turn.new_zeros(*worst.shape, by_turn.shape[-1]).index_add_(
             1, self.batch.dialogue_of_turn, by_turn
         )
-        counts = torch.cat([torch.stack([worst >= 0, worst >= 1, worst == 2], dim=-1), bleu], dim=-1)
+        outcomes = torch.stack([worst >= 0, worst >= 1, worst == 2], dim=-1) & self.judged[:, None]
+        counts = torch.cat([outcomes, bleu], dim=-1)
         return [
             Validation(
-                scores_from_counts(own.sum(0)) | self._richness.measure(responses),
-                Breakdown(own, scores_from_counts, scores_from_many_counts),
+                self.scorer.scores(own.sum(0)) | self._richness.measure(responses),
+                Breakdown(own, self.scorer.scores, self.scorer.many_scores),
             )
             for own, responses in zip(
                 counts.cpu().numpy(), np.array(numbers)[said.cpu().numpy()], strict=True
@@ -93,9 +96,9 @@ class PackScorer:
         return [self._numbers[fingerprint] for fingerprint in fingerprints], said
 
     def _read(self, response: str) -> int:
-        text = normalise_response(response)
+        text = self.scorer.rules.normalise(response)
         self._bleu_rows.append(self._encoded(bleu_tokens(text).split()))
-        self._bits.append(key_bits(response))
+        self._bits.append(self.scorer.rules.key_bits(response))
         return self._richness.add(text)
 
     def _encoded(self, words: Sequence[str]) -> np.ndarray:
@@ -115,6 +118,7 @@ class Prepared:
     def __init__(
         self, model: LatentActionModel, corpus: Corpus, device: torch.device, frozen_encoder: bool = False
     ) -> None:
+        model.check_fits(corpus)
         self.model, self.corpus, self.frozen_encoder = model.to(device), corpus, frozen_encoder
         self.data = Dataset.of(corpus.split("train"), model.vocabulary, device)
 
@@ -129,12 +133,13 @@ class LatentTrainer(Trainer):
     model: LatentActionModel
 
     def __init__(
-        self, prepared: Prepared, settings: TrainingSettings, runtime: Runtime, workers: Workers
+        self, prepared: Prepared, settings: LatentTraining, runtime: Runtime, workers: Workers
     ) -> None:
         super().__init__(settings, runtime, workers)
         self.prepared = prepared
         self.model, self.corpus, self.data = prepared.model, prepared.corpus, prepared.data
-        self.turns = len(self.data)
+        self.passes = max(1, math.ceil(settings.min_dialogues / self.data.dialogues))
+        self.turns = self.passes * len(self.data)
         self.noise = torch.Generator(runtime.device)
 
     def seed_epoch(self, seed: int, epoch: int) -> np.random.Generator:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tcup.data.multiwoz import Turns
+from tcup.data.corpus import Turns
 from tcup.errors import InputError
 from tcup.protocol.source import Function
 

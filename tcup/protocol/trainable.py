@@ -31,6 +31,8 @@ class Data:
     """Generated data, whose scores must be marked as such."""
     share: float = 1.0
     """How much of the corpus's train split it holds."""
+    unmeasured: Mapping[str, str] = field(default_factory=dict)
+    """The metrics that this corpus cannot give, and why. A sweep leaves them out of its objectives."""
 
 
 @dataclass(frozen=True)

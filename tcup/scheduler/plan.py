@@ -1,6 +1,7 @@
 """A spec, its corpus and its folder, checked against one another before anything is written."""
 
 import dataclasses
+import logging
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,8 @@ from tcup.storage.state import SweepState
 from tcup.storage.stores import Store
 from tcup.storage.sweep import SweepStorage
 from tcup.storage.warm_start import with_warm_start
+
+logger = logging.getLogger(__name__)
 
 DEFAULT_TRIALS = 16
 
@@ -70,6 +73,7 @@ class Plan:
             raise InputError(
                 f"--out {out}: is the data's own folder; choose another, which may lie inside it"
             )
+        spec = _measurable(spec, data)
         config, warm_starts = with_warm_start(describe(spec, data, path), earlier)
         if earlier:
             config = continued(earlier, config, revise)
@@ -117,6 +121,18 @@ class Plan:
                 f"{', '.join(names)}: uses a global that cannot be sent to a worker ({error}); "
                 "make that inside the function, or move the code to a module"
             ) from None
+
+
+def _measurable(spec: Spec, data: Data) -> Spec:
+    lacking = [name for name in spec.objectives if name in data.unmeasured]
+    for name in lacking:
+        cause = f"{data.name} gives no {name}, as {data.unmeasured[name]}"
+        if name in spec.floors or len(lacking) == len(spec.objectives):
+            raise InputError(f"objectives.{name}: {cause}")
+        logger.warning("%s. The sweep goes by its other objectives.", cause)
+    objectives = {name: way for name, way in spec.objectives.items() if name not in lacking}
+    reference = {name: value for name, value in spec.reference.items() if name not in lacking}
+    return spec.model_copy(update={"objectives": objectives, "reference": reference})
 
 
 def _accepted_code(spec: Spec, earlier: SweepStorage | None, allow_changed_code: bool) -> list[str]:

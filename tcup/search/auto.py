@@ -39,7 +39,7 @@ _OTHER_SWEEP = 0.3
 
 
 class AutoSampler(optuna.samplers.BaseSampler):
-    """Reads `progress` and `foreign` from a result's user attributes. It can serve several studies in turn."""
+    """Reads `progress` and `foreign` from a result's user attributes. It can serve many studies."""
 
     def __init__(
         self,

@@ -3,8 +3,8 @@ from act_corpora import write_dstc2
 
 import tcup
 from tcup.data.acts import prepared
+from tcup.data.corpus import training_share
 from tcup.data.demo import demo_corpus
-from tcup.data.multiwoz.corpus import training_share
 from tcup.data.store import ShareSettings
 
 

@@ -13,7 +13,7 @@ from tcup.cli import build_app
 from tcup.dialogue.policy_training import SystemReinforceTrainer, SystemSupervisedTrainer
 from tcup.dialogue.tracker import TrackerTrainer
 from tcup.gdp.training import ReinforceTrainer, SupervisedTrainer
-from tcup.scoring.multiwoz.audit import PUBLISHED, PUBLISHED_END_TO_END
+from tcup.scoring.multiwoz.published import PUBLISHED, PUBLISHED_END_TO_END
 from tcup_trainables import end_to_end, generative_policy, latent_action
 
 DOCS = Path(__file__).parents[2] / "docs"

@@ -9,8 +9,8 @@ import pytest
 import torch
 from torch.nn import functional
 
+from tcup.data.corpus import training_share
 from tcup.data.multiwoz import prepare_corpus
-from tcup.data.multiwoz.corpus import training_share
 from tcup.data.store import ShareSettings
 from tcup.latent import kernels
 from tcup.latent.compiled import CompiledDecoder, CompiledEncoder, Layer

@@ -23,8 +23,8 @@ from tcup.nets.runtime import Runtime, Workers
 from tcup.nets.training import train
 from tcup.nets.vocabulary import END, PAD, SPECIALS, Vocabulary
 from tcup.protocol.stage import Resume
-from tcup.scoring.multiwoz import Scorer
-from tcup.scoring.multiwoz.assessment import Assessment
+from tcup.scoring.assessment import Assessment
+from tcup.scoring.scorer import Scorer
 from tcup_trainables.latent_action import TRAINABLE
 
 TRIALS = [

@@ -14,7 +14,8 @@ from tcup.latent.settings import ReinforceSettings
 from tcup.latent.tasks import Details, Tasks
 from tcup.nets.runtime import Runtime, Workers
 from tcup.nets.vocabulary import PAD
-from tcup.scoring.multiwoz import ADDRESS, NAME, PHONE, POST, success_tables
+from tcup.scoring.multiwoz import ADDRESS, NAME, PHONE, POST
+from tcup.scoring.success import rules_of, success_tables
 
 REWARDS = {"detail_weight": 0.05, "overlap_weight": 0.3, "variety_weight": 0.2}
 COSTS = {"placeholder_cost": 0.03, "length_cost": 0.002, "repetition_cost": 0.01}
@@ -168,8 +169,10 @@ def test_the_compiled_points_are_those_of_the_operators_that_a_gpu_runs(trainer_
     assert torch.equal(trainer.tasks.points(batch, bits, bits[:, -1:]), expected)
 
 
-def test_a_detail_counts_once_for_each_venue_domain_of_each_dialogue():
-    details = Details(["hotel", "hotel", "attraction", "taxi", "hotel"], torch.device("cpu"))
+def test_a_detail_counts_once_for_each_venue_domain_of_each_dialogue(small_corpus):
+    details = Details(
+        ["hotel", "hotel", "attraction", "taxi", "hotel"], rules_of(small_corpus), torch.device("cpu")
+    )
     base = torch.tensor([PHONE | NAME, PHONE | POST, 0, PHONE, 0], dtype=torch.uint8)
     other = torch.tensor([0, ADDRESS, PHONE, PHONE, POST], dtype=torch.uint8)
     batch = Batch(np.arange(5), torch.arange(2), torch.arange(5), torch.tensor([0, 0, 0, 0, 1]))

@@ -12,7 +12,7 @@ from tcup.latent.reinforce import ReinforceTrainer
 from tcup.latent.settings import ReinforceSettings
 from tcup.latent.supervised import SupervisedTrainer
 from tcup.nets.runtime import Runtime, Workers
-from tcup.scoring.multiwoz import Scorer
+from tcup.scoring.scorer import Scorer
 
 EVERYTHING = {"replay_fraction": 0.3, "variety_weight": 0.1, "overlap_weight": 0.1, "kl_to": "supervised"}
 

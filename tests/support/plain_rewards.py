@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 
 from tcup.scoring.multiwoz import ADDRESS, PHONE, POST, key_bits
-from tcup.scoring.multiwoz.success import judge_dialogue
+from tcup.scoring.success import judge_dialogue, rules_of
 
 
 def counted(row, order):
@@ -22,7 +22,7 @@ class PlainRewards:
     """`said` is one dialogue's responses, each a list of words."""
 
     def __init__(self, settings, corpus, vocabulary):
-        self.settings, self.database, self.turns = settings, corpus.database, corpus.split("train")
+        self.settings, self.rules, self.turns = settings, rules_of(corpus), corpus.split("train")
         self.labels = list(corpus.labels("train"))
         self.human = [
             vocabulary.decode(vocabulary.encode(text.split()[:49])) for text in self.turns.responses
@@ -32,7 +32,7 @@ class PlainRewards:
 
     def judge(self, dialogue, said):
         return judge_dialogue(
-            self.labels[dialogue], [key_bits(" ".join(words)) for words in said], self.database
+            self.labels[dialogue], [key_bits(" ".join(words)) for words in said], self.rules
         )
 
     def task(self, dialogue, said):

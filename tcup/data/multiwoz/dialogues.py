@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tcup.data.archive import Archive
-from tcup.data.multiwoz.corpus import SPLITS, Corpus
+from tcup.data.corpus import SPLITS
+from tcup.data.multiwoz.corpus import Corpus
 from tcup.data.multiwoz.layout import Layout, expecting_multiwoz
 from tcup.data.multiwoz.reader import prepare_corpus, prepared, state_of
 from tcup.data.multiwoz.state import DOMAINS, BeliefState, slot_name

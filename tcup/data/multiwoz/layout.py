@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tcup.data.archive import Archive
+from tcup.data.corpus import dialogue_id
 from tcup.data.limits import MAX_TURNS
 from tcup.data.multiwoz.database import DATABASE_DOMAINS
 from tcup.errors import InputError
@@ -41,11 +42,6 @@ def expecting_multiwoz(where: str) -> Iterator[None]:
         raise InputError(f"{where} lacks the key {error}") from None
     except (TypeError, AttributeError, IndexError, ValueError) as error:
         raise InputError(f"{where} is not in MultiWOZ's format: {error}") from None
-
-
-def dialogue_id(name: str) -> str:
-    """`SNG0073.json` is `sng0073`."""
-    return name.strip().lower().removesuffix(".json")
 
 
 def _folder_of_2_2(archive: Archive) -> PurePosixPath | None:
@@ -102,8 +98,8 @@ class Layout:
             raise NeedsVersion21(f"{archive.source}: MultiWOZ 2.2 has no goals, so it needs version 2.1")
         if not files and archive.find(_CONVLAB_3):
             raise InputError(
-                f"{archive.source}: this is ConvLab-3's unified format ({_CONVLAB_3}), which tcup does not "
-                "read; `tcup data download multiwoz` gets MultiWOZ in its official layout"
+                f"{archive.source}: this is ConvLab-3's unified format ({_CONVLAB_3}), and this model needs "
+                "MultiWOZ in its official layout; `tcup data download multiwoz` gets it"
             )
         if not files:
             raise InputError(

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from tcup.data.archive import Archive
+from tcup.data.corpus import FORMAT, SPLITS, Goal, Labels, dialogue_id
 from tcup.data.limits import MAX_TURNS, limited_text
 from tcup.data.multiwoz.context import ContextEncoder
-from tcup.data.multiwoz.corpus import FORMAT, SPLITS, Corpus, Goal, Labels, load_corpus
+from tcup.data.multiwoz.corpus import Corpus, load_corpus
 from tcup.data.multiwoz.database import Database
 from tcup.data.multiwoz.delexicalise import Span, delexicalise_response, delexicalise_user
-from tcup.data.multiwoz.layout import Layout, NeedsVersion21, dialogue_id, expecting_multiwoz
+from tcup.data.multiwoz.layout import Layout, NeedsVersion21, expecting_multiwoz
 from tcup.data.multiwoz.state import ANY_SLOT, DOMAINS, BeliefState, read_state, slot_name, without_dont_care
 from tcup.data.multiwoz.versions import completed
 from tcup.data.store import prepared_folder, write_lines

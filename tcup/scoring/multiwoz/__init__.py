@@ -1,28 +1,5 @@
-"""Inform, Success, BLEU and richness on MultiWOZ, by the standard evaluator's rules."""
+"""MultiWOZ's standard rules: how a response is read, and what Inform and Success ask of it."""
 
-from tcup.scoring.multiwoz.normalisation import (
-    ADDRESS,
-    KEY_TAGS,
-    NAME,
-    PHONE,
-    POST,
-    REFERENCE,
-    TRAINID,
-    key_bits,
-)
-from tcup.scoring.multiwoz.scorer import Scorer
-from tcup.scoring.multiwoz.success import SuccessTables, success_tables
+from tcup.scoring.multiwoz.normalisation import ADDRESS, NAME, PHONE, POST, REFERENCE, TRAINID, key_bits
 
-__all__ = [
-    "ADDRESS",
-    "KEY_TAGS",
-    "NAME",
-    "PHONE",
-    "POST",
-    "REFERENCE",
-    "TRAINID",
-    "Scorer",
-    "SuccessTables",
-    "key_bits",
-    "success_tables",
-]
+__all__ = ["ADDRESS", "NAME", "PHONE", "POST", "REFERENCE", "TRAINID", "key_bits"]

@@ -5,8 +5,8 @@ import pytest
 from tcup.data.demo import demo_corpus, demo_files, write_demo_archive
 from tcup.data.multiwoz.state import split_words
 from tcup.errors import InputError
-from tcup.scoring.multiwoz import Scorer
-from tcup.scoring.multiwoz.audit import reference_rows
+from tcup.scoring.audit import reference_rows
+from tcup.scoring.scorer import Scorer
 
 
 def test_the_seed_decides_the_bytes(tmp_path):

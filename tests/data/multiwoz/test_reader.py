@@ -5,9 +5,9 @@ import zipfile
 import pytest
 
 from tcup import data_info
+from tcup.data.corpus import SPLITS
 from tcup.data.demo import demo_corpus, demo_files
 from tcup.data.multiwoz import load_corpus, prepare_corpus
-from tcup.data.multiwoz.corpus import SPLITS
 from tcup.errors import InputError
 
 DIALOGUES = 40

@@ -6,9 +6,9 @@ import shutil
 import pytest
 
 from tcup import data_info
+from tcup.data.corpus import SPLITS
 from tcup.data.demo import demo_corpus, demo_files, write_demo_archive
 from tcup.data.multiwoz import prepare_corpus
-from tcup.data.multiwoz.corpus import SPLITS
 from tcup.data.multiwoz.dialogues import prepare_dialogues, read_dialogues
 from tcup.errors import InputError
 

@@ -7,9 +7,9 @@ import pytest
 from tcup.data.demo import demo_corpus
 from tcup.data.multiwoz.state import SLOTS
 from tcup.errors import InputError
-from tcup.scoring.multiwoz import Scorer
-from tcup.scoring.multiwoz.assessment import Scores, score
-from tcup.scoring.multiwoz.success import estimated_domains
+from tcup.scoring.assessment import Scores, score
+from tcup.scoring.multiwoz.rules import estimated_domains
+from tcup.scoring.scorer import Scorer
 
 FIRST = "demo0085"
 

@@ -8,8 +8,8 @@ from collections import Counter
 import pytest
 
 from tcup.data.multiwoz import prepare_corpus
-from tcup.scoring.multiwoz import Scorer
-from tcup.scoring.multiwoz.assessment import Assessment, score
+from tcup.scoring.assessment import Assessment, score
+from tcup.scoring.scorer import Scorer
 
 
 @pytest.fixture(scope="module")

@@ -3,7 +3,12 @@ from math import log2
 import numpy as np
 import pytest
 
-from tcup.scoring.multiwoz.scorer import Richness, richness
+from tcup.scoring import scorer
+from tcup.scoring.multiwoz.normalisation import KEY_TAGS
+
+
+def richness(responses):
+    return scorer.richness(responses, KEY_TAGS)
 
 
 def test_richness_worked_by_hand():
@@ -29,7 +34,7 @@ def test_msttr_drops_the_last_partial_window():
 
 
 def test_a_response_that_is_added_twice_is_still_one_response():
-    reader = Richness()
+    reader = scorer.Richness(KEY_TAGS)
     said = np.array([reader.add(text) for text in ("at TIME", "at TIME", "bye", "bye")])
     assert reader.measure(said)["effective_responses"] == pytest.approx(2)
 

@@ -9,13 +9,14 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tcup.data.corpus import Goal, Labels
 from tcup.data.multiwoz import Database
-from tcup.data.multiwoz.corpus import Goal, Labels
 from tcup.latent.dataset import Dataset
 from tcup.latent.tasks import Tasks
 from tcup.nets.vocabulary import SPECIALS, Vocabulary
-from tcup.scoring.multiwoz import NAME, PHONE, REFERENCE, TRAINID, SuccessTables
-from tcup.scoring.multiwoz.success import judge_dialogue, table_row
+from tcup.scoring.multiwoz import NAME, PHONE, REFERENCE, TRAINID
+from tcup.scoring.multiwoz.rules import MultiwozRules
+from tcup.scoring.success import SuccessTables, judge_dialogue, table_row
 
 VENUES = [{"area": area, "type": kind} for area in ("east", "west") for kind in ("big", "small")]
 TRAINS = [{"trainID": f"TR{number % 3}", **row} for number, row in enumerate(VENUES)]
@@ -53,14 +54,14 @@ def judge(domain, goal, *turns, booked_from=99):
 )
 def test_matching(domain, goal, turns, failures):
     result = judge(domain, Goal(goal, [], book=False), *turns)
-    assert (result.failures(), result.inform) == (failures, not failures)
+    assert (result.failures(MultiwozRules(DATABASE)), result.inform) == (failures, not failures)
 
 
 def test_requests():
     goal = Goal(EAST, ["phone", "area"], book=True)
     early = judge("hotel", goal, (EAST, NAME | PHONE | REFERENCE), (EAST, 0), booked_from=1)
     assert (early.inform, early.success) == (True, False)
-    assert early.failures() == ["hotel: the booking reference was not given"]
+    assert early.failures(MultiwozRules(DATABASE)) == ["hotel: the booking reference was not given"]
     assert judge("hotel", goal, (EAST, NAME | PHONE), (EAST, REFERENCE), booked_from=1).success
     assert not judge("train", Goal(EAST, ["trainid"], book=False), (EAST, 0)).inform
 
@@ -76,7 +77,7 @@ DIALOGUES = st.tuples(st.dictionaries(DOMAINS, GOALS), st.lists(TURNS, min_size=
 
 
 def plain_score(labels, bits):
-    results = judge_dialogue(labels, bits, DATABASE).domains.values()
+    results = judge_dialogue(labels, bits, MultiwozRules(DATABASE)).domains.values()
     return np.mean([result.matched * (0.5 if result.missing else 1) for result in results] or [1])
 
 
@@ -87,14 +88,16 @@ def test_the_tables_equal_the_plain_form(drawn):
     for goals, turns in drawn:
         changes, booked, base, other = map(list, zip(*turns, strict=True))
         cases.append((Labels("", goals, list(accumulate(changes, dict.__or__)), booked, []), base, other))
-    tables = SuccessTables(json.loads(json.dumps([table_row(labels, DATABASE) for labels, _, _ in cases])))
+    tables = SuccessTables(
+        json.loads(json.dumps([table_row(labels, MultiwozRules(DATABASE)) for labels, _, _ in cases]))
+    )
     order = np.array([*reversed(range(len(cases))), 0])
     batch = [cases[index] for index in order]
     base_bits, other_bits = (
         np.concatenate([case[side] for case in batch]).astype(np.uint8) for side in (1, 2)
     )
 
-    results = [judge_dialogue(labels, base, DATABASE) for labels, base, _ in batch]
+    results = [judge_dialogue(labels, base, MultiwozRules(DATABASE)) for labels, base, _ in batch]
 
     offsets = np.cumsum([0, *tables.lengths])
     blank = [""] * offsets[-1]

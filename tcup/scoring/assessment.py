@@ -6,23 +6,27 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, TypedDict, cast
+from typing import Literal, NotRequired, TypedDict, cast
 
-from tcup.data.multiwoz import prepare_corpus
-from tcup.data.multiwoz.corpus import Labels
-from tcup.data.multiwoz.state import BeliefState
+from tcup.data import catalogue
+from tcup.data.corpus import Labels, State
+from tcup.data.loading import prepare_corpus
+from tcup.data.unified.ontology import SuccessFrom
 from tcup.errors import InputError
-from tcup.scoring.multiwoz.audit import MEASURES, gaming_flags, reference_rows
-from tcup.scoring.multiwoz.checks import Finding, domain_findings, response_findings, state_findings
-from tcup.scoring.multiwoz.predictions import align, read_dialogues
-from tcup.scoring.multiwoz.scorer import Scorer
-from tcup.scoring.multiwoz.success import DialogueResult
+from tcup.scoring.audit import MEASURES, gaming_flags, reference_rows
+from tcup.scoring.checks import response_findings
+from tcup.scoring.multiwoz.checks import domain_findings, state_findings
+from tcup.scoring.multiwoz.rules import MultiwozRules
+from tcup.scoring.predictions import align, read_dialogues
+from tcup.scoring.rules import Finding
+from tcup.scoring.scorer import Scorer
+from tcup.scoring.success import DialogueResult
 
 log = logging.getLogger(__name__)
 
 
 class DomainScores(TypedDict):
-    inform: float
+    inform: NotRequired[float]
     success: float
     dialogues: int
 
@@ -35,6 +39,11 @@ class Details(TypedDict):
     turns: int
     states: Literal["gold", "predicted"]
     active_domains: Literal["estimated", "predicted"]
+    success_from: SuccessFrom
+    judged_dialogues: int
+    """Those that have a goal or a request, and so count for Inform and Success."""
+    unmeasured: dict[str, str]
+    """The metrics that the corpus cannot give, and why. The result lacks them."""
     domains: dict[str, DomainScores]
 
 
@@ -48,8 +57,8 @@ class AuditResult(TypedDict):
 class Scores(Details):
     """What `score` returns. The glossary defines the metrics."""
 
-    inform: float
-    success: float
+    inform: NotRequired[float]
+    success: NotRequired[float]
     bleu: float
     combined: float
     avg_length: float
@@ -76,7 +85,7 @@ class Assessment:
 
     scorer: Scorer
     responses: Sequence[str]
-    states: Sequence[BeliefState] | None = None
+    states: Sequence[State] | None = None
     """The system's own, in place of the gold ones."""
     active_domains: Sequence[Sequence[str]] | None = None
     """The system's own, in place of the estimate."""
@@ -98,6 +107,9 @@ class Assessment:
             "turns": len(self.responses),
             "states": "gold" if self.states is None else "predicted",
             "active_domains": "estimated" if self.active_domains is None else "predicted",
+            "success_from": self.scorer.rules.success_from,
+            "judged_dialogues": sum(bool(each.domains) for each in self.results),
+            "unmeasured": dict(self.scorer.rules.unmeasured),
             "domains": self._by_domain(),
         }
 
@@ -109,9 +121,16 @@ class Assessment:
 
     def findings(self) -> Iterator[Finding]:
         """The signs that a file was misread. A checkpoint's own output is not checked, as no file is read."""
-        yield from response_findings(self.responses, self.scorer.human)
+        rules = self.scorer.rules
+        yield from response_findings(self.responses, self.scorer.human, rules)
+        if not isinstance(rules, MultiwozRules):
+            if self.states is not None or self.active_domains is not None:
+                yield Finding(
+                    "This corpus is scored with its gold states: remove 'state' and 'active_domains'."
+                )
+            return
         if self.states is not None:
-            yield from state_findings(self.states, self.scorer.labels, self.scorer.corpus.database)
+            yield from state_findings(self.states, self.scorer.labels, rules.database)
         if self.active_domains is not None:
             yield from domain_findings(self.active_domains, self.scorer.labels)
 
@@ -123,10 +142,16 @@ class Assessment:
                 goals[domain] += 1
                 matched[domain] += result.matched
                 served[domain] += dialogue.inform and not result.missing
-        return {
-            domain: {"inform": 100 * matched[domain] / n, "success": 100 * served[domain] / n, "dialogues": n}
+        scores = {
+            domain: DomainScores(
+                inform=100 * matched[domain] / n, success=100 * served[domain] / n, dialogues=n
+            )
             for domain, n in sorted(goals.items())
         }
+        if "inform" in self.scorer.rules.unmeasured:
+            for each in scores.values():
+                del each["inform"]
+        return scores
 
 
 def score(
@@ -181,3 +206,19 @@ def score(
         "warnings": warnings,
     }
     return cast(Scores, result)
+
+
+def data_info(path: Path | str) -> catalogue.DataInfo:
+    """Read a corpus as downloaded, and give its `name` and the `dialogues` and `turns` of its `splits`.
+
+    For the unified format it also says what was understood, and what the `human` responses score.
+    """
+    info = catalogue.data_info(path)
+    if "success_from" in info:
+        corpus = prepare_corpus(Path(path))
+        rows = {split: reference_rows(Scorer(corpus, split))["human"] for split in ("validation", "test")}
+        info["human"] = {
+            split: {name: row[name] for name in ("inform", "success") if name in row}
+            for split, row in rows.items()
+        }
+    return info

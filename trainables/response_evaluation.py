@@ -1,20 +1,17 @@
-"""MultiWOZ's scores in the form that the sweep side takes, for any method that gives a response per turn."""
+"""A corpus's scores in the form that the sweep side takes, for any method that gives a response per turn."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tcup.data.multiwoz import Corpus
+from tcup.data.corpus import Corpus
 from tcup.protocol.trainable import Audit, Breakdown, Evaluation, Transcript
-from tcup.scoring.multiwoz.assessment import Assessment
-from tcup.scoring.multiwoz.audit import PUBLISHED
-from tcup.scoring.multiwoz.scorer import Scorer, scores_from_counts, scores_from_many_counts
+from tcup.scoring.assessment import Assessment
+from tcup.scoring.scorer import Scorer
 
 if TYPE_CHECKING:
     from tcup.dialogue.evaluation import CorpusEvaluation
-
-__all__ = ["BOUNDS", "PUBLISHED", "evaluation_of", "evaluation_of_system"]
 
 BOUNDS: Mapping[str, tuple[float, float]] = {
     **dict.fromkeys(("inform", "success", "bleu", "repetition", "joint_goal_accuracy"), (0.0, 100.0)),
@@ -44,7 +41,7 @@ def evaluation_of(
             assessment, corpus.split(split).users, responses, corpus.split(split).responses
         ),
         breakdown=lambda: Breakdown(
-            scorer.counts(responses, assessment.results), scores_from_counts, scores_from_many_counts
+            scorer.counts(responses, assessment.results), scorer.scores, scorer.many_scores
         ),
         audit=lambda: Audit(**assessment.audit(latent_measures() if latent_measures else None)),
     )
@@ -81,4 +78,6 @@ def _transcripts(
         for user, response, reference in zip(users, responses, references, strict=True)
     ]
     dialogues = zip(_by_dialogue(assessment.scorer, turns).items(), assessment.results, strict=True)
-    return [Transcript(name, own, result.failures()) for (name, own), result in dialogues]
+    return [
+        Transcript(name, own, result.failures(assessment.scorer.rules)) for (name, own), result in dialogues
+    ]

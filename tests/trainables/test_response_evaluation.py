@@ -4,9 +4,10 @@ import pytest
 
 from tcup.data.demo import demo_corpus
 from tcup.errors import InputError
-from tcup.scoring.multiwoz.assessment import score
-from tcup.scoring.multiwoz.audit import EVERY_PLACEHOLDER, gaming_flags
-from tcup_trainables.multiwoz_evaluation import evaluation_of
+from tcup.scoring.assessment import score
+from tcup.scoring.audit import gaming_flags
+from tcup.scoring.multiwoz.rules import MultiwozRules
+from tcup_trainables.response_evaluation import evaluation_of
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +55,7 @@ def test_a_model_is_scored_whatever_it_says(corpus, human):
     [
         (lambda response: response, 0.5, None),
         (lambda response: f"{response} try [name] ." if "?" in response else response, 0.5, None),
-        (lambda response: EVERY_PLACEHOLDER, 0.5, "6.00 key placeholders"),
+        (lambda response: " ".join(MultiwozRules.keys), 0.5, "6.00 key placeholders"),
         (lambda response: f"{response} please please", 0.5, "repeat themselves"),
         (lambda response: "yes .", 0.5, "only 0 distinct trigrams"),
         (

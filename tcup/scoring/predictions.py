@@ -8,14 +8,13 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, TypeVar
 
+from tcup.data.corpus import SPLITS, Corpus, dialogue_id
 from tcup.data.limits import limited_json, limited_text
-from tcup.data.multiwoz.corpus import SPLITS, Corpus
-from tcup.data.multiwoz.layout import dialogue_id
 from tcup.data.multiwoz.state import DONT_CARE, BeliefState, domain_name, slot_value, spell_state
 from tcup.data.store import cached, digest
 from tcup.errors import InputError
 from tcup.files import parse_json, read_text
-from tcup.scoring.multiwoz.normalisation import scored_tokens, typewritten
+from tcup.scoring.multiwoz.normalisation import typewritten
 
 Turn = TypeVar("Turn")
 
@@ -56,13 +55,15 @@ def read_references(path: Path) -> dict[str, list[str]]:
     return _read(path, _text)
 
 
-def prepared_references(corpus: Corpus, split: str, path: Path | None) -> tuple[str, dict[str, list[str]]]:
+def prepared_references(
+    corpus: Corpus, split: str, path: Path | None, tokens: Callable[[str], str]
+) -> tuple[str, dict[str, list[str]]]:
     """A key for the references, and each dialogue's as BLEU's tokens. Without a file, the corpus's own."""
-    key = digest("references-2", read_text(path) if path else [corpus.fingerprint, split])
+    key = digest("references-2", corpus.fingerprint, read_text(path) if path else split)
 
     def prepare() -> Iterator[tuple[str, list[str]]]:
         given = read_references(path) if path else {each.id: each.references for each in corpus.labels(split)}
-        return ((name, list(map(scored_tokens, texts))) for name, texts in given.items())
+        return ((name, list(map(tokens, texts))) for name, texts in given.items())
 
     return key, dict(cached([key], prepare))
 

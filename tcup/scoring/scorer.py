@@ -7,29 +7,28 @@ from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from tcup.data.multiwoz.corpus import Corpus, Labels
-from tcup.data.multiwoz.state import BeliefState
+from tcup.data.corpus import Corpus, Labels, State
 from tcup.data.store import cached
 from tcup.errors import InputError
 from tcup.scoring.bleu import ORDERS, bleu_counts, bleu_score, bleu_scores
-from tcup.scoring.multiwoz.checks import reference_faults
-from tcup.scoring.multiwoz.normalisation import KEY_TAGS, key_bits, normalise_response, scored_tokens
-from tcup.scoring.multiwoz.predictions import prepared_references, read_references
-from tcup.scoring.multiwoz.success import DialogueResult, judge_dialogue
+from tcup.scoring.checks import reference_faults
+from tcup.scoring.predictions import prepared_references, read_references
+from tcup.scoring.success import DialogueResult, judge_dialogue, rules_of
 
 _MSTTR_WINDOW = 50
 _MARKS = re.compile(r"``|['.,?!)(%/\-_:;]")
 _SPACES = re.compile(r"\s+")
-_KEY_TAG = re.compile("|".join(KEY_TAGS))
 
 
 class Richness:
     """Measures the variety of normalised responses. Each is added once, however many systems then say it."""
 
-    def __init__(self) -> None:
+    def __init__(self, key_tags: Sequence[str]) -> None:
+        self._key_tag = re.compile("|".join(key_tags) or "(?!)")
         self._numbers: dict[str, int] = {}
         self._words: list[np.ndarray] = []
         self._first_with_text: dict[str, int] = {}
@@ -45,7 +44,7 @@ class Richness:
         numbers = [self._numbers.setdefault(word, len(self._numbers)) for word in words]
         self._texts.append(self._first_with_text.setdefault(response, len(self._words)))
         self._words.append(np.array(numbers, np.int32))
-        self._key_tags.append(len(_KEY_TAG.findall(response)))
+        self._key_tags.append(len(self._key_tag.findall(response)))
         self._repeating.append(len(triples) < len(words) - 2 or any(a == b != "" for a, b in pairwise(words)))
         return len(self._words) - 1
 
@@ -82,8 +81,8 @@ class Richness:
         }
 
 
-def richness(responses: Sequence[str]) -> dict[str, float]:
-    reader = Richness()
+def richness(responses: Sequence[str], key_tags: Sequence[str]) -> dict[str, float]:
+    reader = Richness(key_tags)
     numbers = {response: reader.add(response) for response in dict.fromkeys(responses)}
     return reader.measure(np.array([numbers[response] for response in responses]))
 
@@ -111,12 +110,12 @@ class Scorer:
         only: Mapping[str, int] | None = None,
     ) -> None:
         """`only` limits it to some dialogues, and each of those to a number of its first turns."""
-        self.corpus, self.split = corpus, split
+        self.corpus, self.split, self.rules = corpus, split, rules_of(corpus)
         whole = corpus.split(split).lengths()
         self.lengths = {name: (only or whole)[name] for name in whole if name in (only or whole)}
         """The number of turns of each dialogue, in the order that responses must have."""
         self._offsets = np.cumsum([0, *self.lengths.values()])
-        self.references_key, prepared = prepared_references(corpus, split, references)
+        self.references_key, prepared = prepared_references(corpus, split, references, self.rules.tokens)
         self.references: list[str] = []
         """Each turn's, as BLEU's tokens."""
         for name, length in self.lengths.items():
@@ -133,7 +132,7 @@ class Scorer:
         def faults() -> list[str]:
             dialogues = read_references(path)
             texts = [text for name, length in self.lengths.items() for text in dialogues[name][:length]]
-            return reference_faults(texts, self.human)
+            return reference_faults(texts, self.human, self.rules)
 
         key = ["reference-faults-1", self.corpus.fingerprint, self.references_key, self.lengths]
         if found := list(cached(key, faults)):
@@ -142,8 +141,8 @@ class Scorer:
     @cached_property
     def labels(self) -> list[Labels]:
         return [
-            Labels(name, goals, states[:length], booked[:length], references[:length])
-            for name, goals, states, booked, references in self.corpus.labels(self.split)
+            Labels(name, goals, states[:length], booked[:length], references[:length], domains[:length])
+            for name, goals, states, booked, references, domains in self.corpus.labels(self.split)
             if (length := self.lengths.get(name))
         ]
 
@@ -162,30 +161,53 @@ class Scorer:
 
         The dialogues in `failed` have no responses. They lower Inform, Success and BLEU.
         """
-        totals = self.counts(responses, results).sum(axis=0) + _failed_counts(failed)
-        return scores_from_counts(totals) | richness([normalise_response(response) for response in responses])
+        totals = self.counts(responses, results).sum(axis=0) + self._failed_counts(failed)
+        return self.scores(totals) | richness(list(map(self.rules.normalise, responses)), self.rules.key_tags)
 
     def counts(self, responses: Sequence[str], results: Sequence[DialogueResult] | None = None) -> np.ndarray:
-        """[dialogues, 13]: what `scores_from_counts` takes the sum of."""
-        outcomes = [(1, result.inform, result.success) for result in results or self.judge(responses)]
-        by_turn = bleu_counts(list(map(scored_tokens, responses)), self.references)
+        """[dialogues, 13]: what `scores` takes the sum of."""
+        judged = results or self.judge(responses)
+        outcomes = [(1, each.inform, each.success) if each.domains else (0, 0, 0) for each in judged]
+        by_turn = bleu_counts(list(map(self.rules.tokens, responses)), self.references)
         return np.column_stack([outcomes, np.add.reduceat(by_turn, self._offsets[:-1])])
+
+    def _failed_counts(self, dialogues: Sequence[Labels]) -> np.ndarray:
+        """Their summed `counts`, if each response had its reference's length and no word right."""
+        texts = [self.rules.tokens(text) for labels in dialogues for text in labels.references]
+        bleu = bleu_counts(texts, texts).sum(axis=0)
+        bleu[2 : 2 + ORDERS] = 0
+        return np.array([sum(bool(each.goals) for each in dialogues), 0, 0, *bleu])
+
+    def scores(self, totals: np.ndarray) -> dict[str, float]:
+        """The headline scores of any set of dialogues, from the sum of their rows of `counts`."""
+        inform, success = (100 * int(count) / (int(totals[0]) or 1) for count in totals[1:3])
+        return self._headline(inform, success, bleu_score(totals[3:]))
+
+    def many_scores(self, totals: np.ndarray) -> dict[str, np.ndarray]:
+        """`scores` of each row."""
+        inform, success = 100 * totals[:, 1:3].T / np.maximum(totals[:, 0], 1)
+        return self._headline(inform, success, bleu_scores(totals[:, 3:]))
+
+    def _headline(self, inform: Any, success: Any, bleu: Any) -> dict[str, Any]:
+        task = success if "inform" in self.rules.unmeasured else (inform + success) / 2
+        scores = {"inform": inform, "success": success, "bleu": bleu, "combined": bleu + task}
+        return {name: value for name, value in scores.items() if name not in self.rules.unmeasured}
 
     def judge(
         self,
         responses: Sequence[str],
-        states: Sequence[BeliefState] | None = None,
+        states: Sequence[State] | None = None,
         active_domains: Sequence[Sequence[str]] | None = None,
     ) -> list[DialogueResult]:
         """Each dialogue's result by domain. A system's own states or domains come one to a turn."""
         if len(responses) != self._offsets[-1]:
             raise InputError(f"got {len(responses):,} responses for {self._offsets[-1]:,} turns")
-        bits = list(map(cache(key_bits), responses))
+        bits = list(map(cache(self.rules.key_bits), responses))
         return [
             judge_dialogue(
                 labels,
                 bits[turns],
-                self.corpus.database,
+                self.rules,
                 states and states[turns],
                 active_domains and active_domains[turns],
             )
@@ -195,25 +217,3 @@ class Scorer:
     def slices(self) -> list[slice]:
         """Where each dialogue's turns are among the responses."""
         return [slice(start, stop) for start, stop in pairwise(self._offsets.tolist())]
-
-
-def _failed_counts(dialogues: Sequence[Labels]) -> np.ndarray:
-    """Their summed `Scorer.counts`, if each response had its reference's length and no word right."""
-    texts = [scored_tokens(text) for labels in dialogues for text in labels.references]
-    bleu = bleu_counts(texts, texts).sum(axis=0)
-    bleu[2 : 2 + ORDERS] = 0
-    return np.array([len(dialogues), 0, 0, *bleu])
-
-
-def scores_from_counts(totals: np.ndarray) -> dict[str, float]:
-    """The headline scores of any set of dialogues, from the sum of their rows of `Scorer.counts`."""
-    inform, success = (100 * int(count) / int(totals[0]) for count in totals[1:3])
-    bleu = bleu_score(totals[3:])
-    return {"inform": inform, "success": success, "bleu": bleu, "combined": bleu + (inform + success) / 2}
-
-
-def scores_from_many_counts(totals: np.ndarray) -> dict[str, np.ndarray]:
-    """`scores_from_counts` of each row."""
-    inform, success = 100 * totals[:, 1:3].T / totals[:, 0]
-    bleu = bleu_scores(totals[:, 3:])
-    return {"inform": inform, "success": success, "bleu": bleu, "combined": bleu + (inform + success) / 2}
