@@ -68,6 +68,14 @@ def atomic_write(path: Path) -> Iterator[Path]:
         raise
 
 
+def link(source: str | Path, target: str | Path) -> None:
+    """A hard link takes no space, and is still a whole file when its folder is copied."""
+    try:
+        os.link(source, target)
+    except OSError:  # Another file system, or one without hard links.
+        shutil.copyfile(source, target)
+
+
 def remove(path: Path) -> None:
     """Delete a file or a folder, if it is there."""
     if path.is_dir():

@@ -4,7 +4,7 @@ Both stages report on a held-out tenth of the training split; only `evaluate` re
 Torch is imported only where a model is needed, so that a spec is checked without it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,7 +13,9 @@ from tcup.data.acts.corpus import hold_out
 from tcup.data.acts.prepared import HOW_TO_GET, load_corpus, prepare_corpus, summary_of, training_share
 from tcup.errors import InputError
 from tcup.gdp.settings import DataSettings, ReinforceSettings, SupervisedSettings
+from tcup.nets.hub import with_models
 from tcup.nets.settings import training_stage
+from tcup.protocol.settings import Settings
 from tcup.protocol.stage import Context
 from tcup.protocol.trainable import (
     Breakdown,
@@ -37,11 +39,14 @@ def supervise(settings: SupervisedSettings, parent: Path | None, context: Contex
 
     from tcup.gdp.agent import Agent
     from tcup.gdp.training import SupervisedTrainer
+    from tcup.nets.sentences import SentenceEncoder
     from tcup.nets.training import machinery, train
 
     corpus = load_corpus(context.data)
     torch.manual_seed(context.seed)
-    agent = Agent.untrained(corpus, hold_out(corpus)[0], settings.architecture())
+    source = settings.pretrained_encoder
+    sentences = SentenceEncoder(source.within(context.data), source.revision) if source else None
+    agent = Agent.untrained(corpus, hold_out(corpus)[0], settings.architecture(), sentences)
     train(SupervisedTrainer(agent, corpus, settings, *machinery(settings, context)), [context])
 
 
@@ -93,6 +98,11 @@ class GenerativeDialoguePolicy(Trainable):
         folder = training_share(prepare_corpus(source, settings.corpus), settings)
         summary = summary_of(folder)
         return Data(folder, summary["fingerprint"], summary["name"], share=settings.train_fraction)
+
+    def extend(self, data: Data, settings: Sequence[Settings]) -> Data:
+        return with_models(
+            data, (each.pretrained_encoder for each in settings if isinstance(each, SupervisedSettings))
+        )
 
     def evaluate(
         self, checkpoint: Path, data: Path, split: Split, references: Path | None = None

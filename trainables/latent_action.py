@@ -12,7 +12,9 @@ from tcup.data.demo import demo_corpus
 from tcup.data.loading import load_corpus, prepare_corpus
 from tcup.errors import InputError
 from tcup.latent.settings import CorpusSettings, ReinforceSettings, SupervisedSettings
+from tcup.nets.hub import with_models
 from tcup.nets.settings import training_stage
+from tcup.protocol.settings import Settings
 from tcup.protocol.stage import Context, Stage
 from tcup.protocol.trainable import Data, Direction, Evaluation, Latents, Policy, Split, Trainable
 from tcup.scoring.multiwoz.published import PUBLISHED
@@ -107,6 +109,12 @@ class LatentAction(Trainable):
             corpus.demo,
             settings.train_fraction,
             rules_of(corpus).unmeasured,
+        )
+
+    def extend(self, data: Data, settings: Sequence[Settings]) -> Data:
+        own = (each for each in settings if isinstance(each, SupervisedSettings))
+        return with_models(
+            data, (model for each in own for model in (each.pretrained_encoder, each.pretrained_decoder))
         )
 
     def evaluate(

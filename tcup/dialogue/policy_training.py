@@ -23,12 +23,12 @@ from tcup.dialogue.ontology import NAMED_DOMAINS
 from tcup.dialogue.settings import PolicySettings
 from tcup.dialogue.system import PolicyDrafter, System
 from tcup.dialogue.tracker import FOLDER, Tracker
-from tcup.files import cache_folder, short_hash
+from tcup.files import cache_folder, link, short_hash
 from tcup.latent.reinforce import ReinforceTrainer
 from tcup.latent.settings import ReinforceSettings
 from tcup.latent.supervised import SupervisedTrainer
 from tcup.latent.trainer import LatentTrainer
-from tcup.nets.checkpoint import DESCRIPTION, WEIGHTS, link
+from tcup.nets.checkpoint import DESCRIPTION, WEIGHTS
 from tcup.nets.runtime import Runtime, Workers
 from tcup.nets.training import Validation
 from tcup.protocol.digests import source_files

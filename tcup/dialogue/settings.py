@@ -40,3 +40,5 @@ class TrackerSettings(TrackerSizes, TrainingSettings):
 class PolicySettings(SupervisedSettings):
     history: Literal[0] = 0
     """Earlier utterances would include the human's responses, which a live system does not have."""
+    pretrained_encoder: None = None
+    pretrained_decoder: None = None

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ from tcup.dialogue.tracker import Tracker, in_lockstep
 from tcup.errors import InputError
 from tcup.latent.dataset import Dataset
 from tcup.latent.greedy import greedy_decoder
-from tcup.latent.model import LatentActionModel, PriorHeads
+from tcup.latent.model import Decoder, LatentActionModel, PriorHeads
 from tcup.nets.checkpoint import DESCRIPTION
 from tcup.nets.runtime import repeatable
 
@@ -44,7 +44,7 @@ class PolicyDrafter:
     def __init__(self, model: LatentActionModel, priors: PriorHeads | None = None) -> None:
         priors = priors or PriorHeads.copies(model.prior)
         self._priors = [priors.only(slice(trial, trial + 1)) for trial in range(len(priors))]
-        self._model, self._decode = model, greedy_decoder(model.decoder)
+        self._model, self._decode = model, greedy_decoder(cast(Decoder, model.decoder))
 
     @torch.no_grad()
     def __call__(self, pack: Sequence[Sequence[Conversation]]) -> list[list[str]]:

@@ -29,11 +29,14 @@ from tcup.gdp.settings import Architecture
 from tcup.gdp.tracker import Encoding, Tracker, reading_of
 from tcup.nets.checkpoint import DESCRIPTION, load_description, load_weights, save_model
 from tcup.nets.runtime import repeatable
+from tcup.nets.sentences import ENCODER, SentenceEncoder, copy_encoder
 from tcup.scoring.acts import Answer
 
 POLICIES: dict[str, type[Policy]] = {"gdp": GenerativePolicy, "e2ecm": ActSetPolicy, "cdm": SingleActPolicy}
 _BATCH = 128
 _KIND = "gdp"
+_SENTENCE_SCALE = 0.15
+"""So that a vector is about as long as the cues are."""
 
 
 class Templates:
@@ -96,17 +99,26 @@ class Agent(nn.Module):
         cues: Cues,
         templates: Templates,
         venues: Venues | None,
+        sentences: SentenceEncoder | None = None,
     ) -> None:
         super().__init__()
-        self.kind, self.sizes = kind, sizes
+        self.kind, self.sizes, self.sentences = kind, sizes, sentences
         self.lexicon, self.cues, self.templates, self.venues = lexicon, cues, templates, venues
         self.tracker = Tracker(lexicon, sizes)
-        self.policy = POLICIES[sizes.policy](list(templates.responses), sizes, len(cues.names))
+        self.policy = POLICIES[sizes.policy](
+            list(templates.responses), sizes, len(cues.names) + (sentences.width if sentences else 0)
+        )
         self.seconds: dict[str, float] = defaultdict(float)
         """The CPU seconds that training has taken."""
 
     @classmethod
-    def untrained(cls, corpus: ActCorpus, dialogues: Sequence[Dialogue], sizes: Architecture) -> "Agent":
+    def untrained(
+        cls,
+        corpus: ActCorpus,
+        dialogues: Sequence[Dialogue],
+        sizes: Architecture,
+        sentences: SentenceEncoder | None = None,
+    ) -> "Agent":
         """Words, cues and templates come from `dialogues` alone."""
         if sizes.user_text == "recognised" and corpus.kind != "dstc2":
             raise InputError("sl.user_text: only DSTC2 has a speech recogniser's guesses")
@@ -117,16 +129,20 @@ class Agent(nn.Module):
         cues = Cues()
         if sizes.cues == "all":
             cues = Cues.learn(facts(context, turn.state, venues) for context, turn in turns)
-        return cls(corpus.kind, sizes, lexicon, cues, templates, venues)
+        return cls(corpus.kind, sizes, lexicon, cues, templates, venues, sentences)
 
     @property
     def device(self) -> torch.device:
         return self.tracker.embedding.weight.device
 
     def cue_vectors(self, contexts: Sequence[Context], states: Sequence[DialogueState]) -> Tensor:
-        return self.cues.vectors(
+        cues = self.cues.vectors(
             facts(c, state, self.venues) for c, state in zip(contexts, states, strict=True)
         )
+        if self.sentences is None:
+            return cues
+        vectors = self.sentences([each.user for each in contexts], self.device).cpu()
+        return torch.cat([cues, _SENTENCE_SCALE * vectors], dim=1)
 
     def cost(self) -> dict[str, float]:
         """The parameters, and the CPU seconds of each stage up to this checkpoint."""
@@ -210,12 +226,15 @@ def save_agent(agent: Agent, folder: Path) -> None:
         agent.venues.all if agent.venues else None,
         agent.seconds,
     )
+    if agent.sentences:
+        copy_encoder(agent.sentences.folder, folder)
     save_model(folder, _KIND, agent, _LAYOUT.dump_python(description, mode="json"))
 
 
 def load_agent(folder: Path) -> Agent:
     with naming_the_key(str(folder / DESCRIPTION)):
         stored = _LAYOUT.validate_python(load_description(folder, _KIND))
+    source = stored.architecture.pretrained_encoder
     agent = Agent(
         stored.corpus,
         stored.architecture,
@@ -223,6 +242,7 @@ def load_agent(folder: Path) -> Agent:
         Cues(stored.cues),
         Templates(dict(stored.templates), stored.greeting),
         None if stored.venues is None else Venues(stored.venues),
+        SentenceEncoder(folder / ENCODER, source.revision) if source else None,
     )
     agent.seconds.update(stored.seconds)
     load_weights(folder, agent)

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from tcup.data.acts.corpus import Kind
 from tcup.data.store import ShareSettings
+from tcup.nets.hub import Pretrained
 from tcup.nets.settings import Precision, TrainingSettings
 from tcup.protocol.settings import FiniteSettings
 
@@ -31,6 +32,8 @@ class Architecture(FiniteSettings):
     dropout: float = Field(0.1, ge=0, lt=1)
     min_count: int = Field(3, ge=1)
     """A word is known if this many training dialogues hold it. The tracker can copy the others."""
+    pretrained_encoder: Pretrained | None = None
+    """A frozen model whose vector of the user's turn the policy gets beside its cues."""
 
 
 class SupervisedSettings(Architecture, TrainingSettings):

@@ -7,12 +7,14 @@ import torch
 from torch import Tensor
 
 from tcup.data.corpus import DATABASE, Corpus
+from tcup.files import link
 from tcup.latent.dataset import Dataset
 from tcup.latent.inference import Responder
 from tcup.latent.model import LatentActionModel, PriorHeads
 from tcup.latent.trainer import PackScorer
-from tcup.nets.checkpoint import link, load_weights, save_layered
+from tcup.nets.checkpoint import load_weights, save_layered
 from tcup.nets.runtime import Workers
+from tcup.nets.sentences import ENCODER, copy_encoder
 from tcup.protocol.resamples import write_resamples
 
 _HEAD = "prior."
@@ -43,6 +45,7 @@ class Blender:
         self._model.load_state_dict(self._start | mean)
         if heads_only := all(name.startswith(_HEAD) for name in trained):
             save_layered(into, self._parent, mean)
+            copy_encoder(self._parent / ENCODER, into)
         else:
             self._model.save(into)
         link(self._parent / DATABASE, into / DATABASE)

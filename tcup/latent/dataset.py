@@ -61,6 +61,9 @@ class Dataset:
     ) -> None:
         self.device = device
         self.offsets = offsets
+        self.texts = [text for pair in zip(users, responses, strict=True) for text in pair]
+        self.vectors: Tensor | None = None
+        """A pretrained encoder's, once it has read them: zeros, and then one for each utterance."""
         self.host_tokens = np.full((2 * len(users), MAX_LENGTH), PAD, np.int32)
         for turn, pair in enumerate(zip(users, responses, strict=True)):
             for speaker, text in enumerate(pair):

@@ -13,7 +13,8 @@ from torch import Tensor
 
 from tcup.latent.dataset import Dataset
 from tcup.latent.greedy import greedy_decoder
-from tcup.latent.model import LatentActionModel
+from tcup.latent.model import Encoder, LatentActionModel
+from tcup.latent.pretrained import TransformerDecoder
 from tcup.latent.settings import CategoricalLatent
 from tcup.nets.runtime import Runtime, has_avx2
 
@@ -28,10 +29,16 @@ class Frozen:
         self.history = model.architecture.history
         self.read: Callable[[Dataset, np.ndarray], Tensor] = model.encoder.read
         self.decode: Decode
-        if compiled and _can_compile(runtime):
-            from tcup.latent.compiled import CompiledDecoder, CompiledEncoder
+        compiled = compiled and _can_compile(runtime)
+        if compiled and isinstance(model.encoder, Encoder):
+            from tcup.latent.compiled import CompiledEncoder
 
             self.read = CompiledEncoder(model.encoder).read
+        if isinstance(model.decoder, TransformerDecoder):
+            self.decode = model.decoder.greedy
+        elif compiled:
+            from tcup.latent.compiled import CompiledDecoder
+
             self.decode = CompiledDecoder(model.decoder, runtime.int8)
             if isinstance(model.architecture.latent, CategoricalLatent):
                 self.decode = CachedDecoder(self.decode)

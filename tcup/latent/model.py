@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,10 +15,12 @@ from tcup.data.multiwoz import FEATURES
 from tcup.errors import InputError
 from tcup.latent.dataset import Dataset, Indices, Text
 from tcup.latent.families import Family, family_of
+from tcup.latent.pretrained import FrozenEncoder, TransformerDecoder
 from tcup.latent.settings import Architecture
 from tcup.nets.checkpoint import DESCRIPTION, load_description, load_weights, save_model
 from tcup.nets.recurrent import run_gru, run_lstm
 from tcup.nets.runtime import round_up
+from tcup.nets.sentences import ENCODER, SentenceEncoder, copy_encoder
 from tcup.nets.vocabulary import PAD, START, UNKNOWN, Vocabulary
 
 NEVER_SAID = [PAD, UNKNOWN, START]
@@ -174,19 +177,38 @@ def _linear(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 class LatentActionModel(nn.Module):
     """One encoder under two heads, the prior q(z|c) and the posterior q(z|x,c), and a decoder p(x|z)."""
 
-    def __init__(self, architecture: Architecture, vocabulary: Vocabulary, features: int = FEATURES) -> None:
+    def __init__(
+        self,
+        architecture: Architecture,
+        vocabulary: Vocabulary,
+        features: int = FEATURES,
+        encoder: FrozenEncoder | None = None,
+        decoder: TransformerDecoder | None = None,
+    ) -> None:
         super().__init__()
         self.architecture, self.vocabulary, self.features = architecture, vocabulary, features
         self.family = family_of(architecture.latent)
-        self.encoder = Encoder(len(vocabulary), architecture.embedding, architecture.encoder)
+        self.encoder = encoder or Encoder(len(vocabulary), architecture.embedding, architecture.encoder)
         self.context_width = (1 + architecture.history) * self.encoder.width
         self.prior = Head(self.context_width + features, architecture.head, self.family.parameters)
         self.posterior = Head(
             self.context_width + self.encoder.width + features, architecture.head, self.family.parameters
         )
-        self.decoder = Decoder(
+        self.decoder = decoder or Decoder(
             len(vocabulary), architecture.embedding, architecture.hidden, self.family, architecture.attention
         )
+
+    @classmethod
+    def untrained(
+        cls, architecture: Architecture, vocabulary: Vocabulary, corpus: Corpus
+    ) -> "LatentActionModel":
+        encoder = decoder = None
+        if source := architecture.pretrained_encoder:
+            encoder = FrozenEncoder(SentenceEncoder(source.within(corpus.folder), source.revision))
+        if source := architecture.pretrained_decoder:
+            sizes = family_of(architecture.latent).width, architecture.lora_rank
+            decoder = TransformerDecoder.pretrained(source.within(corpus.folder), vocabulary, *sizes)
+        return cls(architecture, vocabulary, corpus.features, encoder, decoder)
 
     def read_context(self, data: Dataset, turns: np.ndarray) -> Tensor:
         """[turns, context_width]"""
@@ -200,11 +222,16 @@ class LatentActionModel(nn.Module):
             )
 
     def save(self, folder: Path) -> None:
-        description = {
+        description: dict[str, Any] = {
             "architecture": self.architecture.model_dump(mode="json"),
             "vocabulary": self.vocabulary.words,
             "features": self.features,
         }
+        if isinstance(self.encoder, FrozenEncoder):
+            description["encoder_width"] = self.encoder.width
+            copy_encoder(self.encoder.sentences.folder, folder)
+        if isinstance(self.decoder, TransformerDecoder):
+            description["decoder_config"] = self.decoder.config
         save_model(folder, _KIND, self, description)
 
     @classmethod
@@ -212,7 +239,17 @@ class LatentActionModel(nn.Module):
         description = load_description(folder, _KIND)
         try:
             architecture, words = Architecture(**description["architecture"]), description["vocabulary"]
-            model = cls(architecture, Vocabulary(words), description.get("features", FEATURES))
+            encoder = decoder = None
+            if source := architecture.pretrained_encoder:
+                encoder = FrozenEncoder(
+                    SentenceEncoder(folder / ENCODER, source.revision, description["encoder_width"])
+                )
+            if architecture.pretrained_decoder:
+                sizes = len(words), family_of(architecture.latent).width, architecture.lora_rank
+                decoder = TransformerDecoder.described(description["decoder_config"], *sizes)
+            model = cls(
+                architecture, Vocabulary(words), description.get("features", FEATURES), encoder, decoder
+            )
         except (KeyError, TypeError, ValidationError) as error:
             raise InputError(f"{folder / DESCRIPTION}: damaged ({error})") from error
         load_weights(folder, model)

@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 
 from tcup.data.corpus import DATABASE, Corpus
-from tcup.files import short_hash
+from tcup.files import link, short_hash
 from tcup.latent.dataset import MAX_LENGTH, Batch, chunks
 from tcup.latent.frozen import Frozen
 from tcup.latent.inference import CHUNK, save_policy
 from tcup.latent.model import LatentActionModel, PriorHeads
+from tcup.latent.pretrained import FrozenEncoder
 from tcup.latent.rewards import PerTrial, Rewards
 from tcup.latent.settings import ReinforceSettings
 from tcup.latent.tasks import CompiledTasks, Details, Tasks
@@ -24,7 +25,6 @@ from tcup.nets.checkpoint import (
     FROZEN,
     OPTIMISER,
     WEIGHTS,
-    link,
     load_tensors,
     load_weights,
     save_layered,
@@ -32,6 +32,7 @@ from tcup.nets.checkpoint import (
 )
 from tcup.nets.optimisers import PackAdam, clip_each
 from tcup.nets.runtime import Runtime, Workers
+from tcup.nets.sentences import ENCODER, copy_encoder
 from tcup.nets.training import GRADIENT_LIMIT
 from tcup.scoring.success import rules_of, success_tables
 
@@ -62,8 +63,10 @@ class Parent(Prepared):
         found = _parents.pop(key, None)
         if len(_parents) >= _KEPT_PARENTS:
             del _parents[next(iter(_parents))]
-        _parents[key] = found or cls(folder, corpus, runtime, frozen_encoder=True)
-        return _parents[key]
+        parent = _parents[key] = found or cls(folder, corpus, runtime, frozen_encoder=True)
+        if isinstance(parent.model.encoder, FrozenEncoder):  # An earlier job's copy of the files may be gone.
+            parent.model.encoder.sentences.folder = folder / ENCODER
+        return parent
 
     @cached_property
     @torch.no_grad()
@@ -207,6 +210,7 @@ class Pack(LatentTrainer):
         if self.frozen_encoder:
             save_layered(folder, self.parent, {f"prior.{name}": weights for name, weights in head.items()})
             link(self.parent / DATABASE, folder / DATABASE)
+            copy_encoder(self.parent / ENCODER, folder)
         else:
             self.model.prior.load_state_dict(head)
             save_policy(folder, self.model, self.corpus)

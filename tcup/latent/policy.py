@@ -15,6 +15,7 @@ from tcup.errors import InputError
 from tcup.latent.dataset import Dataset
 from tcup.latent.inference import Responder
 from tcup.latent.model import LatentActionModel
+from tcup.latent.pretrained import FrozenEncoder
 
 Turns = Sequence[Mapping[str, Any]]
 
@@ -22,6 +23,8 @@ Turns = Sequence[Mapping[str, Any]]
 class LatentPolicy:
     def __init__(self, checkpoint: Path) -> None:
         self.model = LatentActionModel.load(checkpoint)
+        if isinstance(self.model.encoder, FrozenEncoder):  # The checkpoint's folder may be a temporary one.
+            self.model.encoder.sentences(["hello"], torch.device("cpu"))
         [stored] = read_lines(checkpoint / DATABASE)
         self.database = Ontology(**stored) if "slots" in stored else Database(stored)
 

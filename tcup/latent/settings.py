@@ -13,6 +13,7 @@ from pydantic import (
 )
 
 from tcup.data.store import ShareSettings
+from tcup.nets.hub import Pretrained, PretrainedDecoder
 from tcup.nets.settings import TrainingSettings
 from tcup.protocol.settings import FiniteSettings
 from tcup.protocol.source import Function
@@ -47,6 +48,12 @@ class Architecture(FiniteSettings):
     """How many utterances before the user's turn the context holds."""
     attention: bool = False
     """Let the decoder attend to projections of the latent."""
+    pretrained_encoder: Pretrained | None = None
+    """A frozen model in place of the GRU."""
+    pretrained_decoder: PretrainedDecoder | None = None
+    """A language model in place of the LSTM."""
+    lora_rank: NonNegativeInt = 16
+    """Of the pretrained decoder's adapters. With 0, all its weights are trained."""
 
 
 class LatentTraining(TrainingSettings):
@@ -73,9 +80,13 @@ class SupervisedSettings(Architecture, LatentTraining):
     """Of the KL from the prior to N(0, I), or to uniform, in the full ELBO."""
     placeholder_weight: PositiveFloat = 2.0
     """How much more a placeholder counts in the cross-entropy than a word."""
+    decoder_rate: PositiveFloat | None = None
+    """The peak rate of a pretrained decoder. Unset, it is 2e-3 with LoRA and 2e-4 in full."""
 
     def active(self) -> dict[str, Any]:
         unused = {"coin_flip", "prior_kl_weight"} if self.elbo == "lite" else set()
+        unused |= {"encoder"} if self.pretrained_encoder else set()
+        unused |= {"attention"} if self.pretrained_decoder else {"lora_rank", "decoder_rate"}
         return self.model_dump(mode="json", exclude=unused)
 
     def architecture(self) -> Architecture:

@@ -21,6 +21,7 @@ from tcup.nets.optimisers import Muon
 from tcup.nets.runtime import Graphed, Runtime, Workers
 
 _WARM_UP = 0.1
+_PRETRAINED = ("decoder.body", "decoder.embedding", "decoder.output")
 
 
 class _WeightedCrossEntropy(torch.autograd.Function):
@@ -64,7 +65,7 @@ class SupervisedTrainer(LatentTrainer):
     ) -> None:
         vocabulary = build_vocabulary(corpus, settings.vocabulary)
         torch.manual_seed(seed)
-        model = LatentActionModel(settings.architecture(), vocabulary, corpus.features)
+        model = LatentActionModel.untrained(settings.architecture(), vocabulary, corpus)
         super().__init__(Prepared(model, corpus, runtime.device), settings, runtime, workers)
         weights = [
             settings.placeholder_weight if word in corpus.placeholders else 1.0 for word in vocabulary.words
@@ -73,14 +74,25 @@ class SupervisedTrainer(LatentTrainer):
         trained = [
             (name, weights)
             for name, weights in self.model.named_parameters()
-            if settings.elbo == "full" or not name.startswith("posterior")
+            if weights.requires_grad and (settings.elbo == "full" or not name.startswith("posterior"))
         ]
+        gentle = {
+            name: weights
+            for name, weights in trained
+            if settings.pretrained_decoder and name.startswith(_PRETRAINED)
+        }
         adam: dict[str, Any] = {"betas": (0.9, 0.98), "weight_decay": settings.weight_decay}
         self.graphed: Graphed | None = None
-        if runtime.device.type == "cuda" and workers.size == 1:
+        if runtime.device.type == "cuda" and workers.size == 1 and not gentle:
             self.graphed = Graphed(self.fixed_shape_step)
             adam |= {"capturable": True, "lr": torch.zeros((), device=runtime.device)}
-        self.optimiser = Muon.of(trained, settings.optimiser, runtime.dtype, **adam)
+        others = (pair for pair in trained if pair[0] not in gentle)
+        self.optimiser = Muon.of(others, settings.optimiser, runtime.dtype, **adam)
+        if gentle:
+            rate = settings.decoder_rate or (2e-3 if settings.lora_rank else 2e-4)
+            self.optimiser.add_param_group(
+                {"params": list(gentle.values()), "share": rate / settings.learning_rate}
+            )
 
     def full_elbo(self, utterances: Indices, noise: Noise) -> dict[str, Tensor]:
         """`utterances` [turns, k] has each turn's context, and last its response."""

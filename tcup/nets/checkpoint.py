@@ -1,8 +1,6 @@
 """Models and optimisers on disk, as safetensors and JSON. Reading them runs no code."""
 
 import json
-import os
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,7 +10,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
 from tcup.errors import InputError
-from tcup.files import read_json
+from tcup.files import link, read_json
 
 WHOLE, LAYERED = 1, 2
 """The formats. A layered checkpoint has what its stage trained in WEIGHTS, over its parent's in FROZEN."""
@@ -47,14 +45,6 @@ def save_layered(folder: Path, parent: Path, trained: Mapping[str, torch.Tensor]
     link(parent / (FROZEN if description["format"] == LAYERED else WEIGHTS), folder / FROZEN)
     (folder / DESCRIPTION).write_text(json.dumps(description | {"format": LAYERED}), encoding="utf-8")
     save_tensors(folder / WEIGHTS, trained)
-
-
-def link(source: Path, target: Path) -> None:
-    """A hard link takes no space, and is still a whole file when its folder is copied."""
-    try:
-        os.link(source, target)
-    except OSError:  # Another file system, or one without hard links.
-        shutil.copyfile(source, target)
 
 
 def load_description(folder: Path, kind: str) -> dict[str, Any]:

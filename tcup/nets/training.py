@@ -105,7 +105,7 @@ class Trainer(ABC):
     def set_learning_rate(self, rate: float | Tensor) -> None:
         for group in self.optimiser.param_groups:
             if not isinstance(group["lr"], Tensor):
-                group["lr"] = rate
+                group["lr"] = rate * group.get("share", 1)
             elif isinstance(rate, Tensor):
                 group["lr"].copy_(rate)
             else:  # A CUDA graph reads the rate from this tensor. Assigning to it would wait for the GPU.

@@ -158,6 +158,13 @@ class Trainable(ABC):
         A trainable with several `inputs` also takes one of them, as the keyword `inputs`.
         """
 
+    def extend(self, data: Data, settings: Sequence[Any]) -> Data:
+        """Add what the stages need beside the corpus, such as pretrained weights, for every worker.
+
+        Between them, the stages' `settings` have every choice of the spec.
+        """
+        return data
+
     def load_data_settings(self, stored: Mapping[str, Any]) -> Settings:
         """A stored `data` section, for `prepare`. Its secrets are this process's, or the environment's."""
         given = unmasked(stored, self.data_settings, "data")

@@ -73,6 +73,7 @@ class Plan:
             raise InputError(
                 f"--out {out}: is the data's own folder; choose another, which may lie inside it"
             )
+        data = spec.method.extend(data, spec.example_settings())
         spec = _measurable(spec, data)
         config, warm_starts = with_warm_start(describe(spec, data, path), earlier)
         if earlier:

@@ -21,8 +21,10 @@ def response_findings(responses: Sequence[str], human: Sequence[str], rules: Rul
         yield Finding(f"Empty responses: {empty:,} of {len(responses):,}.", misleads=False)
     # A model that has collapsed onto a few responses really does lack them, and earns its low score.
     collapsed = len(set(responses)) < min(_FEW_RESPONSES, len(set(human)) / 2)
+    suspect = rules.needs_every_key or not any(_key_counts(responses, rules))
     yield from (
-        Finding(text, not collapsed) for text in _rare_placeholders(responses, human, "responses", rules)
+        Finding(text, suspect and not collapsed)
+        for text in _rare_placeholders(responses, human, "responses", rules)
     )
 
 

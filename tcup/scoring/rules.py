@@ -42,6 +42,8 @@ class Rules(ABC):
     details: Sequence[int]
     """The key bits that `detail_weight` rewards, in the `detail_domains`."""
     detail_domains: Sequence[str]
+    needs_every_key = False
+    """Whether every known system uses them all, so that a file without one must spell it otherwise."""
     success_from: SuccessFrom = "goals"
     unmeasured: Mapping[str, str] = {}
     """The metrics that this corpus cannot give, and why."""

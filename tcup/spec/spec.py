@@ -274,9 +274,13 @@ class Spec(Options):
                         raise InputError(f"{name}: is a secret, so it must be the same in every trial")
         return found
 
+    def example_settings(self) -> list[Settings]:
+        """Of every stage. Between them, they have every value that a trial can choose from."""
+        return [settings for each in self._examples() for settings in each.settings.values()]
+
     def functions(self) -> dict[str, str]:
         """The user's functions that any trial may use, each with the hash of its code."""
-        every = (settings.model_dump() for each in self._examples() for settings in each.settings.values())
+        every = (settings.model_dump() for settings in self.example_settings())
         return dict(found for settings in every for found in functions_in(settings))
 
     def _check(self) -> None:

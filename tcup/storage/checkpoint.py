@@ -1,8 +1,6 @@
 """Opens a checkpoint, which is a folder that holds all that is needed to load and score a model."""
 
-import os
 import re
-import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,6 +11,7 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from tcup.errors import InputError
+from tcup.files import link
 from tcup.protocol.trainable import Data, Trainable
 from tcup.spec.messages import explain
 from tcup.spec.plugins import stored_trainable
@@ -126,19 +125,12 @@ def _fetched(location: Location, home: Home | None, scratch: Path) -> Path:
     try:
         folder = store.fetch("", scratch)
         if home and folder != scratch and driver_is_alive(home.storage.store):
-            copy_of(folder, copy=_link_or_copy)(scratch)
+            copy_of(folder, copy=link)(scratch)
             folder = scratch
         verify(folder, store.shown())
     except OSError as error:
         raise InputError(f"{location}: cannot be read: {error}") from None
     return folder
-
-
-def _link_or_copy(source: Path, target: Path) -> None:
-    try:
-        os.link(source, target)
-    except OSError:
-        shutil.copyfile(source, target)
 
 
 @contextmanager

@@ -305,10 +305,13 @@ class SweepStorage:
         def is_data(path: Path) -> bool:
             return not (path / CONFIG).exists() and path.resolve() != cache_folder().resolve()
 
-        if self.store.read("data.json") is None:
+        # The folder's name changes with what a revision adds to it, such as a pretrained model.
+        marker = self.config.data.model_copy(update={"source": folder.name})
+        if self.store.read("data.json") != dump_entry(marker):
+            self.store.delete("data.json")
             self.store.delete("data")
             self.store.put_folder("data", with_checksums(copy_of(folder, is_data)))
-            self._write("data.json", self.config.data)
+            self.store.write("data.json", dump_entry(marker))
 
     def fetch_data(self) -> Path:
         """The prepared corpus, in this machine's cache. Sweeps with the same files share one copy."""

@@ -22,6 +22,7 @@ def estimated_domains(states: Sequence[State]) -> list[list[str]]:
 class MultiwozRules(Rules):
     keys = ("[name]", "[trainid]", "[phone]", "[address]", "[postcode]", "[ref]")
     key_tags = normalisation.KEY_TAGS
+    needs_every_key = True
     details = (ADDRESS, PHONE, POST)
     detail_domains = ("attraction", "hotel", "restaurant")
 
