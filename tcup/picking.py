@@ -15,6 +15,7 @@ from tcup.analysis.variants import SeedScores, caveat, problems, summarise
 from tcup.blending import Blends, Recipe, recipe_of
 from tcup.errors import InputError, Interrupted, Say, TcupError, saying
 from tcup.files import read_text
+from tcup.protocol.script import Script
 from tcup.protocol.source import functions_in
 from tcup.search.repeats import Repeats
 from tcup.spec.plugins import stored_trainable
@@ -164,7 +165,10 @@ def _confirmation_spec(chosen: CheckpointRef, count: int, allow_changed_code: bo
     storage, state, trainable = chosen.sweep.storage, chosen.sweep.state, chosen.sweep.evaluations.trainable
     config, recipe = state.config, recipe_of(state, chosen)
     trials = [state.trials[each.trial] for each in (recipe.of if recipe else [chosen])]
-    method = stored_trainable(config.spec["trainable"], storage.store.location, trainable)
+    method = stored_trainable(config.spec["trainable"], config.id, storage.store.location, trainable)
+    reference, folders = trainable or config.spec["trainable"], [str(Path.cwd())]
+    if isinstance(method, Script):
+        reference, folders = method.commands.model_dump(), list(method.trusted_folders())
     own = dataclasses.replace(state, stages={run.key: run for each in trials for run in state.chain(each)})
     check_code(own, method, storage.store.shown(), allow_changed_code)
     functions = dict(functions_in({trial.id: trial.settings for trial in trials}))
@@ -187,7 +191,7 @@ def _confirmation_spec(chosen: CheckpointRef, count: int, allow_changed_code: bo
     copies = [checkpoint_name(run.key, run.kept[0]) for run in state.chain(trials[0]) if run.origin]
     first = max(trial.seed for trial in state.trials.values()) + 1
     document |= {
-        "trainable": trainable or config.spec["trainable"],
+        "trainable": reference,
         "variants": variants,
         "seeds": list(range(first, first + count)),
         "start_from": storage.store.uri(copies[-1]) if copies else None,
@@ -195,7 +199,7 @@ def _confirmation_spec(chosen: CheckpointRef, count: int, allow_changed_code: bo
         "keep": "all",
         **dict.fromkeys(("baseline", "start", "time_budget", "stop_after")),
     }
-    return Spec.from_document(document, f"{config.name}-confirmation", [str(Path.cwd())])
+    return Spec.from_document(document, f"{config.name}-confirmation", folders)
 
 
 def _train_again(

@@ -19,6 +19,7 @@ from tcup.analysis.schema import Trained
 from tcup.credentials import without_credentials
 from tcup.errors import InputError, Say, TcupError, saying
 from tcup.execution.signals import catch_signals
+from tcup.protocol.script import Script
 from tcup.scheduler.local import LocalBackend
 from tcup.scheduler.plan import Plan
 from tcup.scheduler.scheduler import Scheduler
@@ -56,6 +57,8 @@ def run_loop(plan: Plan, backend: Backend, listeners: Sequence[Listener] = ()) -
         catch_signals(backend.stops_at_once) as signals,
         drive(plan.store, plan.config, plan.revise) as (storage, lease),
     ):
+        if isinstance(method := plan.spec.method, Script):
+            method.remember(storage.config.id)
         tracking = plan.spec.tracking
         if tracking.enabled and not plan.only:
             listeners = [*listeners, Mirror(storage, tracking.uri, tracking.experiment)]

@@ -15,7 +15,7 @@ from tcup.analysis.statistics import intervals, paired_intervals
 from tcup.analysis.tables import system_tables
 from tcup.analysis.variants import minus
 from tcup.errors import InputError, Say, saying
-from tcup.protocol.trainable import Split
+from tcup.protocol.trainable import Split, named
 from tcup.spec.plugins import stored_trainable
 from tcup.spec.space import flatten
 from tcup.storage.checkpoint import read_provenance
@@ -51,7 +51,10 @@ def compare(
         corpora = zip(places, (each.data for each in made), strict=True)
         check_same_corpus(corpora, "; to score them on one, pass --data PATH")
     given = meant_for(trainable, [each.trainable for each in made])
-    methods = list(map(stored_trainable, (each.trainable for each in made), places, given))
+    methods = [
+        stored_trainable(each.trainable, each.sweep, place, own)
+        for each, place, own in zip(made, places, given, strict=True)
+    ]
     _check_inputs(names, [chosen_inputs(method, inputs) for method in methods])
     with saying(say):
         scores = [
@@ -128,7 +131,7 @@ def _solved_by_one(solver: Scored, other: Scored, examples: int) -> list[dict[st
 def _differing(made: Sequence[Provenance]) -> list[dict[str, Any]]:
     """For each, its values of the settings that differ. A stage that only some have is told by `stage`."""
     found: list[Mapping[str, Any]] = [
-        {"trainable": each.trainable, "corpus": each.data.name, "stage": each.stage, "step": each.step}
+        {"trainable": named(each.trainable), "corpus": each.data.name, "stage": each.stage, "step": each.step}
         | {"seed": each.seed}
         | flatten({"data": each.data_settings, **each.settings})
         for each in made

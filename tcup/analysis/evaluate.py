@@ -16,7 +16,18 @@ from tcup.errors import InputError
 from tcup.files import read_text, short_hash
 from tcup.protocol.resamples import RESAMPLES, Resamples, resample
 from tcup.protocol.source import trainable_digest
-from tcup.protocol.trainable import Audit, Chat, Data, Evaluation, Policy, Split, Trainable, Transcript
+from tcup.protocol.trainable import (
+    Audit,
+    Chat,
+    Data,
+    Evaluation,
+    Policy,
+    Reference,
+    Split,
+    Trainable,
+    Transcript,
+    named,
+)
 from tcup.spec.messages import suggestion
 from tcup.storage.checkpoint import OpenCheckpoint, home_of, open_checkpoint, read_provenance
 from tcup.storage.checksums import Damaged, dump_entry, parse_entry
@@ -63,7 +74,7 @@ def score_checkpoint(
     *,
     data: Location | None = None,
     references: Location | None = None,
-    trainable: str | None = None,
+    trainable: Reference | None = None,
     inputs: str | None = None,
     afresh: bool = False,
 ) -> Scored:
@@ -207,7 +218,7 @@ class Evaluations:
     storage: SweepStorage
     source: Location | None = None
     """The corpus, if it is not where the sweep found it."""
-    trainable: str | None = None
+    trainable: Reference | None = None
     _data: Data | None = dataclasses.field(default=None, init=False)
 
     @contextmanager
@@ -323,6 +334,8 @@ def evaluate(
     scored = score_checkpoint(
         checkpoint, split, data=data, references=references, trainable=trainable, inputs=inputs, afresh=True
     )
+    if not scored.metrics and not isinstance(made.trainable, str):
+        raise InputError(f"{checkpoint}: its spec has no `evaluate` command that scores the {split} split")
     result: dict[str, Any] = {"inputs": scored.inputs} if scored.inputs else {}
     result |= scored.details | scored.metrics
     result |= {"split": split, "data": scored.data, "demo": scored.demo, "data_share": made.data_share}
@@ -333,11 +346,11 @@ def evaluate(
         result["audit"] = dataclasses.asdict(scored.audit)
     if failures:
         if scored.transcripts is None:
-            raise InputError(f"--failures: the trainable {made.trainable!r} gives no transcripts")
+            raise InputError(f"--failures: the trainable {named(made.trainable)!r} gives no transcripts")
         result["failures"] = [dataclasses.asdict(each) for each in scored.transcripts if each.failures]
     if target:
         if scored.predictions is None:
-            raise InputError(f"--predictions: the trainable {made.trainable!r} gives no responses")
+            raise InputError(f"--predictions: the trainable {named(made.trainable)!r} gives no responses")
         write_file(target, json.dumps(scored.predictions, indent=1).encode())
     return result
 

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from tcup.analysis.evaluate import Evaluations, check_same_inputs
 from tcup.analysis.schema import Blend, FlaggedPoint, Heading, Point, Status
 from tcup.errors import InputError
-from tcup.protocol.trainable import Direction
+from tcup.protocol.trainable import Direction, Reference
 from tcup.spec.messages import explain, suggestion
 from tcup.spec.options import Options
 from tcup.storage.damage import examined
@@ -299,7 +299,7 @@ def labels(locations: Sequence[str]) -> list[str]:
     return names if len(set(names)) == len(names) else [f"{name}-{n}" for n, name in enumerate(names, 1)]
 
 
-def meant_for(given: str | None, stored: Sequence[str]) -> list[str | None]:
+def meant_for(given: str | None, stored: Sequence[Reference]) -> list[str | None]:
     """`--trainable` for each stored name. If it is one of them, the others keep their own."""
     return [given if name == given or given not in stored else None for name in stored]
 

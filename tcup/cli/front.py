@@ -211,7 +211,9 @@ def _show_pick(result: Mapping[str, Any]) -> None:
     audit = result["audit"]
     what = "audit on validation" if audit else "scores"
     title = scores_title(f"Picked {named(result)}", what, result["demo"], result["data_share"])
-    print_rows(title, audit_table({split: result[split] for split in ("validation", "test")}, audit))
+    print_rows(
+        title, audit_table({split: result[split] for split in ("validation", "test") if result[split]}, audit)
+    )
     if audit and audit["flags"]:
         show(f"Flagged: {' '.join(audit['flags'])}")
     if result["over_seeds"]:

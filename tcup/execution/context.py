@@ -51,6 +51,8 @@ class PackState:
     def __init__(self, job: Job, storage: SweepStorage, worker: Worker, data: Path, size: int) -> None:
         self.id = uuid.uuid4().hex[:12]
         self.job, self.storage, self.worker, self.data = job, storage, worker, data
+        self.child_cpu_seconds = 0.0
+        """Of a command that the stage runs."""
         self._lock = threading.RLock()
         self._members = size
         self._read_at = self._clocks()
@@ -72,7 +74,7 @@ class PackState:
 
     def _clocks(self) -> tuple[float, float]:
         # The ranks do equal work, so rank 0's CPU time stands for each.
-        return time.monotonic(), time.process_time() * self.worker.world_size
+        return time.monotonic(), time.process_time() * self.worker.world_size + self.child_cpu_seconds
 
     def must_stop(self, step: int) -> bool:
         """All get the same answer at one step, so that they can resume together."""
@@ -103,6 +105,9 @@ class StageContext:
     A fault of that trial alone, such as a NaN, is recorded, and `report` returns False. A step's folders are
     written first and stage.json last, so a crash costs that step at most.
     """
+
+    _reports_ahead = False
+    """Whether a step may be reported again, and the stage be pruned, before it has any checkpoint."""
 
     def __init__(self, pack: PackState, run: StageRun, resume: Resume | None) -> None:
         self.rank = pack.worker.rank
@@ -203,7 +208,7 @@ class StageContext:
             return
         try:
             self._check_still_wanted()
-            if self.rank == 0 and status != "pending" and not self.run.kept:
+            if self.rank == 0 and status == "complete" and not self.run.kept:
                 raise StageFailure("error", "it ended without reporting a checkpoint")
         except StageFailure as failure:
             self._fail(failure)
@@ -226,7 +231,7 @@ class StageContext:
         self, step: int, metrics: Metrics, has_checkpoint: bool, can_resume: bool
     ) -> tuple[StageRun, StageStatus]:
         """The stage with this report, and whether it is still `running`, `pruned`, or stops as `pending`."""
-        if self._step is not None and step <= self._step:
+        if self._step is not None and step < self._step + (not self._reports_ahead):
             raise StageFailure("error", f"steps must rise, but step {step} came after step {self._step}")
         self._step = step
         self._check_still_wanted()
@@ -262,7 +267,7 @@ class StageContext:
 
     def _falls_behind(self, run: StageRun, step: int) -> bool:
         halving = self._job.halving
-        if halving is None or run.last_step is None or not run.kept:
+        if halving is None or run.last_step is None or not (run.kept or self._reports_ahead):
             return False
         rungs = enumerate(rung_points(halving, run.reports, run.last_step, self._config))
         return any(

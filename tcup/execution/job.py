@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from tcup.credentials import without_credentials
 from tcup.protocol.source import received, trainable_digest
-from tcup.protocol.trainable import Trainable
+from tcup.protocol.trainable import Reference, Trainable, named
 from tcup.spec.options import Halving, Resources
 from tcup.spec.plugins import find_trainable
 from tcup.storage.locations import open_store
@@ -36,6 +36,8 @@ class Job:
     halving: Halving | None = None
     time_limit: float | None = None
     keep: Literal["all", "stage", "front"] = "stage"
+    usual_steps: int | None = None
+    """Where the latest complete stage of this name ended, for a command that does not say."""
 
     @property
     def key(self) -> str:
@@ -96,7 +98,7 @@ class WorkerEnv:
 
     store: str
     """The sweep's location."""
-    trainable: str
+    trainable: Reference
     import_paths: tuple[str, ...] = ()
     data: Path | None = None
     """The prepared corpus, or None to fetch it from the sweep's folder."""
@@ -134,13 +136,16 @@ class WorkerEnv:
             raise StageFailure(
                 "fatal", f"a worker on {socket.gethostname()} cannot start: {cause}"
             ) from error
+        self.check_code(trainable)
+        _entered.add(self.store)
+
+    def check_code(self, trainable: Trainable) -> None:
         if self.code and not self.definitions and trainable_digest(trainable) != self.code:
             raise StageFailure(
                 "fatal",
-                f"the code of {self.trainable} on {socket.gethostname()} is not the driver's: it has changed "
-                "since the sweep started, or another version is installed there",
+                f"the code of {named(self.trainable)} on {socket.gethostname()} is not the driver's: it has "
+                "changed since the sweep started, or another version is installed there",
             )
-        _entered.add(self.store)
 
     def divert_output(self) -> None:
         """On a node that does not share the log's folder, the output stays in Ray's own logs."""

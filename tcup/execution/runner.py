@@ -17,8 +17,11 @@ from typing import TypeVar
 
 from tcup.errors import InputError
 from tcup.execution import capacity
+from tcup.execution.command import CommandContext
 from tcup.execution.context import PackState, StageContext
 from tcup.execution.job import Job, StageFailure, Worker, WorkerEnv
+from tcup.protocol.process import CommandFailed
+from tcup.protocol.script import Script
 from tcup.protocol.stage import Resume
 from tcup.storage import stores
 from tcup.storage.checksums import Damaged
@@ -68,6 +71,8 @@ def as_failure(error: BaseException, worker: Worker) -> StageFailure:
     )
     if worker.interrupted() or (worker.world_size > 1 and _PEER_GONE.search(native)):
         return StageFailure("lost", message, trace)
+    if isinstance(error, CommandFailed):
+        return StageFailure("lost" if error.killed else "error", str(error))
     if isinstance(error, capacity.UnusableDevice):
         return StageFailure("fatal", str(error), trace)
     if isinstance(error, StorageError) or number in (errno.ENOSPC, errno.EDQUOT) or _DISK_FULL.search(native):
@@ -88,7 +93,11 @@ class _Runner:
             self._data = env.data or self._storage.fetch_data()
         except InputError as error:  # Damage to these is no fault of the job's members.
             raise StageFailure("fatal", str(error)) from None
-        self._stage = next(stage for stage in env.find_trainable().stages if stage.name == job.stage)
+        trainable = env.find_trainable()
+        self._stage = next(stage for stage in trainable.stages if stage.name == job.stage)
+        self._is_command = isinstance(trainable, Script)
+        if self._is_command:  # Its files are read again for every stage.
+            env.check_code(trainable)
         self._settings = {
             key: self._stage.load_settings(chain[job.stage], env.secrets, env.import_paths)
             for key, chain in job.members.items()
@@ -142,7 +151,7 @@ class _Runner:
     def _run_pack(self, starts: list[Start]) -> list[StageContext]:
         job, worker, stage = self._job, self._worker, self._stage
         pack = PackState(job, self._storage, worker, self._data, len(starts))
-        contexts = [StageContext(pack, run, resume) for run, resume in starts]
+        contexts = [(CommandContext if self._is_command else StageContext)(pack, *start) for start in starts]
         _for_each(self._begin, contexts)
         worker.all_gather(None)  # No rank writes while rank 0 tidies.
         limit = job.time_limit if worker.disposable else None
@@ -159,7 +168,8 @@ class _Runner:
         stage, settings, device = self._stage, self._settings[context.run.key], self._worker.device
         precision = stage.precision(settings, context.device) if stage.precision else None
         made_by = environment(device, precision, self._env.code, len(self._storage.config.code) > 1)
-        context.begin(stage.steps(settings) if stage.steps else None, made_by)
+        guess = self._job.usual_steps if self._is_command else None
+        context.begin(stage.steps(settings) if stage.steps else guess, made_by)
 
 
 def _for_each(write: Callable[[T], None], members: Sequence[T]) -> None:

@@ -152,7 +152,8 @@ def _differences(first: Any, second: Any, name: str = "") -> list[str]:
     if isinstance(first, BaseModel):
         if type(first) is not type(second):
             return [name]
-        pairs = [(f"{name}.{key}".lstrip("."), value, getattr(second, key, None)) for key, value in first]
+        others = dict(second)
+        pairs = [(f"{name}.{key}".lstrip("."), value, others.get(key)) for key, value in first]
         return [found for key, one, other in pairs for found in _differences(one, other, key)]
     with suppress(InputError, ValueError):
         if as_json(first) == as_json(second):

@@ -27,6 +27,7 @@ from tcup.protocol.digests import (
     source_files,
     whole_digest,
 )
+from tcup.protocol.script import Script
 from tcup.protocol.settings import Settings
 from tcup.protocol.trainable import Trainable
 
@@ -44,6 +45,8 @@ def trainable_digest(trainable: Trainable) -> str:
     from tcup's models. Comments, docstrings and layout do not count. Nor do the plain fields of settings,
     since their values are stored with each trial.
     """
+    if isinstance(trainable, Script):
+        return trainable.digest()
     parts: list[Any] = [base for base in type(trainable).__mro__ if issubclass(base, Trainable)]
     parts.append(trainable.data_settings)
     for stage in trainable.stages:

@@ -16,6 +16,12 @@ if TYPE_CHECKING:
     import numpy as np
 
 Split = Literal["train", "validation", "test"]
+Reference = str | dict[str, Any]
+"""How a spec gives its trainable: as an entry point, as `module:name`, or as the commands of a script."""
+
+
+def named(reference: Reference) -> str:
+    return reference if isinstance(reference, str) else "the script"
 
 
 @dataclass(frozen=True)

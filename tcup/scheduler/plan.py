@@ -9,7 +9,7 @@ from pkgutil import resolve_name
 
 from tcup.errors import InputError
 from tcup.execution.job import WorkerEnv
-from tcup.protocol.trainable import Data
+from tcup.protocol.trainable import Data, named
 from tcup.spec.spec import Configuration, Spec
 from tcup.storage.environment import check_code, source_digest, stages_of_other_code
 from tcup.storage.locations import Location, open_store
@@ -108,9 +108,8 @@ class Plan:
         )
 
     def _definitions(self) -> bytes | None:
-        names = [
-            each for each in (self.spec.trainable, *self.config.functions) if each.startswith("__main__:")
-        ]
+        references = (named(self.spec.trainable), *self.config.functions)
+        names = [each for each in references if each.startswith("__main__:")]
         if not names:
             return None
         import cloudpickle

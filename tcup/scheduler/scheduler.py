@@ -191,7 +191,7 @@ class Scheduler:
         if self.stopped_by is None:
             self.stopped_by = cause
             with suppress(OSError):  # If the folder is the trouble, the stages meet it too.
-                self.storage.set_stop_mark(True)
+                self.storage.set_stop_mark(True, now=cause != "time_budget")
 
     def limit(self) -> StopCause | None:
         """Why no trial can be added now. An open one may yet grow the front, which lifts `stop_after`."""
@@ -362,6 +362,7 @@ class Scheduler:
             halving=self._state.halving if key.is_last and not is_repeat else None,
             time_limit=None if self.plan.only else spec.time_limit,
             keep="stage" if spec.keep == "front" and not may_drop else spec.keep,
+            usual_steps=self._state.usual_steps.get(self._stage_name(group)),
         )
         self._launches[job.key] = _Launch(job, key, time.monotonic())
         self._launched.update(job.members)

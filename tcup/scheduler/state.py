@@ -40,6 +40,8 @@ class SchedulerState:
         self._saved_front: list[Point] | None = None
         self._changed: set[int] = set()
         self._published = 0.0
+        self.usual_steps: dict[str, int | None] = {}
+        """By a stage's name, where its latest complete run ended."""
         for trial in self.trials.values():
             self._index(trial)
             self._note_rungs(self.stages[trial.stages[-1]])
@@ -118,6 +120,8 @@ class SchedulerState:
 
     def _note_rungs(self, run: StageRun) -> None:
         config = self.view.config
+        if run.state == "complete":
+            self.usual_steps[run.name] = run.last_step
         if self.halving and run.last_step and run.name == config.stages[-1].name:
             points = rung_points(self.halving, run.reports, run.last_step, config)
             for rung, (_, point) in zip(self._rungs, points, strict=False):

@@ -9,6 +9,8 @@ from tcup.scoring.rules import MOST_UNKNOWN_NAMES, Finding, Rules
 
 _LEAST_KEY_PLACEHOLDERS = 0.2
 _LEAST_REFERENCE_BLEU = 50
+_NONSENSE_BLEU = 2
+"""Above this, responses without any placeholder are real ones that were not delexicalised."""
 _FEW_RESPONSES = 100
 _ENOUGH = 5
 """With fewer cases than this, a share says little."""
@@ -21,7 +23,9 @@ def response_findings(responses: Sequence[str], human: Sequence[str], rules: Rul
         yield Finding(f"Empty responses: {empty:,} of {len(responses):,}.", misleads=False)
     # A model that has collapsed onto a few responses really does lack them, and earns its low score.
     collapsed = len(set(responses)) < min(_FEW_RESPONSES, len(set(human)) / 2)
-    suspect = rules.needs_every_key or not any(_key_counts(responses, rules))
+    suspect = rules.needs_every_key or (
+        not any(_key_counts(responses, rules)) and _bleu(responses, human, rules) > _NONSENSE_BLEU
+    )
     yield from (
         Finding(text, suspect and not collapsed)
         for text in _rare_placeholders(responses, human, "responses", rules)
@@ -36,11 +40,15 @@ def reference_faults(references: Sequence[str], human: Sequence[str], rules: Rul
     empty = sum(bool(own.strip()) and not text.strip() for text, own in pairs)
     if empty > MOST_UNKNOWN_NAMES * len(references):
         faults.append(f"Empty references: {empty:,} of {len(references):,}.")
-    given, own = (list(map(rules.tokens, texts)) for texts in (references, human))
-    bleu = bleu_score(bleu_counts(own, given).sum(axis=0))
-    if bleu < _LEAST_REFERENCE_BLEU and given != own:
+    bleu = _bleu(human, references, rules)
+    if bleu < _LEAST_REFERENCE_BLEU and list(map(rules.tokens, references)) != list(map(rules.tokens, human)):
         faults.append(f"They are not the corpus's system turns in order: those get BLEU {bleu:.0f} on them.")
     return faults
+
+
+def _bleu(texts: Sequence[str], references: Sequence[str], rules: Rules) -> float:
+    given, wanted = (list(map(rules.tokens, each)) for each in (texts, references))
+    return bleu_score(bleu_counts(given, wanted).sum(axis=0))
 
 
 def _rare_placeholders(texts: Sequence[str], human: Sequence[str], what: str, rules: Rules) -> Iterator[str]:

@@ -87,3 +87,11 @@ def _keys_at(model: type[BaseModel], path: list[Any]) -> list[str]:
         types = [kind for annotation in annotations for kind in types_in(annotation)]
         models = [kind for kind in types if isinstance(kind, type) and issubclass(kind, BaseModel)] or models
     return list(dict.fromkeys(keys_of(each, name)[0] for each in models for name in each.model_fields))
+
+
+def is_a_loss(metric: str) -> bool:
+    """Whether its name says that lower is better."""
+    short = "err|ppl|nll|r?mse|mae|mape|wer|cer|cost|regret"
+    return bool(
+        re.search(f"loss|error|perplexity|cross_?entropy|(^|[^a-z])({short})($|[^a-z])", metric.lower())
+    )

@@ -13,7 +13,7 @@ from pydantic import (
 )
 
 from tcup.protocol.settings import FiniteSettings
-from tcup.protocol.trainable import Direction
+from tcup.protocol.trainable import Direction, Reference
 
 LARGEST_GPU_PACK = 256
 LARGEST_CPU_PACK = 4
@@ -110,8 +110,7 @@ class Tracking(FiniteSettings):
 
 
 class Options(FiniteSettings):
-    trainable: str
-    """An entry point of the group `tcup.trainables`, or `module:name`."""
+    trainable: Reference
     objectives: dict[str, Annotated[Direction, BeforeValidator(_direction)]] = Field(default={}, min_length=1)
     """Unset, they are the trainable's."""
     floors: dict[str, float] = Field(default_factory=dict)

@@ -2,7 +2,6 @@
 
 import importlib
 import os
-import re
 import sys
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
@@ -13,12 +12,14 @@ from typing import Any
 
 from tcup.errors import InputError
 from tcup.protocol.digests import project_folder
+from tcup.protocol.script import Script
 from tcup.protocol.secrets import masked
 from tcup.protocol.source import import_current, received, shared_names, use_folders
-from tcup.protocol.trainable import Trainable
+from tcup.protocol.trainable import Reference, Trainable
 from tcup.spec import space
-from tcup.spec.messages import dotted, suggestion
+from tcup.spec.messages import dotted, is_a_loss, suggestion
 from tcup.spec.options import Options
+from tcup.spec.scripts import check_script, find_script, stored_script
 
 GROUP = "tcup.trainables"
 
@@ -28,11 +29,15 @@ def _installed() -> dict[str, str]:
     return {point.name: point.value for point in entry_points(group=GROUP)}
 
 
-def find_trainable(reference: str, import_paths: Sequence[str] = (), current: bool = False) -> Trainable:
+def find_trainable(
+    reference: Reference, import_paths: Sequence[str] = (), current: bool = False
+) -> Trainable:
     """Only for a reference that the user gave, since importing a module runs it.
 
     With `current`, a module that has been edited is imported again. A running sweep must not ask for that.
     """
+    if not isinstance(reference, str):
+        return find_script(reference, import_paths or [os.getcwd()])
     if reference.partition(":")[0].endswith(".py") or "/" in reference:
         raise InputError(
             f"trainable: {reference!r} names a file; write module:name, like line:Line for the class Line "
@@ -78,8 +83,16 @@ def _refuse_a_namesake(module: str, folder: Path) -> None:
         )
 
 
-def stored_trainable(reference: str, where: str, given: str | None = None) -> Trainable:
-    """The trainable that a checkpoint or a sweep names. Such a file cannot have a module imported."""
+def stored_trainable(
+    reference: Reference, sweep: str | None, where: str, given: Reference | None = None
+) -> Trainable:
+    """The trainable that a checkpoint or a sweep names. Such a file cannot have a module imported.
+
+    `sweep` is the id of the sweep that it comes from.
+    """
+    given = given if isinstance(given, str) else None
+    if not isinstance(reference, str):
+        return stored_script(reference, sweep, given)
     if given is None and ":" in reference:
         raise InputError(
             f"{where} was made by the trainable {reference!r}, and a stored name is never imported. "
@@ -100,10 +113,6 @@ MAX_RANGES = 256
 MAX_CORNERS = 1024
 """The ends, choices and branches of all ranges. Each is tried out when a spec is read."""
 
-_LOWER_IS_BETTER = re.compile(
-    r"loss|error|perplexity|cross_?entropy|(^|[^a-z])(err|ppl|nll|r?mse|mae|mape|wer|cer|cost|regret)($|[^a-z])"
-)
-
 
 def refuse_unknown(keys: Iterable[str], known: Collection[str], section: str, cause: str) -> None:
     unknown = [key for key in keys if key not in known]
@@ -111,13 +120,15 @@ def refuse_unknown(keys: Iterable[str], known: Collection[str], section: str, ca
         raise InputError(f"{dotted(section, unknown[0])}: {cause}{suggestion(unknown[0], known)}")
 
 
-def trainable_name(document: Mapping[str, Any]) -> str:
+def trainable_name(document: Mapping[str, Any]) -> Reference:
     if "trainable" not in document:
         misspelt = [key for key in document if "did you mean" in suggestion(key, ["trainable"])]
         refuse_unknown(misspelt, ["trainable"], "", "unknown key")
     name = document.get("trainable")
-    if not isinstance(name, str):
-        raise InputError("trainable: is required, as a name like tcup or as module:name")
+    if not isinstance(name, str | dict):
+        raise InputError(
+            "trainable: is required, as a name like tcup, as module:name, or as stages of commands"
+        )
     return name
 
 
@@ -125,6 +136,8 @@ def check_trainable(trainable: Trainable) -> None:
     for member in ("name", "stages", "objectives"):
         if not hasattr(trainable, member):
             raise InputError(f"trainable: {type(trainable).__name__} needs `{member}`")
+    if isinstance(trainable, Script):
+        check_script(trainable)
     names = [stage.name for stage in trainable.stages]
     for name in names:
         if name in (*Options.model_fields, "until") or "." in name or names.count(name) > 1:
@@ -137,7 +150,7 @@ def check_trainable(trainable: Trainable) -> None:
 def check_directions(trainable: Trainable, objectives: Collection[str]) -> None:
     for stage in trainable.stages:
         is_known = stage.direction or stage.select in objectives or stage.select in trainable.objectives
-        if not is_known and _LOWER_IS_BETTER.search(stage.select.lower()):
+        if not is_known and is_a_loss(stage.select):
             raise InputError(
                 f"the stage {stage.name!r} has select={stage.select!r}, which would keep its highest value; "
                 'give the Stage direction="min", or "max" if that is meant'

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from tcup.errors import InputError
 from tcup.files import link
-from tcup.protocol.trainable import Data, Trainable
+from tcup.protocol.trainable import Data, Reference, Trainable
 from tcup.spec.messages import explain
 from tcup.spec.plugins import stored_trainable
 from tcup.storage.checksums import MISSING, Damaged, parse_versioned
@@ -101,7 +101,7 @@ def home_of(location: Location) -> Home | None:
 
 
 @contextmanager
-def open_checkpoint(location: Location, trainable: str | None = None) -> Iterator[OpenCheckpoint]:
+def open_checkpoint(location: Location, trainable: Reference | None = None) -> Iterator[OpenCheckpoint]:
     """`location` is a path or a URI. `trainable` is needed for one that is not an entry point.
 
     Its files have been verified, and a sweep that is running cannot take them away.
@@ -110,7 +110,7 @@ def open_checkpoint(location: Location, trainable: str | None = None) -> Iterato
     with tempfile.TemporaryDirectory(prefix="tcup-") as scratch:
         with _explained(location, home):
             provenance = _provenance(location, home)
-            method = stored_trainable(provenance.trainable, str(location), trainable)
+            method = stored_trainable(provenance.trainable, provenance.sweep, str(location), trainable)
             folder = _fetched(location, home, Path(scratch))
         try:
             yield OpenCheckpoint(folder, provenance, method)

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from tcup.errors import InputError
 from tcup.files import short_hash
+from tcup.protocol.script import Script
 from tcup.protocol.source import modules_digest, trainable_digest
-from tcup.protocol.trainable import Trainable
+from tcup.protocol.trainable import Trainable, named
 from tcup.storage.schema import Environment
 from tcup.storage.state import SweepState
 
@@ -71,6 +72,8 @@ def stages_of_other_code(state: SweepState, trainable: Trainable) -> list[str]:
 
 def released_digest(trainable: Trainable) -> str | None:
     """The hash that a plug-in's stages were stored with before `trainable_digest`."""
+    if isinstance(trainable, Script):
+        return None
     defined_in = {type(trainable).__module__, *(getattr(s.run, "__module__", "") for s in trainable.stages)}
     digest = modules_digest(name for name in defined_in if not name.startswith("tcup_trainables"))
     if digest is None and "__main__" in defined_in:  # A notebook has no file, but keeps each function's text.
@@ -85,7 +88,7 @@ def check_code(state: SweepState, trainable: Trainable, where: str, allow_change
     """Stop before results of two versions of the code are mixed."""
     if not allow_changed_code and (stale := stages_of_other_code(state, trainable)):
         raise InputError(
-            f"the code of {state.config.spec['trainable']} has changed since it trained {len(stale)} of the "
-            f"stages in {where}. If that affects their results, start a new sweep in another --out. "
-            "If it does not, pass --allow-changed-code."
+            f"the code of {named(state.config.spec['trainable'])} has changed since it trained "
+            f"{len(stale)} of the stages in {where}. If that affects their results, start a new sweep in "
+            "another --out. If it does not, pass --allow-changed-code."
         )

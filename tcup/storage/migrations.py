@@ -18,7 +18,7 @@ _INPUTS = {"tcup": "gold", "end-to-end": "own"}
 def migrate_config(config: SweepConfig, store: Store) -> SweepConfig:
     changes: dict[str, Any] = {"data": _with_share(config.data, config.spec.get("data"))}
     if "inputs" not in config.model_fields_set:
-        changes["inputs"] = _INPUTS.get(config.spec["trainable"])
+        changes["inputs"] = _INPUTS.get(str(config.spec["trainable"]))
     if config.origin and not config.origin.data:
         changes["origin"] = _with_data(config.origin, store)
     return config.model_copy(update=changes)

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from tcup.protocol.trainable import Direction
+from tcup.protocol.trainable import Direction, Reference
 
 SWEEP_FORMAT = 2
 """The version of a sweep's folder, in sweep.json."""
@@ -292,7 +292,7 @@ class Provenance(Manifest):
     format: int = FORMAT
     sweep: str | None = None
     """The id of the sweep that made it."""
-    trainable: str
+    trainable: Reference
     stage: str
     key: str
     step: int

@@ -270,17 +270,20 @@ class SweepStorage:
 
     # What the driver tells its workers
 
-    def set_stop_mark(self, wanted: bool) -> None:
-        """While it is set, every stage stops at its next report."""
-        self._set_mark("stop", wanted)
+    def set_stop_mark(self, wanted: bool, now: bool = False) -> None:
+        """While it is set, every stage stops at its next checkpoint. With `now`, a command stops at once."""
+        self._set_mark("stop", wanted, b"now" * now)
 
     def has_stop_mark(self) -> bool:
         return self.store.read("stop") is not None
 
-    def _set_mark(self, name: str, wanted: bool) -> None:
+    def must_stop_now(self) -> bool:
+        return bool(self.store.read("stop"))
+
+    def _set_mark(self, name: str, wanted: bool, content: bytes = b"") -> None:
         self._confirm_lease()
         if wanted:
-            self.store.write(name, b"")
+            self.store.write(name, content)
         else:
             self.store.delete(name)
 

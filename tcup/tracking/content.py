@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from tcup.analysis.statistics import margin
 from tcup.files import short_hash
+from tcup.protocol.trainable import named
 from tcup.spec import space
 from tcup.storage.schema import StageRun, StageStatus, Trial
 from tcup.storage.state import Checkpoint, SweepState
@@ -154,7 +155,7 @@ def _variant_scores(comparison: Mapping[str, Any], name: str) -> dict[str, float
 def sweep_content(state: SweepState, live: bool) -> RunContent:
     config, stages = state.config, list(state.stages.values())
     params = {
-        "trainable": config.spec.get("trainable"),
+        "trainable": named(config.spec["trainable"]),
         "objectives": config.objectives,
         "data": config.data.name,
         "data.fingerprint": config.data.fingerprint,

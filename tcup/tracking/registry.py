@@ -10,6 +10,7 @@ from typing import TypedDict
 from tcup.errors import InputError, TcupError
 from tcup.files import short_hash
 from tcup.patching import environment
+from tcup.protocol.trainable import Reference
 from tcup.storage.checkpoint import open_checkpoint
 from tcup.storage.state import checkpoint_name
 from tcup.storage.sweep import SweepStorage
@@ -44,7 +45,7 @@ def parse_model_name(text: str) -> tuple[str, str]:
 
 
 def register(
-    storage: SweepStorage, checkpoint: Path, name: str, trial: int, trainable: str | None = None
+    storage: SweepStorage, checkpoint: Path, name: str, trial: int, trainable: Reference | None = None
 ) -> Registered:
     """Store `checkpoint` under its trial's run, as a new version of the model `NAME[@ALIAS]`."""
     name, alias = parse_model_name(name)
@@ -98,7 +99,7 @@ def register(
     }
 
 
-def _save_model(checkpoint: Path, trainable: str | None, folder: Path) -> None:
+def _save_model(checkpoint: Path, trainable: Reference | None, folder: Path) -> None:
     import mlflow
     from mlflow.models import ModelSignature
     from mlflow.types import ColSpec, Schema

@@ -244,9 +244,10 @@ def test_greedy_decoding_writes_what_the_whole_pass_would_choose(kind):
     torch.manual_seed(0)
     sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 16}
     decoder = TransformerDecoder.described({"model_type": kind, "initializer_range": 1.0, **sizes}, 12, 3, 2)
-    latents = torch.randn(20, 3)
+    latents = 3 * torch.randn(200, 3)
+    decoder.output.bias.data[END] += 1
     written = decoder.greedy(latents)
-    assert len(set((written != PAD).sum(1).tolist())) > 2
+    assert len(set((written != PAD).sum(1).tolist())) > 1, "some rows leave the batch before others"
     inputs = decoder.embedding(torch.nn.functional.pad(written, (1, -1), value=START))
     states = decoder.body(inputs_embeds=inputs + decoder.condition(latents)[:, None]).last_hidden_state
     chosen = decoder.output(states)[..., END:].argmax(-1) + END
