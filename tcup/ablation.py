@@ -7,11 +7,14 @@ from pathlib import Path
 from tcup.analysis.charts import can_draw, picture
 from tcup.analysis.evaluate import Evaluations, check_split
 from tcup.analysis.formats import DOCUMENTS, to_csv
+from tcup.analysis.layout import Layout
+from tcup.analysis.outputs import checked_file, write_file
 from tcup.analysis.plots import comparison_figures
-from tcup.analysis.results import heading
+from tcup.analysis.results import heading, listed
 from tcup.analysis.schema import Ablation
 from tcup.analysis.tables import comparison_numbers, comparison_tables
 from tcup.analysis.variants import COMPARISON, compare_variants, comparison_caveat, problems
+from tcup.around import spec_around
 from tcup.errors import InputError, Say, TcupError, saying
 from tcup.files import read_text
 from tcup.protocol.trainable import Split
@@ -31,14 +34,20 @@ DEFAULT_SEEDS = 3
 
 
 def ablate(
-    spec: SpecSource = "ablation",
+    spec: SpecSource | None = None,
     *,
     out: Location,
+    around: Location | None = None,
     data: Location | None = None,
     seeds: int | Sequence[int] | None = None,
     baseline: str | None = None,
     split: Split = "validation",
     references: Location | None = None,
+    to: Sequence[Location] | Location = (),
+    columns: Sequence[str] = (),
+    caption: str | None = None,
+    label: str | None = None,
+    trainable: str | None = None,
     overrides: Overrides = (),
     address: str | None = None,
     reuse: Sequence[Location] = (),
@@ -52,8 +61,20 @@ def ablate(
 
     It resumes as a sweep does. `seeds` is a count or a list, and defaults to the spec's or to three.
     `baseline` defaults to the spec's, or to the first variant. `problems` names each failed or flagged seed.
+    `spec` defaults to `ablation`. With `around`, a checkpoint is the baseline, and its sweep's spec serves.
     """
-    loaded = loaded_spec(spec, overrides)
+    layout, targets = (
+        Layout(columns, caption, label),
+        [checked_file(each, (".tex", ".md")) for each in listed(to)],
+    )
+    if around is None:
+        loaded = loaded_spec("ablation" if spec is None else spec, overrides)
+    else:
+        with saying(say):
+            loaded, data, home = spec_around(
+                around, None if spec is None else loaded_spec(spec, ()), overrides, data, trainable
+            )
+        reuse = [*reuse, *home]
     if seeds is not None or loaded.seeds is None:
         loaded = loaded.changed({"seeds": DEFAULT_SEEDS if seeds is None else seeds})
     names = list(dict.fromkeys(str(each.variant) for each in loaded.variant_trials()))
@@ -98,6 +119,13 @@ def ablate(
         unplanned = [each for each in loaded.variant_trials() if (each.variant, each.seed) not in planned]
         result["problems"] += [f"{each.variant}, seed {each.seed} has not run" for each in unplanned]
         update_mirror(storage, _store(storage, result), loaded.tracking.uri)
+        for target in targets:
+            write_file(
+                target,
+                DOCUMENTS[target.suffix.lower()[1:]](
+                    layout.titled(comparison_tables(result, layout))
+                ).encode(),
+            )
         for problem in result["problems"]:
             logger.warning("%s", problem)
     for variant in variants:

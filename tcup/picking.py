@@ -3,10 +3,22 @@
 import dataclasses
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
+from tcup.analysis.charts import PICTURES, drawn_data, picture
 from tcup.analysis.evaluate import Evaluations
-from tcup.analysis.front import Criteria, described_front, dropped_note, front_file, passed_over, select
+from tcup.analysis.front import (
+    Criteria,
+    described_front,
+    dropped_note,
+    front_file,
+    front_picture,
+    named_point,
+    passed_over,
+    select,
+)
+from tcup.analysis.layout import Layout
 from tcup.analysis.outputs import checked_file, checked_target, export, write_file
 from tcup.analysis.results import CheckpointRef, SweepResults, listed, open_sweeps
 from tcup.analysis.schema import Confirmation, Front, OverSeeds, Pick
@@ -15,15 +27,13 @@ from tcup.analysis.variants import SeedScores, caveat, problems, summarise
 from tcup.blending import Blends, Recipe, recipe_of
 from tcup.errors import InputError, Interrupted, Say, TcupError, saying
 from tcup.files import read_text
-from tcup.protocol.script import Script
-from tcup.protocol.source import functions_in
 from tcup.search.repeats import Repeats
-from tcup.spec.plugins import stored_trainable
 from tcup.spec.spec import Spec
+from tcup.spec.stored import stored_spec
 from tcup.storage.environment import check_code
 from tcup.storage.lease import hold_lease
 from tcup.storage.locations import Location, open_store
-from tcup.storage.schema import Trial
+from tcup.storage.schema import Picked, Trial
 from tcup.storage.state import Checkpoint, Listener, SweepState, checkpoint_name
 from tcup.storage.sweep import SweepStorage
 from tcup.sweeps import run_sweep
@@ -39,6 +49,10 @@ def pareto(
     objectives: Mapping[str, str] | None = None,
     to: Sequence[Location] | Location = (),
     evaluate: bool = False,
+    by: Sequence[str] | str = (),
+    columns: Sequence[str] = (),
+    caption: str | None = None,
+    label: str | None = None,
     data: Location | None = None,
     trainable: str | None = None,
     say: Say | None = None,
@@ -47,8 +61,10 @@ def pareto(
 
     `folder` may be several that used the same data, and `objectives` replaces their own. It reads only the
     folders, unless `evaluate` has each point audited, which also gives any missing intervals. `to` names
-    files to export it to: CSV, JSON, LaTeX, Markdown, or a picture.
+    files to export it to: CSV, JSON, LaTeX, Markdown, or a picture. In a picture, the settings `by` give
+    the colours and then the markers. `columns`, `caption` and `label` are for a table.
     """
+    layout = Layout(columns, caption, label)
     targets = [
         checked_file(each, (".csv", ".json", ".tex", ".md", ".png", ".svg", ".pdf")) for each in listed(to)
     ]
@@ -59,7 +75,13 @@ def pareto(
             _mirror_verdicts(results)
         front = described_front(results)
         for target in targets:
-            write_file(target, front_file(target.suffix.lower()[1:], front, results))
+            kind = target.suffix.lower()[1:]
+            if kind in PICTURES:
+                figure = front_picture(front, results, [by] if isinstance(by, str) else by)
+                write_file(target, picture(figure, kind))
+                write_file(target.with_name(f"{target.name}.csv"), drawn_data(figure))
+            else:
+                write_file(target, front_file(kind, front, layout))
         if front["dropped"]:
             logger.info("%s", dropped_note(results))
     return front
@@ -73,6 +95,7 @@ def pick(
     at_least: Mapping[str, float] | None = None,
     at_most: Mapping[str, float] | None = None,
     best: str | None = None,
+    point: int | str | None = None,
     allow_flagged: bool = False,
     force: bool = False,
     confirm: int = 0,
@@ -88,10 +111,13 @@ def pick(
     """Choose a checkpoint of the front on validation data, and only then score it on test and export it.
 
     Within the bounds it takes the `best` at a metric, such as `success` or `loss=min`, or else the knee.
+    `point` takes a row of `pareto` instead, counted from 1.
     `force` replaces another sweep's export. `confirm` trains the configuration again with that many fresh
     seeds. `register` is NAME or NAME@ALIAS in MLflow. `references` are for the test scores.
     """
     criteria = Criteria(at_least or {}, at_most or {}, best)
+    if point is not None and (at_least or at_most or best):
+        raise InputError("--point names a checkpoint, so it cannot go with --best, --at-least or --at-most")
     if confirm < 0:
         raise InputError(f"--confirm: should be a number of seeds, not {confirm}")
     if register is not None:
@@ -106,7 +132,7 @@ def pick(
 
         # Select.
         try:
-            chosen = select(results, criteria)
+            chosen = select(results, criteria) if point is None else named_point(results, point)
         finally:
             _mirror_verdicts(results)
         if note := dropped_note(results):
@@ -118,7 +144,12 @@ def pick(
         with evaluations.opened(chosen) as (opened, _):
             validation = evaluations.score(chosen, "validation")
             test = evaluations.score(chosen, "test", references)
-            export(opened, target, storage.config.id, evaluations.corpus_path)
+            export(opened, target, storage, evaluations.corpus_path)
+        with suppress(OSError):  # Someone else's folder may be read-only.
+            storage.write_pick(
+                Picked(stage=chosen.stage, step=chosen.step, time=chosen.time, test=test.metrics)
+            )
+        update_mirror(storage, front_only=True)
 
         # Confirm.
         confirmation = None
@@ -165,18 +196,6 @@ def _confirmation_spec(chosen: CheckpointRef, count: int, allow_changed_code: bo
     storage, state, trainable = chosen.sweep.storage, chosen.sweep.state, chosen.sweep.evaluations.trainable
     config, recipe = state.config, recipe_of(state, chosen)
     trials = [state.trials[each.trial] for each in (recipe.of if recipe else [chosen])]
-    method = stored_trainable(config.spec["trainable"], config.id, storage.store.location, trainable)
-    reference, folders = trainable or config.spec["trainable"], [str(Path.cwd())]
-    if isinstance(method, Script):
-        reference, folders = method.commands.model_dump(), list(method.trusted_folders())
-    own = dataclasses.replace(state, stages={run.key: run for each in trials for run in state.chain(each)})
-    check_code(own, method, storage.store.shown(), allow_changed_code)
-    functions = dict(functions_in({trial.id: trial.settings for trial in trials}))
-    if functions and not trainable:
-        raise InputError(
-            f"--confirm: this trial calls {', '.join(functions)}, and a stored name is never imported. "
-            f"If you trust that module, pass --trainable {config.spec['trainable']}"
-        )
     variants: dict[str, object] = {"confirmation": {"until": chosen.name}}
     document = config.spec | trials[0].settings
     if recipe:
@@ -191,7 +210,6 @@ def _confirmation_spec(chosen: CheckpointRef, count: int, allow_changed_code: bo
     copies = [checkpoint_name(run.key, run.kept[0]) for run in state.chain(trials[0]) if run.origin]
     first = max(trial.seed for trial in state.trials.values()) + 1
     document |= {
-        "trainable": reference,
         "variants": variants,
         "seeds": list(range(first, first + count)),
         "start_from": storage.store.uri(copies[-1]) if copies else None,
@@ -199,7 +217,10 @@ def _confirmation_spec(chosen: CheckpointRef, count: int, allow_changed_code: bo
         "keep": "all",
         **dict.fromkeys(("baseline", "start", "time_budget", "stop_after")),
     }
-    return Spec.from_document(document, f"{config.name}-confirmation", folders)
+    spec = stored_spec(document, config.id, f"{config.name}-confirmation", trainable)
+    own = dataclasses.replace(state, stages={run.key: run for each in trials for run in state.chain(each)})
+    check_code(own, spec.method, storage.store.shown(), allow_changed_code)
+    return spec
 
 
 def _train_again(

@@ -61,7 +61,7 @@ def run_loop(plan: Plan, backend: Backend, listeners: Sequence[Listener] = ()) -
             method.remember(storage.config.id)
         tracking = plan.spec.tracking
         if tracking.enabled and not plan.only:
-            listeners = [*listeners, Mirror(storage, tracking.uri, tracking.experiment)]
+            listeners = [*listeners, Mirror(storage, tracking.uri, tracking.experiment, signals.interrupted)]
         scheduler = Scheduler(plan, storage, lease, signals, listeners)
         try:
             scheduler.resume()

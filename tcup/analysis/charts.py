@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from tcup.analysis.formats import Table, to_csv
 from tcup.analysis.outputs import write_file
 from tcup.errors import TcupError
 
@@ -23,11 +24,24 @@ if TYPE_CHECKING:
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#332288", "#882255")
 GREY, INK = "#a9afb7", "#30343b"
 
+PICTURES = ("png", "svg", "pdf")
+SHAPES = (
+    "circle",
+    "square",
+    "triangle-up",
+    "diamond",
+    "cross",
+    "triangle-down",
+    "triangle-left",
+    "triangle-right",
+)
+
 Medium = Literal["page", "picture", "paper"]
 
 _WIDTHS: dict[Medium, int] = {"page": 1040, "picture": 860, "paper": 368}
 """In pixels. For paper they are scaled to a column's width, where text of 11 pixels is 7 points high."""
 _DOT = 18
+_ONLY_DRAWN = ("dx", "dy", "shade")
 _COLUMN_POINTS = 234
 _ADDRESS_SPACE_GIB = 128
 _SVG_SIZE = re.compile(r'width="([\d.]+)" height="([\d.]+)"')
@@ -45,6 +59,8 @@ _LEGEND: dict[str, Any] = {
     "columnPadding": 16,
     "labelFontSize": 11,
     "labelLimit": 0,
+    "titleLimit": 0,
+    "titleFontWeight": "normal",
     "symbolOpacity": 1,
     "symbolStrokeWidth": 0,
 }
@@ -77,20 +93,24 @@ class Figure:
     margin: int = 70
     """The width to leave beside each panel, for its axis."""
     zooms: bool = True
+    key: str = ""
+    """What a saved figure says in small print, since it has neither title nor caption."""
 
 
-def scatter(rows: Rows, markers: Mapping[str, Marker], x: str | None, y: str | None) -> "LayerChart":
+def scatter(
+    rows: Rows, markers: Mapping[str, Marker], x: str | None, y: str | None, by: str | None = None
+) -> "LayerChart":
     """Each row has `x`, `y`, `details` to show on hover, and a `group` that is one of `markers`.
 
     It may have the ends of intervals (`x_low`, `x_high`, `y_low`, `y_high`), and a `label` to write on its
-    side `dx`, `dy`. An axis without a title is left out.
+    side `dx`, `dy`, or be `faint`. An axis without a title is left out. `by` is the legend's title.
     """
     import altair as alt
 
     scale = alt.Scale(zero=False, nice=False, padding=24 if x else 8)
     axes = [alt.Axis(title=title) if title else None for title in (x, y)]
     across, up = alt.X("x:Q", scale=scale, axis=axes[0]), alt.Y("y:Q", scale=scale, axis=axes[1])
-    legend = alt.Legend(title=None, labelExpr=_LABEL_LINES)
+    legend = alt.Legend(title=by, labelExpr=_LABEL_LINES)
     colours, sizes, shapes = (
         alt.Scale(type="ordinal", domain=list(markers), range=each)
         for each in zip(*markers.values(), strict=True)
@@ -101,6 +121,8 @@ def scatter(rows: Rows, markers: Mapping[str, Marker], x: str | None, y: str | N
         points = points.encode(
             alt.Size("group:O", scale=sizes, legend=legend), alt.Shape("group:N", scale=shapes, legend=legend)
         )
+    if any("faint" in row for row in rows):
+        points = points.encode(opacity=alt.condition("datum.faint", alt.value(0.2), alt.value(0.95)))
     layers = [points]
     for axis in "xy":
         if any(f"{axis}_low" in row for row in rows):
@@ -115,12 +137,26 @@ def scatter(rows: Rows, markers: Mapping[str, Marker], x: str | None, y: str | N
     return alt.LayerChart(layer=layers, data={"values": rows}, view=frame)
 
 
-def lines(rows: Rows, x: str, y: str, steps: bool = False) -> "LayerChart":
+def spread(rows: Rows, x: str, y: str, kind: Literal["linear", "log", "levels"]) -> "LayerChart":
+    """A setting against a score. Each row has `x`, `y` and `details`."""
+    import altair as alt
+
+    if kind == "levels":
+        across = alt.X("x:N", title=x, axis=alt.Axis(labelAngle=0, labelOverlap=True))
+    else:
+        scale = alt.Scale(type=kind, zero=False, nice=False, padding=10)
+        across = alt.X("x:Q", title=x, scale=scale, axis=alt.Axis(tickCount=4, format="~g"))
+    up = alt.Y("y:Q", title=y, scale=alt.Scale(zero=False, nice=False, padding=10))
+    points = alt.Chart().mark_circle(size=28, opacity=0.6, color=COLOURS[0])
+    return alt.LayerChart(layer=[points.encode(across, up, tooltip="details:N")], data={"values": rows})
+
+
+def lines(rows: Rows, x: str, y: str, steps: bool = False, by: str | None = None) -> "LayerChart":
     """Each row has `x`, `y`, `details` and a `group`. With a `curve` too, it is part of that faint line."""
     import altair as alt
 
     groups = list(dict.fromkeys(row["group"] for row in rows))
-    legend = alt.Legend(title=None, labelExpr=_LABEL_LINES) if any(groups) else None
+    legend = alt.Legend(title=by, labelExpr=_LABEL_LINES) if any(groups) else None
     colours = alt.Scale(domain=groups, range=list(COLOURS))
     base = alt.Chart().encode(
         alt.X("x:Q", title=x, scale=alt.Scale(nice=False, padding=10)),
@@ -193,10 +229,13 @@ def vega_lite(figure: Figure, medium: Medium = "page") -> dict[str, Any]:
             zoom = alt.selection_interval(f"zoom{index}", bind="scales", zoom="wheel![event.ctrlKey]")
             sized.layer = [panel.layer[0].add_params(zoom), *panel.layer[1:]]
         panels.append(sized)
-    heading = textwrap.wrap(figure.title, 44 if for_paper else 90)
-    title = alt.Title(
-        heading, anchor="middle", fontWeight="bold", fontSize=12 if for_paper else 14, offset=12
-    )
+    if medium == "page":
+        title = alt.Title(
+            textwrap.wrap(figure.title, 90), anchor="middle", fontWeight="bold", fontSize=14, offset=12
+        )
+    else:
+        small = textwrap.wrap(figure.key, _WIDTHS[medium] // 6)
+        title = alt.Title(small, orient="bottom", anchor="start", fontSize=10, offset=8)
     chart = alt.concat(*panels, columns=columns, title=title, config=_LOOK)
     chart = chart.configure_legend(**_LEGEND, columns=2 if for_paper else 6)
     return _drawable(chart.to_dict(validate=False))
@@ -225,7 +264,7 @@ def check_can_draw() -> None:
 
 
 def picture(figure: Figure, kind: str) -> bytes:
-    """`kind` is png, svg or pdf. A PDF is as wide as a column of a paper, with one panel in each row."""
+    """`kind` is png, svg or pdf. The last two are as wide as a paper's column, with one panel in a row."""
     import vl_convert
 
     check_can_draw()
@@ -234,16 +273,16 @@ def picture(figure: Figure, kind: str) -> bytes:
         spec = vega_lite(replace(figure, margin=margin), medium)
         return vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])
 
-    if kind == "svg":
-        return svg("picture").encode()
     if kind == "png":
         return vl_convert.svg_to_png(svg("picture"), scale=1.8)
     # Only a first drawing tells how much room the axis takes.
     overflow = round(_size(svg("paper", 0))[0]) - _WIDTHS["paper"]
     drawing = svg("paper", min(overflow, _WIDTHS["paper"] * 2 // 3))
     width, height = _size(drawing)
-    size = f'width="{_COLUMN_POINTS}" height="{height * _COLUMN_POINTS / width}"'
-    return vl_convert.svg_to_pdf(_SVG_SIZE.sub(size, drawing, count=1))
+    unit = "pt" if kind == "svg" else ""
+    size = f'width="{_COLUMN_POINTS}{unit}" height="{height * _COLUMN_POINTS / width}{unit}"'
+    drawing = _SVG_SIZE.sub(size, drawing, count=1)
+    return drawing.encode() if kind == "svg" else vl_convert.svg_to_pdf(drawing)
 
 
 def _size(svg: str) -> tuple[float, float]:
@@ -251,10 +290,32 @@ def _size(svg: str) -> tuple[float, float]:
     return float(width), float(height)
 
 
+def drawn_data(figure: Figure) -> bytes:
+    """As CSV: a row for each mark, with the names of its panel and axes."""
+    rows = []
+    for panel in figure.panels:
+        names = {"panel": panel.title} if isinstance(panel.title, str) else {}
+        names |= {f"{axis}_axis": name for axis, name in _axes(panel).items() if name}
+        rows += [
+            names | {k: v for k, v in row.items() if k not in _ONLY_DRAWN} for row in panel.data["values"]
+        ]
+    return to_csv(Table("", rows)).encode()
+
+
+def _axes(panel: "LayerChart") -> dict[str, str | None]:
+    encoding = panel.layer[0].to_dict(validate=False, context={"top_level": False})["encoding"]
+    return {
+        axis: (encoding[axis].get("axis") or {}).get("title") or encoding[axis].get("title") for axis in "xy"
+    }
+
+
 def save_figures(figures: Iterable[Figure], folder: Path) -> list[str]:
-    """Saves each as PNG, SVG and PDF, and returns the paths."""
+    """Saves each as PNG, SVG and PDF, with its data as CSV, and returns the paths."""
     return [
-        write_file(folder / (re.sub(r"[^\w-]+", "_", figure.name) + f".{kind}"), picture(figure, kind))
+        write_file(
+            folder / (re.sub(r"[^\w-]+", "_", figure.name) + f".{kind}"),
+            drawn_data(figure) if kind == "csv" else picture(figure, kind),
+        )
         for figure in figures
-        for kind in ("png", "svg", "pdf")
+        for kind in (*PICTURES, "csv")
     ]

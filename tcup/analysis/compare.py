@@ -8,6 +8,7 @@ from typing import Any
 
 from tcup.analysis.evaluate import Scored, check_same_inputs, chosen_inputs, score_checkpoint
 from tcup.analysis.formats import DOCUMENTS, to_json
+from tcup.analysis.layout import Layout
 from tcup.analysis.outputs import checked_file, with_relative_paths, write_file
 from tcup.analysis.results import check_same_corpus, labels, listed, meant_for
 from tcup.analysis.schema import Comparison, Interval
@@ -29,6 +30,9 @@ def compare(
     split: Split = "test",
     to: Sequence[Location] | Location = (),
     examples: int = 0,
+    columns: Sequence[str] = (),
+    caption: str | None = None,
+    label: str | None = None,
     data: Location | None = None,
     references: Location | None = None,
     trainable: str | None = None,
@@ -40,6 +44,7 @@ def compare(
     `to` names files for the tables: LaTeX, Markdown or JSON. Of the dialogues that one solves and the
     other fails, the first `examples` come with their turns. `inputs` is what every checkpoint is given.
     """
+    layout = Layout(columns, caption, label)
     targets = [checked_file(name, (".tex", ".md", ".json")) for name in listed(to)]
     places = [open_store(each).location for each in listed(checkpoints)]
     if len(places) < 2:
@@ -94,7 +99,11 @@ def compare(
     }
     for target in targets:
         write = DOCUMENTS.get(target.suffix.lower()[1:])
-        text = write(system_tables(result)) if write else to_json(with_relative_paths(result, places))
+        text = (
+            write(layout.titled(system_tables(result, layout)))
+            if write
+            else to_json(with_relative_paths(result, places))
+        )
         write_file(target, text.encode())
     return result
 

@@ -4,6 +4,7 @@ The terminal's form is in `cli/tables.py`, and takes its cells from here too.
 """
 
 import json
+import math
 import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -28,23 +29,71 @@ class Estimate:
     signed: bool = False
 
     def __str__(self) -> str:
+        return self.text()
+
+    def text(self, decimals: int | None = None) -> str:
         # Rounding first keeps the noise of floating point, such as 1e-15, out of a difference.
         value, low, high = (
-            number(each and round(each, 10), "+" if self.signed else "")
+            number(each and round(each, 10), "+" if self.signed else "", decimals)
             for each in (self.value, self.low, self.high)
         )
         if self.margin is not None:
-            return f"{value} ± {number(round(self.margin, 10))}"
+            return f"{value} ± {number(round(self.margin, 10), '', decimals)}"
         return value if self.low is None else f"{value} [{low}, {high}]"
 
 
-def number(value: Any, sign: str = "") -> str:
-    """A float gets two decimals, none from 1,000 on, and three significant digits below 1."""
+def number(value: Any, sign: str = "", decimals: int | None = None) -> str:
+    """By default a float gets two decimals, none from 1,000 on, and three significant digits below 1."""
     if not isinstance(value, float):
         return "-" if value is None else str(value)
+    if decimals is not None:
+        return f"{value:{sign}z.{decimals}f}"
     if 0 < abs(value) < 1 or abs(value) >= 1e12:
         return f"{value:{sign}.3g}"
     return f"{value:{sign}.0f}" if abs(value) >= 1000 else f"{value:{sign}.2f}"
+
+
+def _decimals(cells: Iterable[Any]) -> int | None:
+    """Those that the largest of a column's scores would get, so that all line up. None for extreme ones."""
+    values = (each.value if isinstance(each, Estimate) else each for each in cells)
+    largest = max((abs(each) for each in values if isinstance(each, float)), default=0)
+    if largest < 1e-10:
+        return 2
+    if not 1e-4 <= largest < 1e12:
+        return None
+    return 0 if largest >= 1000 else 2 if largest >= 1 else 2 - math.floor(math.log10(largest))
+
+
+_ACRONYMS = (
+    "bleu",
+    "apra",
+    "kl",
+    "rl",
+    "sl",
+    "cpu",
+    "nll",
+    "mse",
+    "rmse",
+    "mae",
+    "wer",
+    "auc",
+    "f1",
+    "rouge",
+)
+
+
+def axis_name(metric: str, split: str = "") -> str:
+    """`joint_goal_accuracy` becomes `Joint goal accuracy (test)`, and `bleu` becomes `BLEU (test)`."""
+    if re.fullmatch(r"[a-z\d]+(_[a-z\d]+)*", metric):
+        words = " ".join(word.upper() if word in _ACRONYMS else word for word in metric.split("_"))
+        metric = words[0].upper() + words[1:]
+    return f"{metric} ({split})" if split else metric
+
+
+def span(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
 
 
 def pairs(values: Mapping[str, Any], between: str = ", ") -> str:
@@ -74,6 +123,8 @@ class Table:
     split: str = ""
     scores: Collection[str] = ()
     """The columns that hold scores on `split`."""
+    label: str | None = None
+    """For LaTeX."""
 
     def frame(self, cell: Callable[[Any], Any] = lambda value: value) -> "pd.DataFrame":
         """The table with `cell` applied to each value. What a record lacks is None."""
@@ -83,11 +134,28 @@ class Table:
         cells = [[cell(record.get(name)) for name in names] for record in self.records]
         return pd.DataFrame(cells, columns=list(map(cell_text, names)), dtype=object)
 
+    def cells(self) -> "pd.DataFrame":
+        """As text, without empty columns, and with even decimals in each column of scores."""
+        names = [
+            n for n in columns_of(self.records) if not all(_is_empty(row.get(n)) for row in self.records)
+        ]
+        places = {n: _decimals(row.get(n) for row in self.records) for n in names if n in self.scores}
+
+        def rounded(value: Any, decimals: int | None) -> str:
+            return value.text(decimals) if isinstance(value, Estimate) else number(value, "", decimals)
+
+        rows = [{n: rounded(row.get(n), places.get(n)) for n in names} for row in self.records]
+        return Table("", rows).frame(cell_text)
+
     def text(self, gap: str = " ") -> "pd.DataFrame":
         """The table as it is read. Above each column of scores stands its split, after `gap`."""
-        frame = self.frame(cell_text)
+        frame = self.cells()
         frame.columns = [f"{n}{gap}({self.split})" if n in self.scores else n for n in frame.columns]
         return frame
+
+
+def _is_empty(cell: Any) -> bool:
+    return cell is None or cell == "" or (isinstance(cell, Estimate) and cell.value is None)
 
 
 def columns_of(rows: Iterable[Mapping[str, Any]]) -> list[str]:
@@ -154,7 +222,7 @@ _FITTED = (
 
 
 def _floats(table: Table) -> Iterator[str]:
-    frame = table.frame(cell_text)
+    frame = table.cells()
     names, cells = list(frame.columns), frame.to_numpy().tolist()
     columns = list(zip(*cells, strict=True))
     long = [max(map(len, column)) > _LINE / 2 for column in columns]
@@ -170,7 +238,8 @@ def _floats(table: Table) -> Iterator[str]:
             *([r"\clearpage"] if index else []),
             r"\begin{table}[htbp]",
             r"\centering\small",
-            rf"\caption{{{escaped(table.title)}{', continued' if index else ''}.}}",
+            rf"\caption{{{escaped(table.title.removesuffix('.'))}{', continued' if index else ''}.}}",
+            *([rf"\label{{{table.label}}}"] if table.label and not index else []),
             rf"\sbox0{{\begin{{tabular}}{{{''.join(kinds)}}}",
             r"\toprule",
             *_split_heading(table, names),

@@ -6,15 +6,17 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from tcup.analysis.charts import can_draw, picture
+from tcup.analysis.charts import Figure, can_draw, picture
 from tcup.analysis.evaluate import Evaluations
 from tcup.analysis.formats import DOCUMENTS, to_csv, to_json
+from tcup.analysis.layout import PLAIN, Layout
 from tcup.analysis.outputs import with_relative_paths
 from tcup.analysis.plots import Published, front_figure
 from tcup.analysis.results import Bounds, CheckpointRef, Sweep, SweepResults, directions, heading
 from tcup.analysis.schema import Front
 from tcup.analysis.statistics import intervals, ties
 from tcup.analysis.tables import front_numbers, front_tables
+from tcup.analysis.trial_plots import fronts_by
 from tcup.errors import InputError, TcupError
 from tcup.protocol.trainable import Direction
 from tcup.search.repeats import Repeats
@@ -25,6 +27,7 @@ from tcup.storage.state import SweepState
 from tcup.storage.sweep import SweepStorage
 
 _FLAGS_SHOWN = 5
+_NO_FRONT = "the sweep has no checkpoint yet that reports every objective"
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,7 @@ def select(results: SweepResults, criteria: Criteria) -> CheckpointRef:
     Where repeats have shown that seeds matter, it goes by what the settings score without luck.
     """
     if not results.front:
-        raise InputError("the sweep has no checkpoint yet that reports every objective")
+        raise InputError(_NO_FRONT)
     known = dict.fromkeys(name for each in results.front for name in each.metrics)
     best, direction = _best(criteria.best, results, known)
     for name in (*criteria.at_least, *criteria.at_most):
@@ -91,6 +94,30 @@ def select(results: SweepResults, criteria: Criteria) -> CheckpointRef:
         if not results.audit(chosen):
             return chosen
     raise _nothing_qualifies(results, criteria)
+
+
+def named_point(results: SweepResults, point: int | str) -> CheckpointRef:
+    """A row of `pareto`, or the checkpoint with this `label`. If its audit flags it, no other is taken."""
+    if str(point).isdecimal():
+        rows = SweepResults(results.sweeps, results.objectives).front
+        if not 1 <= int(point) <= len(rows):
+            raise InputError(
+                f"--point {point}: the front has the rows 1 to {len(rows)}" if rows else _NO_FRONT
+            )
+        chosen = rows[int(point) - 1]
+    else:
+        found = [each for each in results.checkpoints if each.label == point]
+        if not found or not found[0].sweep.state.has_weights(found[0]):
+            raise InputError(
+                f"--point {point}: no checkpoint of this name is kept; `tcup pareto` lists the rows"
+            )
+        chosen = found[0]
+    results.audit(chosen)
+    judged = next(each for each in results.checkpoints if each.place == chosen.place)
+    if judged.flagged:
+        flags = " ".join(judged.flagged_entry()["flags"] or ())
+        raise TcupError(f"--point {point}: {flags} To take it anyway, pass --allow-flagged.")
+    return judged
 
 
 def _contenders(results: SweepResults, luck: Mapping[Sweep, Repeats]) -> list[CheckpointRef]:
@@ -213,22 +240,28 @@ def published_systems(results: SweepResults) -> Published:
         return opened.trainable.published(data)
 
 
-def front_file(kind: str, front: Front, results: SweepResults, start: str = ".") -> bytes:
+def front_file(kind: str, front: Front, layout: Layout = PLAIN, start: str = ".") -> bytes:
     """`kind` is a file's suffix, without the dot. The paths in it are relative to `start`."""
     if kind == "json":
         return to_json(with_relative_paths(front, front["folders"], start)).encode()
     if not front["front"]:
-        raise InputError("--to: the sweep has no checkpoint yet that reports every objective")
+        raise InputError(f"--to: {_NO_FRONT}")
     if kind == "csv":
         return to_csv(front_numbers(with_relative_paths(front, front["folders"], start))).encode()
-    if kind in DOCUMENTS:
-        return DOCUMENTS[kind](front_tables(front)).encode()
+    return DOCUMENTS[kind](layout.titled(front_tables(front, layout=layout))).encode()
+
+
+def front_picture(front: Front, results: SweepResults, by: Sequence[str]) -> Figure:
+    if not front["front"]:
+        raise InputError(f"--to: {_NO_FRONT}")
+    if by:
+        return fronts_by(results, by)
     try:
         published = published_systems(results)
     except InputError as error:
         logger.info("The picture has no published systems: %s", error)
         published = {}
-    return picture(front_figure(results, front["front"], published), kind)
+    return front_figure(results, front["front"], published)
 
 
 def front_files(storage: SweepStorage, state: SweepState) -> dict[str, bytes]:
@@ -237,7 +270,7 @@ def front_files(storage: SweepStorage, state: SweepState) -> dict[str, bytes]:
     if not results.front:
         return {}
     front = described_front(results)
-    files = {f"front.{kind}": front_file(kind, front, results, front["folder"]) for kind in ("md", "csv")}
+    files = {f"front.{kind}": front_file(kind, front, start=front["folder"]) for kind in ("md", "csv")}
     if can_draw():
         files["front.png"] = picture(front_figure(results, front["front"], {}), "png")
     return files

@@ -103,7 +103,18 @@ def latent_figures(spaces: Mapping[str, Latents], projection: Projection, where:
             heading = f"{title}, CH {number(scores[title][name])}"
             panels.append(scatter(rows, markers, None, None).properties(title=heading))
         heading = f"Latent actions by {name}, {projection} {where}"
-        figures.append(Figure(f"latents-{name}", heading, panels, caption, columns=3, height=320, margin=20))
+        figures.append(
+            Figure(
+                f"latents-{name}",
+                heading,
+                panels,
+                caption,
+                columns=3,
+                height=320,
+                margin=20,
+                key=f"{projection} {where}",
+            )
+        )
     return figures
 
 

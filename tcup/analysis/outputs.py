@@ -18,6 +18,7 @@ from tcup.storage.outputs import check_output, stored_provenance
 from tcup.storage.schema import DataInfo, Provenance
 from tcup.storage.state import SweepState
 from tcup.storage.stores import FolderStore, copy_of, files_in, is_clutter
+from tcup.storage.sweep import SweepStorage
 
 
 def checked_file(location: Location, suffixes: Sequence[str] = (), option: str = "--to") -> Path:
@@ -80,6 +81,14 @@ def known_source(fingerprint: str) -> str | None:
     return None
 
 
+def known_sweep(sweep: str | None) -> SweepStorage | None:
+    """The sweep with this id, if it is still where this machine last exported from it."""
+    with suppress(OSError, InputError):
+        storage = SweepStorage.open(os.fsdecode(_source_note(f"sweep {sweep}").read_bytes()))
+        return storage if storage.config.id == sweep else None
+    return None
+
+
 def _source_note(fingerprint: str) -> Path:
     return cache_folder() / "corpus-paths" / short_hash(fingerprint)
 
@@ -120,10 +129,10 @@ def _comes_from(earlier: Provenance, state: SweepState) -> bool:
     return any((each.step, each.metrics) == (earlier.step, earlier.validation) for each in reports)
 
 
-def export(checkpoint: OpenCheckpoint, target: Path, sweep: str, corpus: Location | None) -> None:
-    """Copy a checkpoint of the sweep with the id `sweep`. Links become files, so the export stands alone.
+def export(checkpoint: OpenCheckpoint, target: Path, sweep: SweepStorage, corpus: Location | None) -> None:
+    """Copy a checkpoint of the sweep. Links become files, so the export stands alone.
 
-    The path of the `corpus` stays behind in this machine's cache.
+    The places of the sweep and the `corpus` stay behind in this machine's cache.
     """
     made = checkpoint.provenance
     sources = {"data": _named_only(made.data), "earlier_data": list(map(_named_only, made.earlier_data))}
@@ -132,7 +141,7 @@ def export(checkpoint: OpenCheckpoint, target: Path, sweep: str, corpus: Locatio
     def write(folder: Path) -> None:
         copy_of(checkpoint.folder)(folder)
         verify(folder, str(checkpoint.folder))
-        write_manifest(folder, made.model_copy(update={"sweep": sweep, **sources}))
+        write_manifest(folder, made.model_copy(update={"sweep": sweep.config.id, **sources}))
 
     try:
         if target.exists():
@@ -145,6 +154,8 @@ def export(checkpoint: OpenCheckpoint, target: Path, sweep: str, corpus: Locatio
         raise InputError(f"--to {target}: cannot be written: {error}") from None
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+    with suppress(OSError), atomic_write(_source_note(f"sweep {sweep.config.id}")) as note:
+        note.write_bytes(os.fsencode(sweep.store.location))
     if corpus is not None:
         with suppress(OSError), atomic_write(_source_note(made.data.fingerprint)) as note:
             note.write_bytes(os.fsencode(Path(corpus).expanduser().resolve()))

@@ -1,19 +1,20 @@
 """The figures of a sweep's results: its front, how the front grew, and an ablation's comparison."""
 
+import bisect
 import itertools
 import statistics
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from tcup.analysis.charts import COLOURS, GREY, INK, Figure, Marker, bars, heat_map, lines, scatter
-from tcup.analysis.formats import number, pairs, scope
+from tcup.analysis.formats import axis_name, number, pairs, scope
 from tcup.analysis.results import SweepResults
 from tcup.analysis.schema import Ablation, FrontPoint, Interval, Variant
-from tcup.analysis.variants import comparison_caveat, headline_metrics
+from tcup.analysis.variants import UNCHANGED, changed_nothing, comparison_caveat, headline_metrics
 from tcup.storage.pareto import ParetoArchive
-from tcup.storage.schema import SweepConfig
+from tcup.storage.schema import StageRun, SweepConfig
 from tcup.storage.state import Checkpoint
 
 _MOST_OTHERS = 3000
@@ -66,6 +67,7 @@ def front_figure(results: SweepResults, front: Sequence[FrontPoint], published: 
         points = [
             {"x": entry["metrics"][x] if x else entry["trial"], "y": entry["metrics"][y], "group": name}
             | {"details": details[id(entry)]}
+            | ({"point": entry["point"]} if "point" in entry else {})
             | (_interval_ends(entry, x, y) if name == _FRONT and _has_bars(index, len(entries)) else {})
             for name, entries in groups.items()
             for index, entry in enumerate(entries)
@@ -77,26 +79,29 @@ def front_figure(results: SweepResults, front: Sequence[FrontPoint], published: 
             if x in scores and y in scores
         ]
         near = _near_the_front(points) if x else []
+        axes = axis_name(x, config.reports_on) if x else "Trial", axis_name(y, config.reports_on)
         if near:
             bare = [{k: v for k, v in each.items() if not k.endswith(("_low", "_high"))} for each in points]
-            panels.append(scatter(_with_label_sides(near), markers, x, y).properties(title="The front"))
-            panels.append(scatter(_with_label_sides(bare), markers, x, y).properties(title="All points"))
+            panels.append(scatter(_with_label_sides(near), markers, *axes).properties(title="The front"))
+            panels.append(scatter(_with_label_sides(bare), markers, *axes).properties(title="All points"))
         else:
-            panels.append(scatter(_with_label_sides(points), markers, x or "trial", y))
-    caption = "Each point is a checkpoint."
-    if any(entry["intervals"] for entry in groups[_FRONT]):
-        caption += " Bars are 95% intervals from a bootstrap over dialogues."
-    if _PUBLISHED in markers:
-        caption += " The published systems were scored by their authors, and not on these dialogues."
+            panels.append(scatter(_with_label_sides(points), markers, *axes))
     share = max(sweep.storage.config.data_share for sweep in results.sweeps)
     where = scope(config.reports_on, config.data.demo, share, config.data.name)
+    key = f"Each point is a checkpoint {where}."
+    if any(entry["intervals"] for entry in groups[_FRONT]):
+        key += " Bars are 95% intervals over dialogues."
+    if _PUBLISHED in markers:
+        key += " Diamonds are their authors' scores on test data."
     title = f"{'Pareto front' if groups[_FRONT] else 'No feasible checkpoint'} {where}"
-    return Figure("front", title, panels, caption, height=360)
+    return Figure("front", title, panels, key, height=360, key=key)
 
 
 def _grouped(results: SweepResults, front: Sequence[FrontPoint]) -> dict[str, list[Entry]]:
     """The checkpoints to draw, by marker. One that violates a constraint is never drawn as the front."""
-    listed = {each.place: entry for each, entry in zip(results.front, front, strict=True)}
+    listed = {
+        each.place: {**entry, "point": each.label} for each, entry in zip(results.front, front, strict=True)
+    }
     stride = len(results.checkpoints) // _MOST_OTHERS + 1
     groups: dict[str, list[Entry]] = {name: [] for name in (_OTHER, _BELOW, _FLAGGED, _FRONT)}
     for index, checkpoint in enumerate(results.checkpoints):
@@ -169,32 +174,40 @@ def _with_label_sides(points: Sequence[Point]) -> list[Point]:
 
 
 def hypervolume_history(results: SweepResults) -> list[tuple[float, float]]:
-    """Seconds since the sweep began and the hypervolume by then, at up to a hundred times."""
+    """The CPU seconds that the stages had used and the hypervolume by then, at up to a hundred times."""
     config = results.config
     archive = ParetoArchive[Checkpoint](config.objectives, config.floors)
     checkpoints = sorted(results.checkpoints, key=lambda each: each.time)
+    spent = sorted(
+        each for sweep in results.sweeps for run in sweep.state.stages.values() for each in _spent(run)
+    )
+    times, totals = [time for time, _ in spent], [0.0, *itertools.accumulate(cost for _, cost in spent)]
     size = len(checkpoints) // _MOST_STEPS + 1
     history = []
     for start in range(0, len(checkpoints), size):
         batch = checkpoints[start : start + size]
         archive.add(batch)
-        # A reused stage is older than the sweep.
-        history.append((max(0.0, batch[-1].time - config.created), archive.hypervolume(results.reference)))
+        history.append((totals[bisect.bisect(times, batch[-1].time)], archive.hypervolume(results.reference)))
     return history
 
 
+def _spent(run: StageRun) -> Iterator[tuple[float, float]]:
+    """The time of each report, and the CPU seconds since the one before."""
+    busy = run.cpu_seconds / run.seconds if run.seconds else 0
+    for before, report in zip([0.0, *(each.seconds for each in run.reports)], run.reports, strict=False):
+        yield report.time, busy * (report.seconds - before)
+
+
 def hypervolume_figure(results: SweepResults) -> Figure:
-    history = hypervolume_history(results)
+    history, where = hypervolume_history(results), reported_on(results.config)
     end = history[-1][0]
     unit, length = ("hours", 3600) if end > 7200 else ("minutes", 60) if end > 120 else ("seconds", 1)
     rows = [{"x": time / length, "y": size, "group": "", "details": number(size)} for time, size in history]
-    return Figure(
-        "hypervolume",
-        f"Hypervolume over time {reported_on(results.config)}",
-        [lines(rows, f"{unit} since the sweep began", "hypervolume", steps=True)],
-        f"Of the checkpoints that meet the floors and have no flag, from {pairs(results.reference)}.",
-        height=190,
+    key = (
+        f"Of the checkpoints that meet the floors and have no flag, from {pairs(results.reference)} {where}."
     )
+    panel = lines(rows, f"CPU time ({unit})", "Hypervolume", steps=True)
+    return Figure("hypervolume", f"Hypervolume against CPU time {where}", [panel], key, height=190, key=key)
 
 
 def comparison_figures(result: Ablation) -> list[Figure]:
@@ -210,21 +223,27 @@ def comparison_figures(result: Ablation) -> list[Figure]:
     metrics, caveat = headline_metrics(variants, result["objectives"]), comparison_caveat(variants)
 
     def figure(name: str, title: str, found: Sequence[tuple[Variant, Intervals]], caption: str) -> Figure:
-        panels = [bars([_bar(variant, each.get(n)) for variant, each in found], n) for n in metrics]
+        panels = [
+            bars([_bar(variant, each.get(n)) for variant, each in found], axis_name(n, result["split"]))
+            for n in metrics
+        ]
         caption = f"{caption} {caveat}." if caveat else caption
-        return Figure(name, f"{title} {where}", panels, caption, margin=130, zooms=False)
+        return Figure(
+            name, f"{title} {where}", panels, caption, margin=130, zooms=False, key=f"{caption} {where}"
+        )
 
     own = [(variant, variant["metrics"]) for variant in variants]
-    figures = [figure("ablation", "Variants", own, "Means over seeds, with 95% intervals.")]
+    figures = [figure("ablation", "Variants", own, "Means, with 95% intervals over seeds.")]
     paired = [(variant, variant["difference"]) for variant in variants if variant["difference"]]
     if paired:
-        caption = "Paired by seed. Where an interval leaves out zero, the change had an effect."
+        caption = f"Differences from {result['baseline']}, paired by seed, with 95% intervals over seeds."
         figures.append(figure("differences", f"Difference from {result['baseline']}", paired, caption))
     return figures
 
 
 def _bar(variant: Variant, interval: Interval | None) -> dict[str, Any]:
-    name = variant["name"] + (" (flagged)" if variant["flagged"] else "")
+    notes = {"flagged": variant["flagged"], UNCHANGED: changed_nothing(variant)}
+    name = variant["name"] + "".join(f" ({each})" for each in notes if notes[each])
     return {"name": name, **(interval or {}), "details": f"{name}\n{pairs(interval or {})}"}
 
 
@@ -273,7 +292,18 @@ def heat_maps(grid: Sequence[Result], metrics: Sequence[str], where: str) -> lis
             mean = statistics.fmean(values)
             shade, details = (mean - low) / (span or 1), pairs({x: column, y: row, metric: mean})
             rows.append({"x": column, "y": row, "text": number(mean), "shade": shade, "details": details})
-        panels.append(heat_map(rows, metric + rest, (x, [*levels[x].values()]), (y, [*levels[y].values()])))
+        panels.append(
+            heat_map(rows, axis_name(metric) + rest, (x, [*levels[x].values()]), (y, [*levels[y].values()]))
+        )
     caption = "The maps of one metric share a colour scale."
-    figure = Figure("sensitivity", f"Sensitivity {where}", panels, caption, len(found), 210, zooms=False)
+    figure = Figure(
+        "sensitivity",
+        f"Sensitivity {where}",
+        panels,
+        caption,
+        len(found),
+        210,
+        zooms=False,
+        key=f"{caption} {where}",
+    )
     return [figure] if panels else []

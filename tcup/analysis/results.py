@@ -121,6 +121,13 @@ class Sweep:
     state: SweepState
     evaluations: Evaluations
 
+    def refreshed(self, whole: bool) -> "Sweep":
+        """As its folder is now. Unless it is read `whole`, stages that have ended well are not read again."""
+        if not whole and driver_is_alive(self.storage.store):
+            return dataclasses.replace(self, state=self.storage.read_again(self.state))
+        storage = SweepStorage.open(self.storage.store.location)
+        return dataclasses.replace(self, storage=storage, state=storage.read())
+
 
 Place = tuple[Sweep, str, int]
 
@@ -134,6 +141,11 @@ class CheckpointRef(Checkpoint):
     @property
     def place(self) -> Place:
         return self.sweep, self.stage, self.step
+
+    @property
+    def label(self) -> str:
+        """For `pick --point`. Unlike a row's number, it stays the same while the front moves."""
+        return f"{self.stage[:8]}:{self.step}"
 
     def entry(self) -> Point:
         return checkpoint_entry(self.sweep.storage, self.sweep.state, self)

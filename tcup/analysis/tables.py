@@ -5,8 +5,16 @@ from itertools import groupby
 from typing import Any
 
 from tcup.analysis.formats import Estimate, Rows, Table, columns_of, pairs, scope
+from tcup.analysis.layout import PLAIN, Layout
 from tcup.analysis.statistics import margin
-from tcup.analysis.variants import caveat, comparison_caveat, headline_metrics, problems
+from tcup.analysis.variants import (
+    UNCHANGED,
+    caveat,
+    changed_nothing,
+    comparison_caveat,
+    headline_metrics,
+    problems,
+)
 
 Result = Mapping[str, Any]
 
@@ -29,7 +37,7 @@ def _with_ends(value: float | None, interval: Result | None, signed: bool = Fals
     return Estimate(value, ends.get("low"), ends.get("high"), signed=signed)
 
 
-def _with_margin(interval: Result | None, signed: bool = False) -> Estimate:
+def with_margin(interval: Result | None, signed: bool = False) -> Estimate:
     """An interval that was cut at a bound has no margin, and shows its ends."""
     found = interval or {}
     return Estimate(found.get("mean"), found.get("low"), found.get("high"), margin(found), signed)
@@ -84,7 +92,7 @@ def points_table(title: str, result: Result, key: str, most: int | None = None) 
     return Table(title, rows, split, objectives)
 
 
-def front_tables(result: Result, most: int | None = None) -> list[Table]:
+def front_tables(result: Result, most: int | None = None, layout: Layout = PLAIN) -> list[Table]:
     """What `pareto` gives: the scores of its first `most` points, numbered from 1, and their parameters."""
     front, split, objectives = result["front"][:most], result["reports_on"], result["objectives"]
     any_ties = any(entry["tied_with"] is not None for entry in front)
@@ -96,11 +104,24 @@ def front_tables(result: Result, most: int | None = None) -> list[Table]:
         if any_ties:
             row["ties"] = _runs([other + 1 for other in entry["tied_with"] or ()])
         notes = {"knee": entry["knee"], "flagged": entry["flags"]}
-        scores.append(row | {"note": ", ".join(filter(notes.get, notes))})
+        row["note"] = ", ".join(filter(notes.get, notes))
+        if layout.columns:
+            ends = entry["intervals"] or {}
+            row |= {
+                name: _with_ends(value, ends.get(name))
+                for name, value in entry["metrics"].items()
+                if name not in row
+            }
+            row |= entry["params"]
+        scores.append(row)
     title = _first(front_title(result), front, result["front"])
     if any(entry["intervals"] for entry in front):
         title += ", with 95% intervals over dialogues"
-    tables = [Table(f"{title} {_scope(result, split, front)}", scores, split, objectives)]
+    title = f"{title} {_scope(result, split, front)}"
+    if names := layout.chosen(columns_of(scores)):
+        metrics = columns_of(entry["metrics"] for entry in front)
+        return [Table(title, [{name: row.get(name) for name in names} for row in scores], split, metrics)]
+    tables = [Table(title, scores, split, objectives)]
     if any(entry["params"] for entry in front):
         rows = [{"#": index, "parameters": pairs(entry["params"])} for index, entry in enumerate(front, 1)]
         tables.append(Table("The parameters of each point", rows))
@@ -145,19 +166,26 @@ def _seed_columns(seeds: Result, every: Rows) -> dict[str, Any]:
     return {"seeds": len(seeds["seeds"]), **columns}
 
 
-def comparison_tables(result: Result) -> list[Table]:
+def _metrics(entries: Rows, result: Result, layout: Layout) -> list[str]:
+    chosen = layout.chosen(columns_of(entry["metrics"] for entry in entries))
+    return chosen or headline_metrics(entries, result["objectives"])
+
+
+def comparison_tables(result: Result, layout: Layout = PLAIN) -> list[Table]:
     """An ablation's headline figures."""
     variants, split = result["variants"], result["split"]
-    names, where = headline_metrics(variants, result["objectives"]), _scope(result, split)
+    names, where = _metrics(variants, result, layout), _scope(result, split)
     doubt = "".join(f". {text}" for text in filter(None, [comparison_caveat(variants)]))
     means, spreads, differences = [], [], []
     for variant in variants:
         start = {"variant": variant["name"], **_seed_columns(variant, variants)}
-        means.append(start | {n: _with_margin(variant["metrics"].get(n)) for n in names} | variant["cost"])
+        means.append(start | {n: with_margin(variant["metrics"].get(n)) for n in names} | variant["cost"])
         spreads.append(start | {n: _with_std(variant["metrics"].get(n)) for n in names})
         if paired := variant["difference"]:
             differences.append(
-                {"variant": variant["name"]} | {n: _with_margin(paired.get(n), True) for n in names}
+                {"variant": variant["name"]}
+                | {n: with_margin(paired.get(n), True) for n in names}
+                | {"note": UNCHANGED if changed_nothing(variant) else ""}
             )
     if not any(variant["seeds"][1:] for variant in variants):
         spreads.clear()
@@ -183,10 +211,10 @@ def comparison_numbers(result: Result) -> Table:
     return Table("", rows)
 
 
-def system_tables(result: Result) -> list[Table]:
+def system_tables(result: Result, layout: Layout = PLAIN) -> list[Table]:
     """What `compare` gives."""
     systems, split, base = result["systems"], result["split"], result["baseline"]
-    names, where = headline_metrics(systems, result["objectives"]), _scope(result, split, systems)
+    names, where = _metrics(systems, result, layout), _scope(result, split, systems)
     scores, differences, dialogues = [], [], []
     for system, share in zip(systems, _shares(systems), strict=True):
         start, ends = {"system": system["name"], **share}, system["intervals"] or {}
@@ -233,7 +261,7 @@ def confirmation_tables(result: Result) -> list[Table]:
     ):
         rows = [
             {"metric": name, "picked": picked.get(name)}
-            | {"mean ± 95% interval": _with_margin(interval), "mean ± std": _with_std(interval)}
+            | {"mean ± 95% interval": with_margin(interval), "mean ± std": _with_std(interval)}
             for name, interval in means.items()
             if name in result["validation"]
         ]

@@ -1,15 +1,19 @@
 """The figures of a sweep's trials: which parameters mattered, and learning curves by one of them."""
 
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from tcup.analysis.charts import Figure, bars, lines
-from tcup.analysis.formats import number
+from tcup.analysis.charts import COLOURS, SHAPES, Figure, Marker, bars, lines, scatter, spread
+from tcup.analysis.formats import axis_name, number, pairs
 from tcup.analysis.plots import Result, heat_maps, is_number, reported_on, short_names, varied
-from tcup.spec.space import flatten
+from tcup.analysis.results import CheckpointRef, SweepResults
+from tcup.errors import InputError
+from tcup.spec import space
+from tcup.spec.messages import suggestion
+from tcup.storage.pareto import ParetoArchive
 from tcup.storage.schema import Trial
 from tcup.storage.state import SweepState
 
@@ -17,6 +21,7 @@ _USUAL_GROUPING = "rl.replay_fraction"
 _FEWEST_TRIALS = 4
 _RANGES = 4
 _MOST_FAINT = 20
+_MOST_TRIALS, _MOST_SETTINGS = 400, 12
 _TRIALS_A_TREE = 1000
 
 
@@ -69,7 +74,7 @@ def importance_figures(state: SweepState) -> list[Figure]:
     panels = [
         bars(
             [{"name": name, "mean": each[name], "details": f"{name}\n{each[name]:.0%}"} for name in names],
-            metric,
+            axis_name(metric),
         )
         for metric, each in shares.items()
     ]
@@ -78,7 +83,108 @@ def importance_figures(state: SweepState) -> list[Figure]:
         "They are rough below a few dozen trials, and favour parameters with many values."
     )
     title = f"Parameter importance {reported_on(state.config)}"
-    return [Figure("importance", title, panels, caption, margin=160, zooms=False)]
+    return [
+        Figure("importance", title, panels, caption, margin=160, zooms=False, key=reported_on(state.config))
+    ]
+
+
+def setting_figures(state: SweepState) -> list[Figure]:
+    """Each searched setting against each objective, which shows which way it matters."""
+    results, config = _results(state, ["complete"]), state.config
+    shown = results[:: len(results) // _MOST_TRIALS + 1]
+    logarithmic = {name for name, each, _ in _ranges(state) if isinstance(each, space.Interval) and each.log}
+    panels = []
+    for name in (
+        varied([params for params, _ in shown])[:_MOST_SETTINGS] if len(shown) >= _FEWEST_TRIALS else ()
+    ):
+        own = [(params[name], scores) for params, scores in shown if name in params]
+        numeric = all(is_number(value) for value, _ in own)
+        is_log = numeric and name in logarithmic and min(value for value, _ in own) > 0
+        for metric in config.objectives:
+            rows = [
+                {"x": value if numeric else number(value), "y": scores[metric]}
+                | {"details": pairs({name: value, metric: scores[metric]})}
+                for value, scores in own
+            ]
+            panels.append(
+                spread(rows, name, axis_name(metric), "log" if is_log else "linear" if numeric else "levels")
+            )
+    key = f"The chosen checkpoints of {len(shown):,} of {len(results):,} trials {reported_on(config)}."
+    title, columns = (
+        f"Settings against objectives {reported_on(config)}",
+        3 if len(config.objectives) == 3 else 4,
+    )
+    return [Figure("settings", title, panels, key, columns, 130, zooms=False, key=key)] if panels else []
+
+
+def _ranges(state: SweepState) -> Iterator[tuple[str, space.Range, space.Params]]:
+    return space.ranges({stage.name: state.config.spec.get(stage.name) for stage in state.config.stages})
+
+
+def branchings(state: SweepState) -> list[str]:
+    """The settings, such as the family of the latent, of which the sweep has tried several branches."""
+    differing = varied([trial.params for trial in state.trials.values()])
+    return [
+        n
+        for n, each, _ in _ranges(state)
+        if isinstance(each, space.Choice) and each.branches and n in differing
+    ]
+
+
+def fronts_by(results: SweepResults, by: Sequence[str], name: str = "front") -> Figure:
+    """The feasible checkpoints, with a colour for each value of `by[0]` and a marker for each of `by[-1]`."""
+    known = dict.fromkeys(each for sweep in results.sweeps for each in groupings(sweep.state))
+    for setting in by:
+        if setting not in known:
+            raise InputError(f"--by: no setting {setting!r}{suggestion(setting, known)}")
+    if len(by) > 2:
+        raise InputError("--by: takes one setting for the colours, and at most one more for the markers")
+    config, feasible = (
+        results.config,
+        [c for c in results.checkpoints if results.floors.allow(c) and not c.flagged],
+    )
+    checkpoints = feasible or results.checkpoints
+    trials = [each.sweep.state.entries[each.trial] for each in checkpoints]
+    # A checkpoint of an earlier stage belongs to no value of a later one's setting.
+    values = [
+        [
+            _value(t, s) if s not in t.params or s in c.sweep.state.params(c) else None
+            for c, t in zip(checkpoints, trials, strict=True)
+        ]
+        for s in by
+    ]
+    levels = [_levels(each) for each in values]
+    members: dict[tuple[str, ...], list[CheckpointRef]] = {}
+    for checkpoint, *group in zip(checkpoints, *(names for _, names in levels), strict=True):
+        members.setdefault(tuple(group), []).append(checkpoint)
+    (first, _), (last, _) = levels[0], levels[-1]
+    places = {group: (first.index(group[0]), last.index(group[-1])) for group in members}
+    markers = {
+        ", ".join(group): Marker(COLOURS[colour % len(COLOURS)], 50, SHAPES[shape % len(SHAPES)])
+        for group, (colour, shape) in sorted(places.items(), key=lambda each: each[1])
+    }
+    stride, drawn = len(checkpoints) // _MOST_TRIALS + 1, []
+    for group, own in members.items():
+        front = {each.place for each in ParetoArchive(config.objectives, {}, own).front()}
+        drawn += [
+            (", ".join(group), c, c.place not in front)
+            for n, c in enumerate(own)
+            if c.place in front or not n % stride
+        ]
+    y, *across = config.objectives
+    panels = []
+    for x in across or [""]:
+        rows = [
+            {"x": each.metrics[x] if x else each.trial, "y": each.metrics[y], "group": group, "faint": faint}
+            | {"details": f"trial {each.trial}, {each.name} step {each.step}"}
+            for group, each, faint in drawn
+        ]
+        axes = axis_name(x, config.reports_on) if x else "Trial", axis_name(y, config.reports_on)
+        panels.append(scatter(rows, markers, *axes, ", ".join(by)))
+    where = reported_on(config)
+    kind = "Feasible checkpoints" if feasible else "No checkpoint is feasible"
+    key = f"{kind} {where}. Solid points are the front of their group."
+    return Figure(name, f"Fronts by {' and '.join(by)} {where}", panels, key, height=320, key=key)
 
 
 def _chosen_values(trial: Trial) -> dict[str, Any]:
@@ -86,12 +192,14 @@ def _chosen_values(trial: Trial) -> dict[str, Any]:
 
 
 def _all_values(trial: Trial) -> dict[str, Any]:
-    return {**flatten(trial.settings), **_chosen_values(trial)}
+    return {**space.flatten(trial.settings), **_chosen_values(trial)}
 
 
 def groupings(state: SweepState) -> list[str]:
     """What curves can be grouped by."""
-    return list(dict.fromkeys(name for trial in state.trials.values() for name in _all_values(trial)))
+    # Trials that searched the same parameters have the same settings.
+    kinds = {tuple(trial.params): trial for trial in state.trials.values()}
+    return list(dict.fromkeys(name for trial in kinds.values() for name in _all_values(trial)))
 
 
 def curve_figures(state: SweepState, by: str | None = None) -> list[Figure]:
@@ -116,17 +224,26 @@ def curve_figures(state: SweepState, by: str | None = None) -> list[Figure]:
         rows = []
         for name, members in groups.items():
             rows += _curve_rows(name, [_curve(state, trial, metric) for trial in members])
-        panels.append(lines(rows, f"step of {stage}", metric))
+        panels.append(lines(rows, f"{axis_name(stage)} step", axis_name(metric, config.reports_on), by=by))
     title = f"Learning curves{f' by {by}' if by else ''} {reported_on(config)}"
     caption = "A thick line is the mean of the trials that reached a step. Step 0 is where they started."
-    return [Figure("curves", title, panels, caption)]
+    return [Figure("curves", title, panels, caption, key=f"{caption} {reported_on(config)}")]
+
+
+def _value(trial: Trial, setting: str) -> Any:
+    return trial.params[setting] if setting in trial.params else _all_values(trial).get(setting)
 
 
 def _groups(trials: Sequence[Trial], by: str) -> dict[str, list[Trial]]:
-    """A few values have a group each, and more are put in ranges."""
-    values: list[Any] = [
-        each.params[by] if by in each.params else _all_values(each).get(by) for each in trials
-    ]
+    titles, names = _levels([_value(trial, by) for trial in trials])
+    groups: dict[str, list[Trial]] = {title: [] for title in titles}
+    for trial, name in zip(trials, names, strict=True):
+        groups[name].append(trial)
+    return groups
+
+
+def _levels(values: Sequence[Any]) -> tuple[list[str], list[str]]:
+    """The groups in order, and the group of each value. Many numbers are put in ranges."""
     numbers = sorted(set(filter(is_number, values)))
     if len(numbers) > _RANGES + 1:
         parts = [[numbers[index] for index in part] for part in np.array_split(range(len(numbers)), _RANGES)]
@@ -135,10 +252,8 @@ def _groups(trials: Sequence[Trial], by: str) -> dict[str, list[Trial]]:
     ends = short_names(end for part in parts for end in (part[0], part[-1]))
     titles = [" to ".join(dict.fromkeys([ends[part[0]], ends[part[-1]]])) for part in parts]
     names = {each: title for title, part in zip(titles, parts, strict=True) for each in part}
-    groups: dict[str, list[Trial]] = {title: [] for title in titles}
-    for trial, value in zip(trials, values, strict=True):
-        groups.setdefault(names[value] if is_number(value) else number(value), []).append(trial)
-    return groups
+    own = [names[value] if is_number(value) else number(value) for value in values]
+    return list(dict.fromkeys([*titles, *own])), own
 
 
 def _curve(state: SweepState, trial: Trial, metric: str) -> dict[int, float]:

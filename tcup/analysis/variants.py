@@ -123,6 +123,15 @@ def compare_variants(
     return variants
 
 
+UNCHANGED = "changed nothing"
+
+
+def changed_nothing(variant: Mapping[str, Any]) -> bool:
+    """Whether every seed has the baseline's scores, as when its setting has no effect beside the others."""
+    paired = (variant["difference"] or {}).values()
+    return bool(paired) and not any(each["mean"] or each["low"] or each["high"] for each in paired)
+
+
 def minus(values: Metrics, base: Metrics) -> Metrics:
     return {
         name: None if value is None or (other := base.get(name)) is None else value - other

@@ -11,12 +11,16 @@ import typer
 
 import tcup
 from tcup.cli.options import (
+    Caption,
+    Columns,
     DataPath,
     Json,
+    Label,
     References,
     SplitName,
     SplitOption,
     TrainableOption,
+    names_in,
     note,
     print_json,
     printable,
@@ -109,6 +113,9 @@ def compare(
     examples: Annotated[
         int, typer.Option(min=0, metavar="N", help="Show the turns of N dialogues that only one solves.")
     ] = 0,
+    columns: Columns = None,
+    caption: Caption = None,
+    label: Label = None,
     data: DataPath = None,
     references: References = None,
     inputs: Inputs = None,
@@ -125,6 +132,9 @@ def compare(
             split=split.value,
             to=to or (),
             examples=examples,
+            columns=names_in(columns),
+            caption=caption,
+            label=label,
             data=data,
             references=references,
             inputs=inputs,

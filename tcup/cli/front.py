@@ -11,12 +11,16 @@ import tcup
 from tcup.cli.options import (
     Address,
     AllowChangedCode,
+    Caption,
+    Columns,
     DataPath,
     Json,
+    Label,
     References,
     SweepFolder,
     TrainableOption,
     console,
+    names_in,
     print_json,
     show,
     stdout_reserved,
@@ -46,6 +50,15 @@ def pareto(
     evaluate: Annotated[
         bool, typer.Option("--evaluate", help="Audit each point, and add missing intervals.")
     ] = False,
+    by: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="SETTING", help="What gives a picture's colours. A second one gives its markers."
+        ),
+    ] = None,
+    columns: Columns = None,
+    caption: Caption = None,
+    label: Label = None,
     data: DataPath = None,
     trainable: TrainableOption = None,
     as_json: Json = False,
@@ -57,6 +70,10 @@ def pareto(
             objectives=_objectives(objectives),
             to=to or (),
             evaluate=evaluate,
+            by=by or (),
+            columns=names_in(columns),
+            caption=caption,
+            label=label,
             data=data,
             trainable=trainable,
         )
@@ -122,6 +139,9 @@ def pick(
     best: Annotated[
         str | None, typer.Option(metavar="METRIC[=max|min]", help="What to be best at. [default: the knee]")
     ] = None,
+    point: Annotated[
+        str | None, typer.Option(metavar="N", help="A row of `tcup pareto`, or a name that the report gives.")
+    ] = None,
     allow_flagged: Annotated[
         bool, typer.Option("--allow-flagged", help="Accept what the audit flags.")
     ] = False,
@@ -150,6 +170,7 @@ def pick(
             at_least=_bounds("--at-least", at_least),
             at_most=_bounds("--at-most", at_most),
             best=best,
+            point=point,
             allow_flagged=allow_flagged,
             force=force,
             confirm=confirm,

@@ -46,6 +46,15 @@ Revise = Annotated[bool, typer.Option("--revise", help="Go on in the same folder
 AllowChangedCode = Annotated[
     bool, typer.Option("--allow-changed-code", help="Go on although the trainable's code has changed.")
 ]
+Columns = Annotated[
+    str | None, typer.Option(metavar="NAME,...", help="The columns of a table that --to writes.")
+]
+Caption = Annotated[str | None, typer.Option(metavar="TEXT", help="The caption of that table.")]
+Label = Annotated[str | None, typer.Option(metavar="NAME", help="Its label in LaTeX.")]
+
+
+def names_in(text: str | None) -> list[str]:
+    return [name.strip() for name in (text or "").split(",") if name.strip()]
 
 
 def print_json(document: Any) -> None:

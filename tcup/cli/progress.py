@@ -8,14 +8,18 @@ from typing import Any
 from rich.console import Group
 from rich.live import Live
 
+from tcup.analysis.formats import span
 from tcup.cli.options import console, note, printable
-from tcup.cli.tables import pairs, scores_title, span, state_text, table
+from tcup.cli.tables import pairs, scores_title, state_text, table
 from tcup.execution.context import Eta
+from tcup.storage import pace
 from tcup.storage.schema import FINISHED, StageRun
 from tcup.storage.state import Listener, SweepState
 
 _QUIET_SECONDS = 15
 """Plain lines say how far a stage is, after this long without news of it."""
+_FIRST_PAUSE, _SHORTEST_PAUSE, _LONGEST_PAUSE = 5, 15, 300
+"""Between two lines of progress, in seconds. The pause grows with the sweep's age."""
 
 
 def progress_listener() -> Listener:
@@ -30,11 +34,13 @@ def _position(run: StageRun, between: str = ", ") -> str:
 
 
 class PlainLines:
-    """A line for each step, one now and then within a long step, and one when a stage ends."""
+    """A line of progress now and then, and one for each failure. A lone trial has one for each step."""
 
     def __init__(self) -> None:
         self._seen: dict[str, tuple[int, str]] | None = None
         self._heard: dict[str, float] = {}
+        self._began = time.time()
+        self._summed_up: float | None = None
 
     def update(self, state: SweepState, changed: Set[int]) -> None:
         if self._seen is None:
@@ -50,11 +56,14 @@ class PlainLines:
                     )
                 )
             )
+        alone = len(state.trials) == 1
         for number in sorted(changed):
             for run in state.chain(state.trials[number]):
                 reports, seen = self._seen.get(run.key, (0, "pending"))
                 self._seen[run.key] = len(run.reports), run.state
-                lines = [] if run.reused else self._steps(state, run, reports)
+                if not alone and run.state != "failed":
+                    continue
+                lines = [] if run.reused or not alone else self._steps(state, run, reports)
                 if run.state != seen and run.state in FINISHED:
                     how = (
                         f": {run.error}"
@@ -71,6 +80,30 @@ class PlainLines:
                 for line in lines:
                     self._heard[run.key] = now
                     note(printable(f"{time.strftime('%H:%M:%S')} trial {number} {line}"))
+        pause = min(_LONGEST_PAUSE, max(_SHORTEST_PAUSE, (time.time() - self._began) / 20))
+        due = self._summed_up + pause if self._summed_up else self._began + _FIRST_PAUSE
+        if not alone and time.time() >= due:
+            self._sum_up(state, running=True)
+
+    def _sum_up(self, state: SweepState, running: bool) -> None:
+        self._summed_up, config, front = time.time(), state.config, state.front()
+        parts = [pace.counts(state)]
+        if front:
+            best = {
+                name: (max if way == "max" else min)(each.metrics[name] for each in front)
+                for name, way in config.objectives.items()
+            }
+            marks = ["demo"] * config.data.demo + ["not feasible"] * bool(state.archive().violation(front[0]))
+            parts.append(f"best {pairs(best)}" + (f" ({', '.join(marks)})" if marks else ""))
+        if running:
+            parts += [
+                _position(run)
+                for run in state.stages.values()
+                if run.state == "running" and (run.seconds_left or 0) > _SHORTEST_PAUSE
+            ][:1]
+            left = pace.seconds_left(state, state.seconds, self._began)
+            parts += [] if left is None else [f"about {span(left)} left in all"]
+        note(printable(f"{time.strftime('%H:%M:%S')} {'; '.join(parts)}"))
 
     def _steps(self, state: SweepState, run: StageRun, start: int) -> list[str]:
         config = state.config
@@ -84,7 +117,8 @@ class PlainLines:
         return lines
 
     def close(self, state: SweepState) -> None:
-        pass
+        if len(state.trials) > 1:
+            self._sum_up(state, running=False)
 
 
 class LiveTable:

@@ -1,5 +1,8 @@
 """`tcup report` and `tcup latents`."""
 
+import json
+import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -17,16 +20,21 @@ from tcup.cli.options import (
     printable,
     stdout_reserved,
 )
+from tcup.errors import InputError
 
 
 def report(
     folders: Annotated[list[str], typer.Argument(metavar="DIR...", help="Sweeps and ablations.")],
-    to: Annotated[Path, typer.Option(metavar="FILE.html", help="The page to write.")],
+    to: Annotated[Path | None, typer.Option(metavar="FILE.html", help="The page to write.")] = None,
+    watch: Annotated[
+        bool, typer.Option("--watch", help="Serve the page on 127.0.0.1, and keep it current until Ctrl-C.")
+    ] = False,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="For --watch. With 0, any free one.")] = 0,
     figures: Annotated[
-        Path | None, typer.Option(metavar="FOLDER", help="Also save each figure as PNG, SVG and PDF.")
+        Path | None, typer.Option(metavar="FOLDER", help="Also save each figure: PNG, SVG, PDF and CSV.")
     ] = None,
     by: Annotated[
-        str | None, typer.Option(metavar="SETTING", help="What to group the learning curves by.")
+        str | None, typer.Option(metavar="SETTING", help="What to group curves and fronts by.")
     ] = None,
     umap: Annotated[
         bool, typer.Option("--umap", help="Project the latents with UMAP, not PCA. Slower.")
@@ -39,6 +47,21 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Write one self-contained page of figures and tables."""
+    if watch:
+        from tcup import watching
+
+        if figures or umap:
+            raise InputError("--watch: cannot go with --figures or --umap; run a report for those")
+        stdout = sys.stdout
+
+        def announce(address: str) -> None:
+            print(json.dumps({"url": address}) if as_json else address, file=stdout, flush=True)
+
+        with stdout_reserved(), suppress(KeyboardInterrupt):
+            watching.watch(folders, announce, to, port, by, data, trainable)
+        return
+    if to is None:
+        raise InputError("name the page to write with --to FILE.html, or serve it with --watch")
     with stdout_reserved():
         result = tcup.report(
             folders,

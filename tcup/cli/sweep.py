@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -9,8 +10,11 @@ import typer
 from tcup.cli.options import (
     Address,
     AllowChangedCode,
+    Caption,
+    Columns,
     DataPath,
     Json,
+    Label,
     Out,
     Overrides,
     References,
@@ -21,7 +25,9 @@ from tcup.cli.options import (
     SplitName,
     SplitOption,
     SweepFolder,
+    TrainableOption,
     console,
+    names_in,
     print_json,
     show,
     stdout_reserved,
@@ -152,7 +158,7 @@ def _show_outcome(result: Mapping[str, Any]) -> None:
 
 
 def _show_summary(result: Mapping[str, Any], trace: bool) -> None:
-    from tcup.cli.tables import span
+    from tcup.analysis.formats import span
 
     users = defaultdict(list)
     for trial in result["trials"]:
@@ -187,7 +193,8 @@ def _show_summary(result: Mapping[str, Any], trace: bool) -> None:
 def _show_plan(plan: "DryRun") -> None:
     from rich.filesize import decimal
 
-    from tcup.cli.tables import span, table
+    from tcup.analysis.formats import span
+    from tcup.cli.tables import table
 
     def cost(seconds: float | None) -> str:
         return "unknown" if seconds is None else span(seconds)
@@ -213,7 +220,13 @@ def _show_plan(plan: "DryRun") -> None:
 
 def ablate(
     out: Out,
-    spec: Spec = "ablation",
+    spec: Annotated[
+        str | None, typer.Argument(help="A YAML file, or the name of a built-in space. [default: ablation]")
+    ] = None,
+    around: Annotated[
+        str | None,
+        typer.Option(metavar="CHECKPOINT", help="A pick or a checkpoint, whose settings are the baseline."),
+    ] = None,
     data: DataPath = None,
     seeds: Annotated[
         int | None, typer.Option(min=1, help="Runs of each variant. [default: the spec's, or 3]")
@@ -223,6 +236,13 @@ def ablate(
     ] = None,
     split: SplitOption = SplitName.validation,
     references: References = None,
+    to: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="Export the tables: .tex or .md.")
+    ] = None,
+    columns: Columns = None,
+    caption: Caption = None,
+    label: Label = None,
+    trainable: TrainableOption = None,
     overrides: Overrides = None,
     address: Address = None,
     reuse: Reuse = None,
@@ -243,6 +263,12 @@ def ablate(
             out=out,
             data=data,
             seeds=seeds,
+            around=around,
+            to=to or (),
+            trainable=trainable,
+            columns=names_in(columns),
+            caption=caption,
+            label=label,
             baseline=baseline,
             split=split.value,
             references=references,

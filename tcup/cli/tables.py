@@ -31,12 +31,6 @@ def pairs(values: Mapping[str, Any]) -> str:
     return printable(formats.pairs(values, "  "))
 
 
-def span(seconds: float) -> str:
-    if seconds < 100:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
-
-
 def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:
     """Cells are text, never markup. Only the last column wraps."""
     result = Table(title=Text(printable(title)), title_justify="left", box=box.SIMPLE_HEAD, show_edge=False)

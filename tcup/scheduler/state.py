@@ -139,7 +139,9 @@ class SchedulerState:
             self._saved_front = points
 
     def copy(self) -> SweepState:
-        return dataclasses.replace(self.view, trials=dict(self.trials), stages=dict(self.stages))
+        return dataclasses.replace(
+            self.view, trials=dict(self.trials), stages=dict(self.stages), seconds=self._storage.seconds()
+        )
 
     def publish(self, always: bool = False) -> None:
         due = time.monotonic() - self._published >= _QUIET_SECONDS_A_TRIAL * len(self.trials)

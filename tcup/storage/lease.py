@@ -43,6 +43,8 @@ class Heartbeat(BaseModel):
     stopped_by: StopCause | None = None
     time: FiniteFloat = 0.0
     seconds: FiniteFloat = 0.0
+    since: FiniteFloat = 0.0
+    """When this driver began."""
     holder: str = ""
     """New for each lease. Containers and cloned machines share host names and process ids."""
 
@@ -85,6 +87,12 @@ def driver_is_alive(store: Store) -> bool:
     return _last_beat(store).is_alive()
 
 
+def clock(store: Store) -> tuple[float, float]:
+    """How many seconds the sweep has run, and when its latest driver began."""
+    beat = _last_beat(store)
+    return beat.seconds + (time.time() - beat.time if beat.is_alive() else 0), beat.since
+
+
 def stopped_by(store: Store) -> StopCause | None:
     """Why the last driver ended. None while one runs, and after one that was killed."""
     return _last_beat(store).stopped_by
@@ -98,6 +106,7 @@ class Lease:
         self.stopped_by: StopCause | None = None if driving else last.stopped_by
         self._earlier = last.seconds
         self._began = time.monotonic() if driving else None
+        self._since = time.time()
         self._holder = secrets.token_hex(8)
         self._successor: Heartbeat | None = None
         self._beating = threading.Lock()
@@ -135,6 +144,7 @@ class Lease:
             stopped_by=None if active else self.stopped_by,
             time=time.time(),
             seconds=self.seconds(),
+            since=self._since,
             holder=self._holder,
         )
         self._store.write(DRIVER, dump_entry(beat))

@@ -276,6 +276,16 @@ class Counts(Entry):
     """The stages of those trials that had not finished. Each of the others must have a stage.json."""
 
 
+class Picked(Entry):
+    """picks/KEY-STEP.json: a checkpoint that `pick` has exported."""
+
+    stage: Key
+    step: int
+    time: float
+    """Of its report, which tells a step that was trained again from the first try."""
+    test: dict[str, float | None]
+
+
 class FileSum(Entry):
     size: int
     sha256: str

@@ -74,6 +74,8 @@ class SweepState:
     """Empty from `SweepStorage.read`. `examined` lists the damaged checkpoints here."""
     flags: Set[str] = frozenset()
     """The `flag_name` of each checkpoint that a full audit has flagged."""
+    seconds: float = 0.0
+    """How long drivers have run it. Only the state that a listener gets has this."""
 
     @property
     def entries(self) -> Mapping[int, Trial]:

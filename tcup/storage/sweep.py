@@ -1,5 +1,6 @@
 """Reads and writes a sweep's folder: the one account of what ran, which Tune, Optuna and MLflow follow."""
 
+import dataclasses
 import re
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -17,7 +18,17 @@ from tcup.storage.locations import Location, open_store
 from tcup.storage.manifest import CHECKSUMS, SMALL, verify, with_checksums
 from tcup.storage.migrations import migrate_config, migrate_stage, migrate_trial
 from tcup.storage.pareto import Point
-from tcup.storage.schema import FINISHED, SWEEP_FORMAT, Counts, Page, Report, StageRun, SweepConfig, Trial
+from tcup.storage.schema import (
+    FINISHED,
+    SWEEP_FORMAT,
+    Counts,
+    Page,
+    Picked,
+    Report,
+    StageRun,
+    SweepConfig,
+    Trial,
+)
 from tcup.storage.state import (
     Checkpoint,
     Damage,
@@ -127,7 +138,24 @@ class SweepStorage:
             if not isinstance(run, StageRun):
                 run = StageRun(key=key, name=planned[key])
             stages[key] = run.changed(state="pending") if run.state == "running" and not alive else run
-        return SweepState(self.config, trials, stages, blends, damage, frozenset(self.store.names("flagged")))
+        return SweepState(self.config, trials, stages, blends, damage, self.read_flags())
+
+    def read_again(self, known: SweepState) -> SweepState:
+        """Like `read`, but it trusts the `known` trials, and the stages that have ended well."""
+        names = [trial_name(n) for n in range(len(known.trials), len(self._entry_names("trials")))]
+        new = [migrate_trial(each) for each in self._read_entries(Trial, names, []).values()]
+        stages = {
+            key: StageRun(key=key, name=name)
+            for trial in new
+            for name, key in zip(trial.settings, trial.stages, strict=True)
+        } | dict(known.stages)
+        keys = [key for key, run in stages.items() if run.state not in ("complete", "pruned")]
+        stages |= {run.key: run for run in self.read_stages(keys) if run}
+        trials = {**known.trials, **{trial.id: trial for trial in new}}
+        return dataclasses.replace(known, trials=trials, stages=stages, flags=self.read_flags())
+
+    def read_flags(self) -> frozenset[str]:
+        return frozenset(self.store.names("flagged"))
 
     def read_stages(self, keys: list[str]) -> list[StageRun | None]:
         """A damaged file counts as missing, so that what it stood for is done again."""
@@ -227,6 +255,10 @@ class SweepStorage:
         self._confirm_lease()
         self.store.write(name, dump_entry(entry))
 
+    def seconds(self) -> float:
+        """How long drivers have run the sweep, if this is one."""
+        return self._lease.seconds() if self._lease else 0.0
+
     def _confirm_lease(self) -> None:
         if self._lease:
             self._lease.confirm()
@@ -263,6 +295,13 @@ class SweepStorage:
         copied = run.changed(reused=True)
         self.write_stage(copied)
         return copied
+
+    def write_pick(self, picked: Picked) -> None:
+        self.store.write(f"picks/{picked.stage}-{picked.step}.json", dump_entry(picked))
+
+    def read_picks(self) -> list[Picked]:
+        names = [f"picks/{name}" for name in self.store.names("picks")]
+        return list(self._read_entries(Picked, names, []).values())
 
     def set_flagged(self, checkpoint: Checkpoint, flagged: bool) -> None:
         """Keep the verdict of a full audit on validation data, so that every reader's front follows it."""

@@ -55,8 +55,7 @@ def register(
     target = destination(storage)
     registry = destination(storage, variable("MLFLOW_REGISTRY_URI"))
     try:
-        runs = sync_to(storage, target)
-        run = runs.run_id(trial)
+        run = sync_to(storage, target)["trials"].get(str(trial))
         if run is None:
             raise TcupError(
                 f"MLflow at {target} has no run for trial {trial} yet; try again when it has caught up"
@@ -66,11 +65,12 @@ def register(
             exclusive(storage.config.id),
             tempfile.TemporaryDirectory(prefix="tcup-") as scratch,
         ):
+            client = connect(target)
             # A stage that is trained again has the same key, and must not overwrite an earlier version.
             path = f"models/{provenance.key}-{provenance.step}-{short_hash(provenance.model_dump_json(), 8)}"
             _save_model(checkpoint, trainable, Path(scratch, "model"))
-            source = f"{upload(runs.client, target, run, Path(scratch, 'model'), path)}/{path}"
-            runs.client.set_tag(run, MODEL_TAG, name, synchronous=True)
+            source = f"{upload(client, target, run, Path(scratch, 'model'), path)}/{path}"
+            client.set_tag(run, MODEL_TAG, name, synchronous=True)
         facts = {
             "checkpoint": checkpoint_name(provenance.key, provenance.step),
             "data": provenance.data.name,
@@ -80,7 +80,7 @@ def register(
         }
         tags = {safe_name(key): safe_value(value) for key, value in facts.items()}
         with mlflow_errors(registry), exclusive(f"models:/{name}"):
-            client = runs.client if registry == target else connect(registry)
+            client = client if registry == target else connect(registry)
             with ignoring("RESOURCE_ALREADY_EXISTS"):
                 client.create_registered_model(name)
             number = client.create_model_version(name, source, run, tags).version

@@ -13,22 +13,43 @@ import math
 import os
 import sys
 import time
+from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from mlflow.entities import Metric, Param, Run, RunTag
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, Run, RunTag, ViewType
 
 from tcup.errors import InputError
 from tcup.files import short_hash
 from tcup.storage.state import SweepState
 from tcup.storage.sweep import SweepStorage
 from tcup.tracking.client import connect, ignoring, open_experiment
-from tcup.tracking.content import MODEL_TAG, SWEEP_TAG, VARIANT_TAG, RunContent, RunKey, sweep_filter
+from tcup.tracking.content import (
+    MODEL_TAG,
+    POINT_TAG,
+    SWEEP_TAG,
+    VARIANT_TAG,
+    RunContent,
+    RunKey,
+    sweep_filter,
+)
 from tcup.tracking.location import Destination, Links, links
 
 _DIGEST_TAG = "tcup.digest"
+_SYNCED_TAG = "tcup.synced"
+_MOST_DELETED = 50_000
 _PARENT_TAG = "mlflow.parentRunId"
-_NOT_INHERITED = (_DIGEST_TAG, MODEL_TAG, "mlflow.runName", "error", "checkpoint", "flagged")
+_NOT_INHERITED = (
+    _DIGEST_TAG,
+    _SYNCED_TAG,
+    MODEL_TAG,
+    "mlflow.runName",
+    "error",
+    "checkpoint",
+    "flagged",
+    "picked",
+)
 
 
 @dataclass
@@ -56,6 +77,8 @@ class _StoredRun:
 
     @property
     def key(self) -> RunKey:
+        if POINT_TAG in self.tags:
+            return (self.tags[POINT_TAG],)
         return int(self.tags["trial"]) if "trial" in self.tags else self.tags.get(VARIANT_TAG)
 
 
@@ -76,6 +99,7 @@ class Runs:
         while state and (is_copy or any(_is_foreign(run, state) for run in found)):
             self.sweep = short_hash(self.sweep + storage.store.location, 32)
             found, is_copy = self._search(), False
+        self._shown: dict[tuple[str, str], Metric | None] = {}
         self._stored: dict[RunKey, _StoredRun] = {}
         for run in sorted(found, key=lambda run: run.is_empty):
             if self._stored.setdefault(run.key, run) is not run and state:
@@ -83,6 +107,23 @@ class Runs:
 
     def run_id(self, key: RunKey) -> str | None:
         return self._stored[key].id if key in self._stored else None
+
+    def marked(self) -> set[int]:
+        """The trials whose runs say that they have a part in the front."""
+        return {
+            key
+            for key, run in self._stored.items()
+            if isinstance(key, int)
+            and (run.tags.get("pareto") == "true" or run.tags.get("front_points") != "0")
+        }
+
+    def unfinished(self) -> set[int]:
+        return {key for key, run in self._stored.items() if isinstance(key, int) and run.status == "RUNNING"}
+
+    def keep_points(self, paths: Container[str]) -> None:
+        """Delete the runs of other points."""
+        for key in [key for key in self._stored if isinstance(key, tuple) and key[0] not in paths]:
+            self._retire(self._stored.pop(key))
 
     def links(self) -> Links:
         trials = {str(key): run.id for key, run in self._stored.items() if isinstance(key, int)}
@@ -111,9 +152,9 @@ class Runs:
         if stored.status != "RUNNING":
             self.client.update_run(stored.id, status="RUNNING")
             stored.status = "RUNNING"
-        if "error" in stored.tags and "error" not in tags:  # a failed trial that is run again
-            self.client.delete_tag(stored.id, "error")
-            del stored.tags["error"]
+        for name in {"error", "picked"} & stored.tags.keys() - tags.keys():  # a trial that is run again
+            self.client.delete_tag(stored.id, name)
+            del stored.tags[name]
         logged = stored.logged
         assert logged is not None
         metrics = [
@@ -129,16 +170,29 @@ class Runs:
         else:
             stored.logged = _Logged(content.params, {point[:3] for point in content.points})
 
-    def show(self, key: RunKey, name: str, value: float, step: int) -> None:
-        """Make `value` the one that MLflow shows for a metric, which is the latest at the highest step."""
-        run = self._stored[key].id
-        history = self.client.get_metric_history(run, name)
-        shown = max(
-            history, key=lambda point: (point.step, point.timestamp), default=Metric(name, math.nan, 0, 0)
-        )
-        if shown.value != value or shown.step < step:
-            now = max(_milliseconds(time.time()), shown.timestamp + 1)
-            self.client.log_batch(run, [Metric(name, value, now, max(step, shown.step))], synchronous=True)
+    def show(self, name: str, history: Callable[[bool], Sequence[tuple[int, float]]]) -> None:
+        """Make the last of some steps and values the one that the sweep's run shows for a metric.
+
+        MLflow shows the latest at the highest step. `history` is told whether to give earlier steps too.
+        """
+        run = self._stored[None].id
+        if (run, name) not in self._shown:
+            logged = self.client.get_metric_history(run, name)
+            self._shown[run, name] = max(
+                logged, key=lambda point: (point.step, point.timestamp), default=None
+            )
+        shown = self._shown[run, name]
+        *earlier, (step, value) = history(shown is None) or [(0, math.nan)]
+        if step and (shown is None or shown.value != value or shown.step < step):
+            now = max(_milliseconds(time.time()), shown.timestamp + 1 if shown else 0)
+            latest = Metric(name, value, now, max(step, shown.step if shown else 0))
+            before = [Metric(name, value, now, step) for step, value in earlier]
+            self.client.log_batch(run, [*before, latest], synchronous=True)
+            self._shown[run, name] = latest
+
+    def note_synced(self, digest: str) -> None:
+        receipt = _receipt(self.client, self.experiment, self.sweep, digest)
+        self._log(self._stored[None], [], [], {_SYNCED_TAG: receipt})
 
     def remove_doubles(self) -> None:
         """MLflow's client repeats a request whose answer is lost, which can make a second, empty run."""
@@ -224,3 +278,23 @@ def _is_still_at(storage: SweepStorage, folder: str | None) -> bool:
 
 def _milliseconds(seconds: float) -> int:
     return round(seconds * 1000)
+
+
+def unchanged_since_sync(storage: SweepStorage, target: Destination, digest: str) -> bool:
+    """Whether the last whole sync was of a folder with this digest, and no run has been deleted since."""
+    last = links(storage, target)
+    if last.get("parent"):
+        client = connect(target)
+        with ignoring("RESOURCE_DOES_NOT_EXIST"):
+            run = client.get_run(str(last["parent"]))
+            is_whole = (run.info.lifecycle_stage, run.info.status != "RUNNING") == ("active", True)
+            return is_whole and run.data.tags.get(_SYNCED_TAG) == _receipt(
+                client, run.info.experiment_id, last["sweep"], digest
+            )
+    return False
+
+
+def _receipt(client: MlflowClient, experiment: str, sweep: str, digest: str) -> str:
+    shown = f"{sweep_filter(sweep)} and tags.trial LIKE '%'"
+    deleted = client.search_runs([experiment], shown, ViewType.DELETED_ONLY, max_results=_MOST_DELETED)
+    return short_hash(digest + "".join(run.info.run_id for run in deleted))

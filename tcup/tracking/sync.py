@@ -1,27 +1,31 @@
 """The one writer to MLflow. A sweep's thread calls it every few seconds, and other commands once."""
 
+import dataclasses
+import json
 import logging
 import os
 import tempfile
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, NotRequired, TypedDict
+from typing import NotRequired, TypedDict
 
+from tcup.analysis.variants import COMPARISON, stored_comparison
 from tcup.errors import InputError, TcupError
+from tcup.files import short_hash
 from tcup.storage.lease import driver_is_alive
-from tcup.storage.state import Checkpoint, SweepState
+from tcup.storage.state import SweepState
 from tcup.storage.stores import copy_of
-from tcup.storage.sweep import SweepStorage
+from tcup.storage.sweep import CONFIG, SweepStorage
 from tcup.tracking import content
 from tcup.tracking.client import UploadError, mlflow_errors, upload
 from tcup.tracking.database import exclusive
-from tcup.tracking.location import Destination, destination, links, tracking_uri, write_links
-
-if TYPE_CHECKING:
-    from tcup.tracking.runs import Runs
+from tcup.tracking.location import Destination, Links, destination, links, tracking_uri, write_links
 
 logger = logging.getLogger(__name__)
 
+_HISTORY = 50
+_LARGE = 500
+"""From this many trials on, a sync first asks whether anything has changed since the last."""
 _ATTACHMENTS = "attachments"
 """In the sweep's folder: the files that commands have put on the sweep's own run."""
 
@@ -39,68 +43,77 @@ class Writer:
     def __init__(
         self, storage: SweepStorage, target: Destination, state: SweepState, experiment: str | None = None
     ) -> None:
-        from tcup.analysis.variants import stored_comparison
         from tcup.tracking.runs import Runs
 
         self.runs = Runs(storage, target, experiment, state)
         self._storage, self._target = storage, target
         self._comparison = stored_comparison(storage)
-        self._front: dict[str, Checkpoint] = {}
+        self._marks = content.Marks()
         self._parents: set[str | None] = set()
         """The variants whose runs are written, and None once the sweep's own is."""
 
-    def sync(
-        self,
-        state: SweepState,
-        changed: Set[int] | None = None,
-        files: Mapping[str, bytes] = {},
-        progress: Callable[[], None] = lambda: None,
-    ) -> None:
-        """While a driver is at work, `changed` names the trials to write. Without it, everything is.
+    def write_front(
+        self, state: SweepState, live: bool, behind: int, progress: Callable[[], None] = lambda: None
+    ) -> set[int]:
+        """The sweep's own run, the front and the picks. It returns the trials that it has written.
 
-        `files` then go on the sweep's own run. `progress` is called after each trial.
+        `live` says whether a driver is at work, and `progress` is called after each run.
         """
-        live = changed is not None
+        state = dataclasses.replace(
+            state, flags=self._storage.read_flags()
+        )  # An audit may run beside a sweep.
+        runs, marks = self.runs, content.Marks.of(state, self._storage.read_picks())
+        self._marks = marks
         if not live:
             self._parents.clear()
-        self._write_parent(state, None, live)
-        moved = self._move_front(state)
-        for number in state.entries if changed is None else sorted(changed | moved):
-            trial = state.entries[number]
-            if trial.variant is not None:
-                self._write_parent(state, trial.variant, live)
-            self.runs.write(number, content.trial_content(state, trial, self._front, self._comparison, live))
+        self.write_progress(state, live, behind)
+        outstanding = marks.checkpoints()
+        others = {
+            each.path: each
+            for each in outstanding
+            if each != content.shown_checkpoint(state, state.entries[each.trial])
+        }
+        runs.keep_points(others)
+        numbers = {each.trial for each in outstanding}
+        former = runs.marked() - numbers
+        for number in [*former, *sorted(numbers)]:
+            self.write_trial(state, number, live)
             progress()
-        if not live:
-            self.runs.remove_doubles()
-            results = sum(state.status(trial) in ("complete", "pruned") for trial in state.trials.values())
-            if results:
-                self.runs.show(None, "hypervolume", state.hypervolume(), results)
-            self._attach(files)
+        for path, each in others.items():
+            runs.write((path,), content.point_content(state, each, marks))
+            progress()
+        return numbers | former
 
-    def _write_parent(self, state: SweepState, variant: str | None, live: bool) -> None:
-        runs, comparison = self.runs, self._comparison
-        if variant in self._parents:
-            return
-        if variant is None:
-            runs.write(None, content.sweep_content(state, live))
+    def write_progress(self, state: SweepState, live: bool, behind: int) -> None:
+        runs = self.runs
+        runs.write(None, content.sweep_content(state, live, behind))
+        runs.show("hypervolume", lambda whole: content.hypervolumes(state, _HISTORY if whole else 1))
+        if None not in self._parents:
             # As the Share button of MLflow's pages stores it.
-            view = content.view_state(state, runs.sweep, comparison)
+            view = content.view_state(state, runs.sweep, self._comparison)
             runs.client.set_experiment_tag(runs.experiment, f"mlflow.sharedViewState.{runs.sweep}", view)
-        else:
-            runs.write(content.safe_value(variant), content.variant_content(state, variant, comparison, live))
-        self._parents.add(variant)
+            self._parents.add(None)
 
-    def _move_front(self, state: SweepState) -> set[int]:
-        """Returns the trials whose runs have a checkpoint that has joined or left the front."""
-        before, self._front = self._front, {each.path: each for each in state.front()}
-        moved = [(before | self._front)[path] for path in before.keys() ^ self._front.keys()]
-        stages = {each.stage for each in moved}
-        trials = {each.trial for each in moved}
-        trials |= {trial.id for trial in state.entries.values() if trial.stages[-1] in stages}
-        return {number for number in trials if self.runs.run_id(number)}
+    def write_trial(self, state: SweepState, number: int, live: bool) -> None:
+        """After `write_front`."""
+        trial, comparison = state.entries[number], self._comparison
+        if trial.variant is not None and trial.variant not in self._parents:
+            self.runs.write(
+                content.safe_value(trial.variant),
+                content.variant_content(state, trial.variant, comparison, live),
+            )
+            self._parents.add(trial.variant)
+        self.runs.write(number, content.trial_content(state, trial, self._marks, comparison, live))
 
-    def _attach(self, files: Mapping[str, bytes]) -> None:
+    def finish(self, state: SweepState, files: Mapping[str, bytes], behind: int = 0) -> None:
+        """Once no driver is at work. `files` go on the sweep's own run."""
+        self.write_progress(state, False, behind)
+        self.runs.remove_doubles()
+        self.attach(files)
+        if not behind and len(state.trials) >= _LARGE:
+            self.runs.note_synced(_folder_digest(self._storage, state))
+
+    def attach(self, files: Mapping[str, bytes]) -> None:
         store, parent = self._storage.store, self.runs.run_id(None)
         assert parent is not None
         with tempfile.TemporaryDirectory(prefix="tcup-") as scratch:
@@ -128,22 +141,43 @@ def summary_artifacts(storage: SweepStorage, state: SweepState) -> Mapping[str, 
         return {}
 
 
-def sync_to(storage: SweepStorage, target: Destination) -> "Runs":
+def _folder_digest(storage: SweepStorage, state: SweepState) -> str:
+    stages = [(run.key, run.state, run.updated, run.kept, run.dropped) for run in state.stages.values()]
+    beside = [storage.store.read(name) for name in (CONFIG, COMPARISON)] + [
+        each.model_dump() for each in storage.read_picks()
+    ]
+    return short_hash(
+        json.dumps([storage.store.location, stages, len(state.entries), sorted(state.flags), str(beside)])
+    )
+
+
+def sync_to(storage: SweepStorage, target: Destination, front_only: bool = False) -> Links:
     """Bring `target` up to date. While a driver is at work, the runs are left to it and only looked up."""
     with mlflow_errors(target), exclusive(storage.config.id):
-        from tcup.tracking.runs import Runs
+        from tcup.tracking.runs import Runs, unchanged_since_sync
 
         if driver_is_alive(storage.store):
-            return Runs(storage, target, None, None)
+            return Runs(storage, target, None, None).links()
         state = storage.read()
+        if len(state.trials) >= _LARGE and unchanged_since_sync(
+            storage, target, _folder_digest(storage, state)
+        ):
+            return links(storage, target)
         writer = Writer(storage, target, state)
-        writer.sync(state, files=summary_artifacts(storage, state))
+        missing = {number for number in state.entries if not writer.runs.run_id(number)}
+        written = writer.write_front(state, False, len(missing))
+        if not front_only:
+            for number in sorted(state.entries.keys() - written):
+                writer.write_trial(state, number, False)
+            writer.finish(state, summary_artifacts(storage, state))
         if tracking_uri(storage) is None or links(storage, target):  # `--to` does not move the mirror
             write_links(storage, target, writer.runs.links())
-    return writer.runs
+    return writer.runs.links()
 
 
-def update_mirror(storage: SweepStorage, files: Mapping[str, bytes] = {}, uri: str | None = None) -> None:
+def update_mirror(
+    storage: SweepStorage, files: Mapping[str, bytes] = {}, uri: str | None = None, front_only: bool = False
+) -> None:
     """For a command that has changed a sweep's folder: bring its mirror up to date, if it has one.
 
     `files` go on the sweep's own run. `uri` is the spec's `tracking.uri`, which may hold credentials.
@@ -154,7 +188,7 @@ def update_mirror(storage: SweepStorage, files: Mapping[str, bytes] = {}, uri: s
     try:
         for name, data in files.items():
             storage.store.write(f"{_ATTACHMENTS}/{name}", data)
-        sync_to(storage, destination(storage, uri))
+        sync_to(storage, destination(storage, uri), front_only)
     except (TcupError, OSError) as error:
         logger.warning("MLflow is behind; `tcup sync` brings it up to date. %s", error)
 
@@ -175,7 +209,7 @@ def sync(
 
         study = export_to(storage, os.fspath(optuna))
     target = destination(storage, to)
-    ids = sync_to(storage, target).links()
+    ids = sync_to(storage, target)
     result = SyncResult(tracking_uri=str(target), parent_run=ids["parent"], runs=len(ids["trials"]))
     if study:
         result["optuna_storage"] = study

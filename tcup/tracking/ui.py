@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import socket
+import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -30,6 +31,20 @@ _FOR_ANOTHER_SERVER = (
 )
 """Inherited, these would show another database or keep the server from starting."""
 
+_ANNOUNCER = """
+import http.client, os, sys, time
+host, port, server, link = sys.argv[1:]
+while os.getppid() == int(server):
+    try:
+        connection = http.client.HTTPConnection(host, int(port), timeout=5)
+        connection.request("GET", "/health")
+        connection.getresponse()
+        sys.exit(print(link))
+    except OSError:
+        time.sleep(0.2)
+"""
+"""Prints the link once the server answers. It is a process of its own, since this one becomes the server."""
+
 _HOSTS, _ORIGINS = "MLFLOW_SERVER_ALLOWED_HOSTS", "MLFLOW_SERVER_CORS_ALLOWED_ORIGINS"
 _EVERY_ADDRESS = ("", "0.0.0.0", "::")
 
@@ -46,7 +61,7 @@ def show(folder: str, host: str, port: int | None, print_link: Callable[[str], N
         target = destination(storage, tracking_uri(storage))  # only the driver's mirror has the runs
     if not target.is_database:
         try:
-            ids = sync_to(storage, target).links()
+            ids = sync_to(storage, target)
         except TcupError as error:  # A browser may have the login or the route that this command lacks.
             ids = links(storage, target)
             if not ids:
@@ -55,9 +70,14 @@ def show(folder: str, host: str, port: int | None, print_link: Callable[[str], N
         print_link(f"This sweep is mirrored to a server: open {str(target).rstrip('/')}{_page(ids)}")
         return
     port = free_port(host, port)
-    page = (variable("MLFLOW_STATIC_PREFIX") or "") + _page(sync_to(storage, target).links())
+    page = (variable("MLFLOW_STATIC_PREFIX") or "") + _page(sync_to(storage, target))
     logger.info("Starting MLflow, which takes some seconds. Ctrl-C ends it.")
-    print_link(f"http://{shown_name(host)}:{port}{page}")
+    address = "localhost" if host in _EVERY_ADDRESS else host
+    link = f"http://{shown_name(host)}:{port}{page}"
+    sys.stdout.flush()
+    subprocess.Popen(
+        [sys.executable, "-ISc", _ANNOUNCER, address, str(port), str(os.getpid()), link], stdout=sys.stdout
+    )
     serve(target, host, port)
 
 

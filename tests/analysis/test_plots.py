@@ -117,7 +117,7 @@ def test_a_grid_has_a_map_for_each_metric_and_other_setting():
     ]
     [figure] = heat_maps(grid, ["sum", "few", "absent"], "")
     assert [panel.title for panel in figure.panels] == [
-        f"{m}, kind={k}" for k in "ab" for m in ("sum", "few")
+        f"{m}, kind={k}" for k in "ab" for m in ("Sum", "Few")
     ]
     cells = {(row["x"], row["y"]): float(row["text"]) for row in rows(figure.panels[0])}
     assert cells == {(str(x), y): x + 1 for x in (0, 10, 20) for y in ("0.1", "0.10001")}
@@ -155,7 +155,7 @@ def test_names_stay_text():
     title = " ".join(NAMES)
     points = [{"x": n, "y": n, "group": name, "details": name} for n, name in enumerate(names)]
     panels = [
-        ablation(names, title)[0].panels[0],
+        ablation(names, title, split="")[0].panels[0],
         charts.scatter(points, dict.fromkeys(names, charts.Marker("red", 9)), title, title),
         charts.lines(points, title, title),
     ]

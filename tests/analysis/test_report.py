@@ -30,6 +30,7 @@ def test_the_report_draws_offline_and_saves_its_figures(trained, quiz, browser_p
                 "front",
                 "hypervolume",
                 "importance",
+                "settings",
                 "sensitivity",
                 "curves",
                 "latents-domain",
@@ -79,7 +80,7 @@ def test_without_the_trainable_it_says_what_is_left_out(front, quiz, invoke, tmp
     assert "--trainable quiz:QUIZ" in done.stderr
     assert "--trainable quiz:QUIZ" in (tmp_path / "report.html").read_text()
     assert sorted(os.listdir(tmp_path / "figures")) == [
-        f"{name}.{kind}" for name in ("curves", "front") for kind in ("pdf", "png", "svg")
+        f"{name}.{kind}" for name in ("curves", "front") for kind in ("csv", "pdf", "png", "svg")
     ]
 
 

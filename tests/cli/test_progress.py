@@ -55,3 +55,18 @@ def test_a_stage_says_how_far_it_is_within_an_epoch(tmp_path, monkeypatch):
     within = [run for run in written if run.position and run.position < 1]
     assert len(within) > 2 and within[0].position < within[1].position
     assert within[0].seconds_left is None and within[1].seconds_left > 0
+
+
+def test_the_log_of_a_sweep_has_its_progress_and_its_failures_but_not_every_step(
+    sweep_here, monkeypatch, capsys
+):
+    monkeypatch.setattr(progress, "_LONGEST_PAUSE", 0)
+    monkeypatch.setattr(progress, "_FIRST_PAUSE", 0)
+    state = sweep_here("trials=4", "start=[{rl.fault: raise}]", listeners=[progress.PlainLines()])
+    lines = [line[9:] for line in capsys.readouterr().err.splitlines()]
+    best = max(each.metrics["success"] for each in state.front())
+    assert lines[-1].startswith(f"4 of 4 trials finished (1 failed); best success={best:.2f}, bleu=")
+    assert any(line.startswith("2 of 4") and line.endswith(" s left in all") for line in lines)
+    assert [line for line in lines if line.startswith(("trial 1", "trial 2"))] == [
+        f"trial 1 rl failed: {state.stages[state.trials[1].stages[-1]].error}"
+    ]

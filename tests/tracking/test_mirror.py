@@ -222,3 +222,20 @@ def test_a_secret_from_the_environment_is_cleaned_too(name, monkeypatch):
 def test_what_mlflow_cannot_track_into_is_refused_at_once(sweep, uri):
     with pytest.raises(InputError, match="expected a server"):
         Mirror(sweep.storage, uri, None)
+
+
+def test_an_interrupted_sweep_writes_its_front_and_says_how_far_behind_the_rest_is(
+    sweep, mirrored, monkeypatch, said
+):
+    monkeypatch.setattr(mirror_module, "_INTERVAL_SECONDS", 0)
+    for number in range(30):
+        state = sweep.trial(number, "complete", [(30 + number, 10)])
+    Mirror(sweep.storage, None, None, interrupted=lambda: True).close(state)
+    client, [parent], runs = mirrored(tracking_uri(sweep.storage))
+    assert [run.data.tags["trial"] for run in runs if run.data.tags["pareto"] == "true"] == ["29"]
+    assert int(parent.data.tags["trials_behind"]) == 30 - len(runs) > 0
+    assert parent.data.tags["trials.complete"] == "30" and "`tcup sync`" in said()
+    assert curve(client, parent, "hypervolume") == [(count, 10 * (29 + count)) for count in range(1, 31)]
+    sync_to(sweep.storage, destination(sweep.storage))
+    _, [parent], runs = mirrored(tracking_uri(sweep.storage))
+    assert (parent.data.tags["trials_behind"], len(runs)) == ("0", 30)

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import tcup
+from tcup.analysis.formats import number
 from tcup.errors import InputError
 from tcup.storage.lease import hold_lease
 from tcup.storage.sweep import SweepStorage
@@ -94,9 +95,11 @@ def test_a_quick_trial_takes_three_calls_and_an_unchanged_one_none(sweep):
 
     state = sweep.trial(0, "complete", [(30, 8)])
     writer = Writer(sweep.storage, destination(sweep.storage), state)
-    writer.sync(state, {0})
+    writer.write_front(state, True, 0)
     client, writer.runs.client, calls = writer.runs.client, Counting(), []
-    writer.sync(sweep.trial(1, "complete", [(5, 5), (6, 6)]), {0, 1})
+    state = sweep.trial(1, "complete", [(5, 5), (6, 6)])
+    for trial in (0, 1):
+        writer.write_trial(state, trial, True)
     assert calls == ["create_run", "log_batch", "set_terminated"]
 
 
@@ -114,10 +117,60 @@ def test_only_scores_that_are_on_the_front_are_tagged_pareto(sweep, folder, mirr
     others = [("false", "0"), ("true", "1")]
     assert shown() == ([("false", "2"), *others], ("stages/b0/checkpoints/2", 89), 20 * 9 + 29 * 8 + 41 * 7)
 
-    for number in (0, 2):
-        sweep.storage.set_flagged(state.chosen(state.trials[number]), True)
+    for trial in (0, 2):
+        sweep.storage.set_flagged(state.chosen(state.trials[trial]), True)
     others = [("false", "0"), ("false", "0")]
     assert shown() == ([("true", "2"), *others], ("stages/b0/checkpoints/1", 49), 20 * 9 + 29 * 8)
+
+
+def tagged(uri, name):
+    from mlflow import MlflowClient
+
+    client = MlflowClient(uri)
+    experiments = [each.experiment_id for each in client.search_experiments()]
+    return client.search_runs(experiments, f"tags.{name} = 'true'")
+
+
+def test_after_a_sweep_a_revision_and_a_pick_the_tagged_runs_are_the_front(toy, tmp_path):
+    out, local = tmp_path / "sweep", {"resources.launcher": "local"}
+
+    def check(uri):
+        shown = [
+            (
+                f"{out}/{run.data.tags['checkpoint']}",
+                *(run.data.metrics[f"validation/{n}"] for n in ("success", "bleu")),
+            )
+            for run in tagged(uri, "pareto")
+        ]
+        front = tcup.pareto(out)["front"]
+        assert sorted(shown) == sorted(
+            (p["checkpoint"], p["metrics"]["success"], p["metrics"]["bleu"]) for p in front
+        )
+        return front
+
+    uri = tcup.run_sweep(toy, out=out, overrides=local)["tracking_uri"]
+    front = check(uri)
+    assert len({point["trial"] for point in front}) < len(front)
+    picked = tcup.pick(out, tmp_path / "best", point=len(front), trainable="toy:TRAINABLE")
+    assert picked["metrics"] == check(uri)[-1]["metrics"]
+    tcup.run_sweep(toy, out=out, trials=8, overrides=local | {"objectives": {"success": "max"}}, revise=True)
+    assert len(check(uri)) == 1
+    [run] = tagged(uri, "picked")
+    assert (run.data.metrics["test/success"], run.data.tags["pareto"]) == (picked["test"]["success"], "false")
+    assert run.data.params["sl.epochs"] == "3"
+
+
+def test_a_large_sweep_with_nothing_new_is_not_compared_run_by_run(sweep, folder, mirrored, monkeypatch):
+    monkeypatch.setattr("tcup.tracking.sync._LARGE", 1)
+    first = sync(folder)
+    with monkeypatch.context() as patch:
+        patch.delattr("tcup.tracking.sync.Writer")
+        assert sync(folder) == first
+    client, _, runs = mirrored(first["tracking_uri"])
+    client.delete_run(runs[1].info.run_id)
+    assert len(mirrored(sync(folder)["tracking_uri"])[2]) == 2
+    sweep.trial(2, "complete", [(95, 2)])
+    assert sync(folder)["runs"] == 3
 
 
 @pytest.mark.parametrize("first", ["failed", "complete"])
@@ -210,7 +263,7 @@ def test_variants_hold_their_seeds_and_the_latest_comparison_even_in_a_rebuilt_m
     variant, trial = read(result["tracking_uri"])
     for name, figures in (("test/success", "metrics"), ("test/success_difference", "difference")):
         assert [variant[name + part] for part in ("", "_low", "_high")] == [
-            expected[figures]["success"][end] for end in ("mean", "low", "high")
+            float(number(round(expected[figures]["success"][end], 10))) for end in ("mean", "low", "high")
         ]
     assert trial["test/success"] == expected["runs"][0]["metrics"]["success"]
     assert trial["test/success"] == pytest.approx(trial["validation/success"] - 1), "as the toy scores test"
@@ -220,7 +273,7 @@ def test_variants_hold_their_seeds_and_the_latest_comparison_even_in_a_rebuilt_m
     assert read(tcup.sync(tmp_path / "sweep")["tracking_uri"]) == (variant, trial)
 
     variant, _ = read(ablate(seeds=1, baseline="no KL")["tracking_uri"])
-    assert (variant["seeds"], variant["test/success"]) == (1, trial["test/success"])
+    assert (variant["seeds"], variant["test/success"]) == (1, round(trial["test/success"], 2))
     assert variant["test/success_difference"] == 0 and "test/success_low" not in variant
 
 
@@ -232,8 +285,10 @@ def test_an_interval_that_is_cut_at_a_bound_has_no_margin(toy, tmp_path, mirrore
         return client.get_run(trials[0].data.tags["mlflow.parentRunId"]).data.metrics
 
     whole = ablate()
-    assert whole["test/success_margin"] == pytest.approx(whole["test/success_high"] - whole["test/success"])
+    assert whole["test/success_margin"] == pytest.approx(
+        whole["test/success_high"] - whole["test/success"], abs=0.016
+    )
     most = whole["test/success"] + whole["test/success_margin"] / 2
     monkeypatch.setattr(import_module("toy").TRAINABLE, "bounds", {"success": (0, most)}, raising=False)
     cut = ablate()
-    assert cut["test/success_high"] == most and "test/success_margin" not in cut
+    assert cut["test/success_high"] == round(most, 2) and "test/success_margin" not in cut
