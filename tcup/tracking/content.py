@@ -243,8 +243,8 @@ def _variant_scores(comparison: Mapping[str, Any], variant: Mapping[str, Any]) -
     return {name: value and float(number(round(value, 10))) for name, value in scores.items()}
 
 
-def sweep_content(state: SweepState, live: bool, behind: int = 0) -> RunContent:
-    """`behind` is the number of trials whose runs are missing or old."""
+def sweep_content(state: SweepState, live: bool, behind: int | None = None) -> RunContent:
+    """`behind` is the number of trials whose runs are missing or old. None leaves that tag as it is."""
     config, stages = state.config, list(state.stages.values())
     params = {
         "trainable": named(config.spec["trainable"]),

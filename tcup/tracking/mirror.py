@@ -164,7 +164,7 @@ class Mirror:
         if not live:  # A trial that never began has had no turn.
             self._due |= {number for number in state.entries if not writer.runs.run_id(number)}
         check_server(self._target)
-        self._due -= writer.write_front(state, live, len(self._due), self._note_progress)
+        self._due -= writer.write_front(state, live, self._note_progress)
         if live:
             self._draw(writer, state)
         # The front is written again after each interval. A run that is left RUNNING would mislead most.

@@ -53,7 +53,7 @@ class Writer:
         """The variants whose runs are written, and None once the sweep's own is."""
 
     def write_front(
-        self, state: SweepState, live: bool, behind: int, progress: Callable[[], None] = lambda: None
+        self, state: SweepState, live: bool, progress: Callable[[], None] = lambda: None
     ) -> set[int]:
         """The sweep's own run, the front and the picks. It returns the trials that it has written.
 
@@ -66,7 +66,7 @@ class Writer:
         self._marks = marks
         if not live:
             self._parents.clear()
-        self.write_progress(state, live, behind)
+        self.write_progress(state, live)
         outstanding = marks.checkpoints()
         others = {
             each.path: each
@@ -84,7 +84,7 @@ class Writer:
             progress()
         return numbers | former
 
-    def write_progress(self, state: SweepState, live: bool, behind: int) -> None:
+    def write_progress(self, state: SweepState, live: bool, behind: int | None = None) -> None:
         runs = self.runs
         runs.write(None, content.sweep_content(state, live, behind))
         runs.show("hypervolume", lambda whole: content.hypervolumes(state, _HISTORY if whole else 1))
@@ -164,8 +164,7 @@ def sync_to(storage: SweepStorage, target: Destination, front_only: bool = False
         ):
             return links(storage, target)
         writer = Writer(storage, target, state)
-        missing = {number for number in state.entries if not writer.runs.run_id(number)}
-        written = writer.write_front(state, False, len(missing))
+        written = writer.write_front(state, False)
         if not front_only:
             for number in sorted(state.entries.keys() - written):
                 writer.write_trial(state, number, False)

@@ -143,7 +143,7 @@ def test_the_command_puts_tables_and_plots_on_the_parent_run(folder, invoke, tmp
     client = mlflow.MlflowClient(tcup.status(folder)["tracking_uri"])
     runs = client.search_runs([client.get_experiment_by_name("sweep").experiment_id])
     [parent] = [run for run in runs if "mlflow.parentRunId" not in run.data.tags]
-    assert len(runs) == 1 + 4 + 12
+    assert len([run for run in runs if "tcup.point" not in run.data.tags]) == 1 + 4 + 12
     files = {each.path for each in client.list_artifacts(parent.info.run_id)}
     assert files == {"ablation.tex", "ablation.pdf", "differences.png", "differences.pdf"} | {
         f"{name}.{kind}" for name in ("ablation", "front") for kind in ("md", "csv", "png")

@@ -64,7 +64,7 @@ def test_a_deleted_database_is_rebuilt(folder):
     (folder / "mlflow.db").unlink()
     sync(folder)
     with closing(sqlite3.connect(folder / "mlflow.db")) as database:
-        assert database.execute("SELECT count(*) FROM runs").fetchone() == (3,)
+        assert database.execute("SELECT count(*) FROM runs").fetchone() == (5,), "two are points"
 
 
 def test_a_moved_folder_keeps_its_files_and_what_the_user_added(sweep, folder, mirrored, tmp_path):
@@ -95,7 +95,7 @@ def test_a_quick_trial_takes_three_calls_and_an_unchanged_one_none(sweep):
 
     state = sweep.trial(0, "complete", [(30, 8)])
     writer = Writer(sweep.storage, destination(sweep.storage), state)
-    writer.write_front(state, True, 0)
+    writer.write_front(state, True)
     client, writer.runs.client, calls = writer.runs.client, Counting(), []
     state = sweep.trial(1, "complete", [(5, 5), (6, 6)])
     for trial in (0, 1):
