@@ -3,9 +3,9 @@
     python benchmarks/rl_search.py [--hours 4] [--seeds 8]
     python benchmarks/rl_search.py --collect SWEEP...      # writes rl_trials.csv from real sweeps
 
-rl_trials.csv has real RL trials of `multiwoz-search`, epoch by epoch, on validation data. A forest that is fitted
-to them stands in for training, and a search sees its predictions with noise. Costs are the table's. The table has
-one Gaussian size, so the other sizes cost a parent each and change nothing.
+rl_trials.csv has real RL trials of `multiwoz-search`, epoch by epoch, on validation data. A forest that is
+fitted to them stands in for training, and a search sees its predictions with noise. Costs are the table's.
+The table has one Gaussian size, so the other sizes cost a parent each and change nothing.
 """
 
 import argparse
@@ -51,7 +51,10 @@ def collect(folders: list[Path]) -> None:
         for trial in state.trials.values():
             parent, run = state.chain(trial)
             about = {"sweep": folder.name, "trial": trial.id, **trial.params}
-            costs = {"seconds": run.cpu_seconds / max(len(run.reports), 1), "parent_seconds": parent.cpu_seconds}
+            costs = {
+                "seconds": run.cpu_seconds / max(len(run.reports), 1),
+                "parent_seconds": parent.cpu_seconds,
+            }
             rows += [
                 about | costs | {"epoch": each.step} | {name: each.metrics.get(name, 0) for name in SCORES}
                 for each in run.reports
@@ -89,9 +92,11 @@ class Training:
 
 
 def stock(spec: Spec, training: Training, rng: np.random.Generator) -> History:
-    """As Ray Tune runs OptunaSearch: Optuna's default sampler, told the last scores, and a whole chain a trial."""
+    """As Ray Tune runs OptunaSearch: TPE, told the last scores, and a whole chain in each trial."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    study = optuna.create_study(directions=["maximize"] * 2, sampler=optuna.samplers.TPESampler(seed=spec.seed))
+    study = optuna.create_study(
+        directions=["maximize"] * 2, sampler=optuna.samplers.TPESampler(seed=spec.seed)
+    )
     history, spent = History(), 0.0
     while spent < spec.time_budget:
         trial = study.ask()
@@ -127,7 +132,9 @@ def rank_correlations(table: pd.DataFrame) -> None:
     for name in SCORES[:2]:
         scores = own.pivot(index="trial", columns="epoch", values=name).dropna()
         found = scores.corr("spearman").iloc[-1]
-        print(f"{name}, {len(scores)} trials; Spearman with the last epoch:", *(f"{each:.2f}" for each in found))
+        print(
+            f"{name}, {len(scores)} trials; Spearman with the last epoch:", *(f"{each:.2f}" for each in found)
+        )
 
 
 def main() -> None:

@@ -36,7 +36,7 @@ def spec_around(
 ) -> Around:
     """The variants are those of `spec`, or else of the checkpoint's sweep.
 
-    If that has none, each variant puts one searched setting back to its default.
+    If that has none, one leaves out the last stage, and each other puts a setting back to its default.
     """
     made, home = read_provenance(checkpoint), home_of(checkpoint)
     storage = home.storage if home else known_sweep(made.sweep)
@@ -60,7 +60,7 @@ def spec_around(
     variants = variants or _back_to_defaults(spec, params, made)
     document = spec.document() | made.settings
     document |= {
-        "variants": {name: until | each for name, each in ({BASELINE: {}} | variants).items()},
+        "variants": {BASELINE: until, **{name: until | each for name, each in variants.items()}},
         "baseline": BASELINE,
         "data": made.data_settings,
         "seed": seed,
@@ -97,7 +97,9 @@ def _resolved(spec: Spec, overrides: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _back_to_defaults(spec: Spec, params: Mapping[str, Any], made: Provenance) -> dict[str, dict[str, Any]]:
-    variants = {}
+    variants = {
+        f"until {stage}": {"until": stage} for stage in list(made.settings)[-2:-1] if not spec.start_from
+    }
     for name, options, needs in space.ranges(spec.space):
         if params.get(name, options.default) != options.default and name.partition(".")[0] in made.settings:
             plain = name

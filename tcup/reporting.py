@@ -186,7 +186,10 @@ def _choice(row: int, point: CheckpointRef, audits: Audits | None) -> Choice:
     ]
     for option, value in (("--data", evaluations.source), ("--trainable", evaluations.trainable)):
         words += [option, str(value)] if value else []
-    settings = [{"setting": name, "value": str(value)} for name, value in state.params(point).items()]
+    settings = [
+        {"setting": name, "value": f"{value:.4g}" if isinstance(value, float) else value}
+        for name, value in state.params(point).items()
+    ]
     blocks: list[Table | Transcript | str] = [Table("Settings", settings)] if settings else []
     scored = (audits.found.get(point.label) if audits else None) or evaluations.known(point, "validation")
     if isinstance(scored, Scored):

@@ -3,6 +3,8 @@
 Torch is imported only where a model is needed, so that a spec is checked without it.
 """
 
+import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -70,7 +72,11 @@ class EndToEnd(Trainable):
         rl_stage(reinforce),
     )
     objectives: Mapping[str, Direction] = {"success": "max", "bleu": "max"}
-    bounds = BOUNDS
+    bounds: Mapping[str, tuple[float, float]] = {
+        **BOUNDS,
+        "simulated_success": (0.0, 100.0),
+        **dict.fromkeys(("simulated_turns", "wrong_bookings"), (0.0, math.inf)),
+    }
     data_settings = CorpusSettings
     inputs = ("own", "gold-responses", "gold-state", "gold")
 
@@ -98,8 +104,10 @@ class EndToEnd(Trainable):
         if inputs == "gold-responses" and not has_policy(checkpoint):
             return _tracker_evaluation(checkpoint, data, split)
         system = System.load(checkpoint, data)
-        [evaluation] = RecordedSplit(load_corpus(data), split, references).evaluate(system, inputs)
-        return evaluation_of_system(evaluation)
+        recorded = RecordedSplit(load_corpus(data), split, references)
+        evaluation = evaluation_of_system(recorded.evaluate(system, inputs)[0])
+        simulated = recorded.simulate(system) if inputs == "own" else {}
+        return dataclasses.replace(evaluation, metrics={**evaluation.metrics, **simulated})
 
     def load(self, checkpoint: Path) -> Policy:
         from tcup.dialogue.system import System, SystemPolicy

@@ -11,7 +11,7 @@ import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast
 
 from tcup.analysis.formats import Table, to_csv
 from tcup.analysis.outputs import write_file
@@ -297,7 +297,8 @@ def drawn_data(figure: Figure) -> bytes:
         names = {"panel": panel.title} if isinstance(panel.title, str) else {}
         names |= {f"{axis}_axis": name for axis, name in _axes(panel).items() if name}
         rows += [
-            names | {k: v for k, v in row.items() if k not in _ONLY_DRAWN} for row in panel.data["values"]
+            names | {k: v for k, v in row.items() if k not in _ONLY_DRAWN}
+            for row in cast(Any, panel.data)["values"]
         ]
     return to_csv(Table("", rows)).encode()
 

@@ -28,6 +28,8 @@ class Booking:
 
 
 class BookingService(Protocol):
+    """It may also have `cancel(request, booking)`, which answers whether the booking was cancelled."""
+
     def book(self, request: BookingRequest, replaces: Booking | None) -> Booking | None:
         """Make the booking, or answer None to refuse it.
 
@@ -56,3 +58,6 @@ class SimulatedBookings:
         # These numbers are reserved for fiction.
         phone = f"07700900{random.randrange(1000):03}"
         return Booking(reference, car, phone)
+
+    def cancel(self, request: BookingRequest, booking: Booking) -> bool:
+        return True

@@ -10,11 +10,13 @@ import numpy as np
 from tcup.data.multiwoz.context import ContextEncoder
 from tcup.data.multiwoz.delexicalise import delexicalise_user
 from tcup.data.multiwoz.state import BeliefState, read_state, without_dont_care
+from tcup.dialogue.acts import plain_form, user_acts
 from tcup.dialogue.bookings import BookingService
 from tcup.dialogue.examples import Memory, Reading
-from tcup.dialogue.lexicalise import IDENTIFIERS
+from tcup.dialogue.grounding import grounded, mentions_in, ruled_out, stated
+from tcup.dialogue.lexicalise import IDENTIFIERS, asked_for, offers_to_book
 from tcup.dialogue.manager import DialogueManager
-from tcup.dialogue.nlg import NOT_UNDERSTOOD, Response, ResponseGenerator
+from tcup.dialogue.nlg import NOT_UNDERSTOOD, Response, ResponseGenerator, said_anew
 from tcup.dialogue.ontology import NAMED_DOMAINS, UNLISTED
 from tcup.dialogue.tracker import Tracker
 from tcup.nets.vocabulary import UNKNOWN
@@ -62,6 +64,7 @@ class Conversation:
         self.manager = DialogueManager(tracker.venues, bookings, tracker.learned.slots)
         self.context: Context
         self.response = Response("", "")
+        self._said: tuple[str, ...] = ()
 
     def fork(self) -> Self:
         """A copy that can go on differently. The two share their booking service."""
@@ -79,33 +82,58 @@ class Conversation:
     def reading(self, turn: UserTurn) -> Reading:
         """The tracker's input for this turn."""
         response = self.response.text if turn.previous_response is None else turn.previous_response
-        return self._tracker.reading(self._memory, response, turn.user)
+        return self._tracker.reading(self._memory, response, plain_form(turn.user))
 
     def listen(self, turn: UserTurn, reading: Reading, tracked: BeliefState, topic: str) -> None:
         """Take the tracker's answer to `reading`, make any booking, and set `context`."""
         manager, database = self.manager, self._tracker.venues.database
-        self._user = turn.user
-        self._understood = turn.state is not None or self._means_something(reading)
+        user = self._user = plain_form(turn.user)
+        acts, said = user_acts(user), mentions_in(user, reading.user.mentions)
+        self._understood = (
+            turn.state is not None or acts.yes or acts.declines or self._means_something(reading)
+        )
         if turn.state is not None:
             state = self._tracker.ontology.spelt(turn.state)
             changed = [domain for domain, slots in state.items() if slots != manager.state.get(domain)]
             topic = topic if topic in changed or not changed else changed[0]
         elif self._understood:
-            named = {value for mention in reading.user.mentions if mention for _, value in mention.values}
-            name = _called(turn.user, reading) if topic in NAMED_DOMAINS else None
+            named = {value for each in said for _, value in each.mention.values}
+            name = _called(user, reading) if topic in NAMED_DOMAINS else None
             if name:
                 tracked = tracked | {topic: tracked.get(topic, {}) | {"name": name}}
-            state = manager.reconciled(tracked, turn.user, topic, named)
+            tracked = grounded(
+                tracked, manager.state, user, said, acts, manager.offers, self.response.delexicalised
+            )
+            state = manager.reconciled(tracked, user, topic, named)
         else:
             state, topic = manager.state, self._memory.topic
+        awaited = manager.awaited()
+        if awaited and not said and (acts.yes or acts.no or acts.declines):  # It answers that, and no more.
+            topic = awaited
+            state = (
+                state
+                if turn.state is not None or not acts.yes
+                else state | {awaited: manager.state.get(awaited, {})}
+            )
+        elif acts.asks_to_book or acts.declines:
+            topic = topic or self._memory.topic
+        values = stated(topic, said, asked_for(self.response.delexicalised))
+        values = {
+            slot: value for slot, value in values.items() if (topic, slot) in self._tracker.learned.slots
+        }
+        only_topic = all(
+            slots == manager.state.get(domain) for domain, slots in state.items() if domain != topic
+        )
+        if turn.state is None and only_topic and (sure := values.keys() - {"name"}):
+            state = state | {topic: state.get(topic, {}) | {slot: values[slot] for slot in sorted(sure)}}
         self._memory = self._memory.after(reading.response, reading.user, state, topic)
-        manager.start_turn(state, turn.user, topic)
+        manager.start_turn(state, user, topic, values if only_topic else {}, list(ruled_out(said)))
 
         booked = list(manager.bookings if turn.booked is None else turn.booked)
         made = [domain for domain in manager.attempted if turn.booked is None and manager.booking(domain)]
         features = self._encoder.step(state, booked, made)
-        user = delexicalise_user(turn.user, state, database.lexicon)
-        self.context = Context(user, features, state, manager.bookable(), self._encoder.active_domain)
+        words = delexicalise_user(user, state, database.lexicon)
+        self.context = Context(words, features, state, manager.bookable(), self._encoder.active_domain)
 
     def _means_something(self, reading: Reading) -> bool:
         """Whether the user said a known word or value."""
@@ -114,24 +142,34 @@ class Conversation:
         return known or any(mention and mention.how != UNLISTED for mention in reading.user.mentions)
 
     def say(self, draft: str) -> Response:
-        """End the turn. A draft that gives a reference asks for the venue on offer to be booked."""
-        if not self._understood:
-            self.response = NOT_UNDERSTOOD
-            return self.response
-        domain = self._subject(draft)
-        if "[ref]" in draft:
-            self.manager.book_if_agreed(domain)
-        facts = self.manager.facts(domain)
-        self.response = self._generator.response(draft, facts, self._user)
-        if domain in NAMED_DOMAINS and "[name]" in self.response.delexicalised:
-            self.manager.hold_offer(domain, facts.matches[0])
+        """End the turn. A second domain that the user has searched in gets a sentence of its own."""
+        manager, response = self.manager, NOT_UNDERSTOOD
+        if self._understood:
+            subject = self._subject(draft)
+            others = [each for each in manager.searched() if each != subject and each in NAMED_DOMAINS]
+            parts = []
+            for domain in [*(each for each in others if self._is_named(each)), subject]:
+                own = (draft, self._user) if domain == subject else ("", "")
+                part = self._generator.response(own[0], manager.facts(domain), own[1])
+                words = part.delexicalised
+                manager.note_reply(domain, any(each in words for each in IDENTIFIERS), offers_to_book(words))
+                parts.append(part)
+            response = Response(*map(" ".join, zip(*parts, strict=True)))
+        self.response = said_anew(response, self._said)
+        self._said += (self.response.text,)
         return self.response
+
+    def _is_named(self, domain: str) -> bool:
+        """Whether the user's words have one of its values, so that its search is no slip of the tracker."""
+        return any(value in self._user.lower() for value in self.manager.state.get(domain, {}).values())
 
     def _subject(self, draft: str) -> str:
         """The domain that the response is about. One with a booking in this turn comes first."""
         topic, active = self.topic, self._encoder.active_domain
-        if self.manager.attempted:
-            return topic if topic in self.manager.attempted else self.manager.attempted[0]
+        if self.manager.cancellation:
+            return self.manager.cancellation[0]
+        if self.manager.attempted or self.manager.proposal:
+            return topic
         earlier = None if topic == "taxi" else self.manager.referred_to(self._user, topic)
         if earlier:
             return earlier

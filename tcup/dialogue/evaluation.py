@@ -9,11 +9,14 @@ from tcup.data.multiwoz import Corpus
 from tcup.data.multiwoz.dialogues import Dialogue, read_dialogues
 from tcup.dialogue.conversation import UserTurn
 from tcup.dialogue.ontology import Ontology
+from tcup.dialogue.simulator import simulate
 from tcup.dialogue.system import System, Turn
 from tcup.dialogue.tracker import accuracy_of, joint_goal_breakdown
 from tcup.protocol.trainable import Breakdown
 from tcup.scoring.assessment import Assessment
 from tcup.scoring.scorer import Scorer
+
+_SIMULATED = 200
 
 
 class RecordedSplit:
@@ -22,6 +25,10 @@ class RecordedSplit:
     def __init__(self, corpus: Corpus, split: str, references: Path | None = None) -> None:
         self.scorer = Scorer(corpus, split, references)
         self.dialogues = list(read_dialogues(corpus, split))
+
+    def simulate(self, system: System) -> dict[str, float]:
+        """With simulated users who have the split's first goals. The system holds one trial."""
+        return simulate(system, self.scorer.labels[:_SIMULATED])
 
     def evaluate(self, system: System, inputs: str = "own") -> list["CorpusEvaluation"]:
         """One evaluation for each of the system's trials."""

@@ -10,8 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 from rapidfuzz import fuzz, process
+from rapidfuzz.distance import OSA
 
 from tcup.data.multiwoz.state import DOMAINS, DONT_CARE, BeliefState, slot_value, split_words
+from tcup.dialogue.acts import NUMBERS
 from tcup.dialogue.ontology import (
     KINDS,
     MENTIONED,
@@ -45,8 +47,6 @@ STATUSES = len(_AGES) + 3
 _SOURCE_NUMBERS = {source: number for number, source in enumerate(SOURCES)}
 _NAMED = {kind_of(domain, "name"): (domain, MENTIONED) for domain in NAMED_DOMAINS}
 
-_NUMBERS = "zero one two three four five six seven eight nine ten eleven twelve"
-_DIGITS = {word: str(number) for number, word in enumerate(_NUMBERS.split())}
 _CLOCK = re.compile(r"([01]?\d|2[0-4])(?:[:.]?([0-5]\d))?")
 _HALF_OF_DAY = re.compile(
     r"(?:o'clock )?(?:([ap])(?:m\b| \. m\b)|in the (m)orning|in the (?:evening|afternoon))"
@@ -103,6 +103,8 @@ class MentionFinder:
             variant = word not in self._ontology.common and _nearest(word, self._value_words, _VARIANT)
             return word, variant or letters(word)
         meant = _nearest(word, self._value_words, _MISSPELT)
+        if meant and OSA.distance(letters(word), meant) > 1 + (len(word) > 8):
+            return word, letters(word)  # "Peruvian" is no slip for "Persian".
         meant = meant or _nearest(word, self._ontology.learned.words, _MISSPELT) or word
         return meant, letters(meant)
 
@@ -155,7 +157,7 @@ def _nearest(word: str, words: list[str], cutoff: int) -> str | None:
 
 def _number(words: list[str], place: int) -> Mention | None:
     """A count, a time of day, or a number that could be either."""
-    word = _DIGITS.get(words[place], words[place])
+    word = NUMBERS.get(words[place], words[place])
     if word in ("noon", "midday"):
         return Mention(WHOLE, (("time", "12:00"),))
     if not (word[0].isdigit() and word.isascii()):

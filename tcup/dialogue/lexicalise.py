@@ -19,6 +19,11 @@ _BOOKED = re.compile(
     r"\b(successful(ly)?|booked|reserved|confirmed|(was|am) able to"
     r"|(made|have) (a|the|your|you a) reservation|booking (is |was )?complete\w*)\b"
 )
+_OFFER = re.compile(
+    r"\b(shall|should|can|may|would|do|are)\b[^.?!]*"
+    r"\b(book(ing)?|reserve|reservations?|tickets?)\b(?!\])[^.?!]*\?$"
+)
+_WH = re.compile(r"(^|[.?!] )(and |for )?(what|which|how|when|where)\b[^.?!]*\?$")
 _AMENITIES = {"parking": re.compile(r"\bparking\b"), "internet": re.compile(r"\b(internet|wifi|wi - fi)\b")}
 _ASKS_FOR = {
     "area": re.compile(r"\b(what|which) (area|part of town)"),
@@ -49,6 +54,19 @@ def asks_again(sentence: str, facts: Facts) -> bool:
     """Whether it asks only for what the user has said already."""
     asked = {slot for slot, words in _ASKS_FOR.items() if words.search(sentence)}
     return bool(asked) and asked <= facts.slots.keys() and (bool(facts.matches) or not facts.searchable)
+
+
+def asked_for(response: str) -> str | None:
+    """The one slot that the response asks for."""
+    if re.search(r"what time .*\bleave", response):
+        return "leave"
+    asked = [slot for slot, words in _ASKS_FOR.items() if words.search(response)]
+    return asked[0] if len(asked) == 1 else None
+
+
+def offers_to_book(response: str) -> bool:
+    """Whether it ends by asking for a yes to a booking."""
+    return bool(_OFFER.search(response)) and not _WH.search(response)
 
 
 def amenities_in(sentence: str) -> list[str]:

@@ -3,23 +3,27 @@
 import copy
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, replace
+from typing import Literal, Self
 
 from tcup.data.multiwoz.state import DONT_CARE, BeliefState, plain
+from tcup.dialogue.acts import UserActs, user_acts
 from tcup.dialogue.bookings import Booking, BookingRequest, BookingService
+from tcup.dialogue.consent import Consent
 from tcup.dialogue.ontology import BOOKING_DETAILS, NAMED_DOMAINS, Row, Slot, Venues, search_of
 
 _ROUTE = ("departure", "destination")
 _NEEDED = {**BOOKING_DETAILS, "train": (*_ROUTE, "day", "people"), "taxi": (*_ROUTE, "leave")}
-_AGREES = re.compile(
-    r"\b(book|reserv|ticket|seat|reference|yes|yeah|sure|ok|try|(would|will) (work|be))", re.I
-)
-_DECLINES = re.compile(r"^\W*no\b|(\bno|\bnot|n['’]?t)\b[^.?!]{0,30}\b(book|reserv|ticket)", re.I)
 _ABOUT = r"\b(of|for) (the|that) "
-_WANTS_ANOTHER = re.compile(
-    r"\b(another|a different|any other) (one|option|place|restaurant|hotel|guest ?house|attraction)s?\b", re.I
-)
+_NOUNS = {
+    "hotel": "hotel|room|guest ?house",
+    "restaurant": "restaurant|table|dinner|lunch",
+    "train": "train|ticket",
+    "taxi": "taxi",
+}
+
+
+Cancellation = Literal["done", "impossible", "nothing"]
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,14 @@ class Facts:
     """Whether a booking was tried in this turn."""
     missing: list[str]
     """The slots that a booking still needs."""
+    wish: str = "none"
+    """`book` while the user waits for a booking, and `declined` after a no."""
+    proposal: BookingRequest | None = None
+    """The booking to read back, since it needs a yes."""
+    cancellation: Cancellation | None = None
+    """What came of a request to cancel in this turn."""
+    unchanged: bool = False
+    """Whether the user asked to change a booking, and nothing new was heard."""
 
 
 class DialogueManager:
@@ -57,15 +69,21 @@ class DialogueManager:
         self.bookings: dict[str, tuple[BookingRequest, Booking]] = {}
         self.attempted: list[str] = []
         """The domains in which this turn tried to book."""
-        self._tried: dict[str, Mapping[str, str]] = {}
+        self.cancellation: tuple[str, Cancellation] | None = None
+        self.proposal: BookingRequest | None = None
+        self._consents: dict[str, Consent] = {}
+        self._refused: dict[str, BookingRequest] = {}
+        self._told: dict[str, Row] = {}
+        """The venue that the system has last named."""
+        self._ruled_out: dict[str, frozenset[tuple[str, str]]] = {}
         self._new_searches: list[str] = []
-        self._agreed = False
+        self._acts = UserActs()
 
     def fork(self) -> Self:
         """A copy that can go on differently."""
         other = copy.copy(self)
-        other.offers, other.bookings, other._tried = dict(self.offers), dict(self.bookings), dict(self._tried)
-        other.attempted, other._new_searches = list(self.attempted), list(self._new_searches)
+        for name in ("offers", "bookings", "_consents", "_refused", "_told", "_ruled_out"):
+            setattr(other, name, dict(getattr(self, name)))
         return other
 
     def reconciled(self, state: BeliefState, user: str, topic: str, named: Collection[str]) -> BeliefState:
@@ -76,7 +94,9 @@ class DialogueManager:
         settled = {}
         for domain, slots in state.items():
             if domain in NAMED_DOMAINS:
-                slots = self._reconciled(domain, slots, named, domain == topic and _wants_another(user))
+                slots = self._reconciled(
+                    domain, slots, named, domain == topic and user_acts(user).wants_another
+                )
             if slots:
                 settled[domain] = slots
         return settled
@@ -101,22 +121,96 @@ class DialogueManager:
             return _without(slots, {"type"})
         return slots
 
-    def start_turn(self, state: BeliefState, user: str, topic: str) -> None:
-        """Take the new state: choose the venues, and book where the details are complete and new."""
-        before, self.state, self.attempted = self.state, state, []
-        self._agreed = bool(_AGREES.search(user)) and not _DECLINES.search(user)
+    def start_turn(
+        self,
+        state: BeliefState,
+        user: str,
+        topic: str,
+        stated: Mapping[str, str] = {},
+        ruled_out: Collection[tuple[str, str]] = (),
+    ) -> None:
+        """Take the new state, choose the venues, and do what the user has agreed to.
+
+        `stated` has the topic's values that this turn says in so many words.
+        """
+        before, self.state, self._acts = self.state, state, user_acts(user)
+        self.attempted, self.cancellation, self.proposal = [], None, None
         self._new_searches = [domain for domain in {**before, **state} if self._searches_anew(domain, before)]
+        wanted = state.get(topic, {}).items()
+        self._ruled_out[topic] = self._ruled_out.get(topic, frozenset()).union(ruled_out).difference(wanted)
+        self._new_searches += [topic] if ruled_out and topic not in self._new_searches else []
         offered = self.offers.get(topic)
         for domain in self._new_searches:
             self._choose(domain)
-        if offered and self.offers.get(topic) is offered and _wants_another(user):
+        if offered and self.offers.get(topic) is offered and self._acts.wants_another:
             matches = self._matches(topic)
-            self.offers[topic] = matches[(matches.index(self.offers[topic]) + 1) % len(matches)]
+            self.offers[topic] = matches[(matches.index(offered) + 1) % len(matches)]
             self._new_searches.append(topic)
-        for domain in state:
-            request = self._request(domain)
-            if request and request.details != self._tried.get(domain):
-                self._book(request)
+        if self._acts.cancels:
+            self._cancel(user, topic)
+        elif topic in _NEEDED:
+            self._consider_booking(topic, stated, before.get(topic, {}) != state.get(topic, {}))
+        # An offer to book is open for one turn.
+        self._consents = {
+            domain: replace(each, invited=False, read_back=None) for domain, each in self._consents.items()
+        }
+
+    def _consider_booking(self, domain: str, stated: Mapping[str, str], changed: bool) -> None:
+        acts, offer = self._acts, self.offers.get(domain)
+        names_it = offer and plain(offer.get("name", "")) == self.state.get(domain, {}).get("name")
+        knows = offer == self._told.get(domain) or (
+            names_it and "name" in {**self._consent(domain).stated, **stated}
+        )
+        gives_details = bool(stated.keys() & set(BOOKING_DETAILS.get(domain, stated)))
+        venue = {} if domain == "taxi" else offer if knows else None
+        consent = self._consents[domain] = self._consent(domain).after(acts, stated, gives_details, venue)
+        request, (held, _) = self._request(domain), self.bookings.get(domain, (None, None))
+        if request is None or request == held or consent.wish == "declined":
+            return
+        if request == self._refused.get(domain) and not acts.asks_to_book:
+            return
+        route = {slot: request.venue[slot] for slot in ("day", *_ROUTE)} if domain == "train" else {}
+        if consent.allows(request, route | dict(request.details), acts, held):
+            self._book(request)
+        elif consent.wish == "book" or (changed and not self._missing(domain) and (held or not acts.asks)):
+            self.proposal = request
+
+    def _consent(self, domain: str) -> Consent:
+        return self._consents.get(domain, Consent())
+
+    def _cancel(self, user: str, topic: str) -> None:
+        named = [domain for domain, nouns in _NOUNS.items() if re.search(rf"\b({nouns})", user, re.I)]
+        named += [
+            d for d, (held, _) in self.bookings.items() if plain(held.venue.get("name", "\0")) in plain(user)
+        ]
+        domain = next((each for each in named if each in self.bookings), named[0] if named else topic)
+        if not named and domain not in self.bookings and len(self.bookings) == 1:
+            [domain] = self.bookings
+        self._consents[domain] = replace(self._consent(domain), wish="declined")
+        cancel = getattr(self._service, "cancel", None)
+        if domain not in self.bookings:
+            self.cancellation = domain, "nothing"
+        elif cancel and cancel(*self.bookings[domain]):
+            del self.bookings[domain]
+            self.cancellation = domain, "done"
+        else:
+            self.cancellation = domain, "impossible"
+
+    def note_reply(self, domain: str, names_venue: bool, offers_to_book: bool) -> None:
+        """What the reply about this domain has put to the user."""
+        if names_venue and (matches := self.facts(domain).matches):
+            self._told[domain] = self.offers.setdefault(domain, matches[0])
+        if offers_to_book:
+            proposal = self.proposal if self.proposal and self.proposal.domain == domain else None
+            self._consents[domain] = replace(self._consent(domain), invited=True, read_back=proposal)
+
+    def awaited(self) -> str | None:
+        """The domain in which the last reply offered to book."""
+        return next((domain for domain, each in self._consents.items() if each.invited), None)
+
+    def searched(self) -> list[str]:
+        """The domains whose search this turn has changed."""
+        return self._new_searches
 
     def _searches_anew(self, domain: str, before: BeliefState) -> bool:
         """Whether the constraints have changed. Naming the venue on offer does not count."""
@@ -131,34 +225,24 @@ class DialogueManager:
         elif domain == "train" or self.offers.get(domain) not in matches:
             self.offers[domain] = matches[0]
 
-    def book_if_agreed(self, domain: str) -> None:
-        """Book what is on offer if the user has just agreed. A train is for one unless they gave a number."""
-        request = self._request(domain, lone_traveller=True) if self._agreed else None
-        if request:
-            self._book(request)
-
     def _book(self, request: BookingRequest) -> None:
         domain = request.domain
-        held, booking = self.bookings.get(domain, (None, None))
-        if request != held and domain not in self.attempted:
-            made = self._service.book(request, booking)
-            self._tried[domain] = request.details
-            self.attempted.append(domain)
-            if made:
-                self.bookings[domain] = request, made
+        made = self._service.book(request, self.bookings.get(domain, (None, None))[1])
+        self.attempted.append(domain)
+        if made:
+            self.bookings[domain] = request, made
+            self._consents[domain] = replace(self._consents[domain], wish="none")
+        else:
+            self._refused[domain] = request
 
     def booking(self, domain: str) -> Booking | None:
         """The domain's booking, if it is still for the venue and the details in the state."""
         held, booking = self.bookings.get(domain, (None, None))
-        return booking if held and held == self._request(domain, lone_traveller=True) else None
+        return booking if held and held == self._request(domain) else None
 
     def bookable(self) -> list[str]:
-        """The domains that have a booking, or could get one in this turn."""
-        return [
-            domain
-            for domain in self.state
-            if self.booking(domain) or (self._agreed and self._request(domain, lone_traveller=True))
-        ]
+        """The domains in which a response could give a reference."""
+        return [domain for domain in self.state if self.booking(domain)]
 
     def referred_to(self, user: str, topic: str) -> str | None:
         """The domain of the one offered venue that the user asks about, as in "the address of the museum"."""
@@ -172,12 +256,12 @@ class DialogueManager:
         ]
         return meant[0] if len(meant) == 1 and topic not in self._new_searches else None
 
-    def hold_offer(self, domain: str, venue: Row) -> None:
-        """Hold on to a venue that was named before the user had narrowed the search at all."""
-        self.offers.setdefault(domain, venue)
-
     def _matches(self, domain: str) -> list[Row]:
-        return self._venues.matching(domain, self.state.get(domain, {}))
+        rows, unwanted = (
+            self._venues.matching(domain, self.state.get(domain, {})),
+            self._ruled_out.get(domain),
+        )
+        return [row for row in rows if unwanted.isdisjoint(row.items())] if unwanted else rows
 
     def _missing(self, domain: str) -> list[str]:
         slots = {slot for slot, value in self.state.get(domain, {}).items() if value != DONT_CARE}
@@ -190,10 +274,10 @@ class DialogueManager:
             slots.update(end for end in {*_ROUTE} - slots if all(row[end] == offer[end] for row in trains))
         return [slot for slot in self._needed.get(domain, ()) if slot not in slots]
 
-    def _request(self, domain: str, lone_traveller: bool = False) -> BookingRequest | None:
-        """None if a detail is missing. With `lone_traveller`, a train needs no number of people."""
+    def _request(self, domain: str) -> BookingRequest | None:
+        """None if a detail is missing. A train is for one unless the user has given a number."""
         slots, missing = self.state.get(domain, {}), self._missing(domain)
-        if lone_traveller and domain == "train" and missing == ["people"]:
+        if domain == "train" and missing == ["people"]:
             slots, missing = slots | {"people": "1"}, []
         if missing or not self._needed.get(domain):
             return None
@@ -209,9 +293,11 @@ class DialogueManager:
         if matches and offer is not None and matches[0] is not offer:
             matches = [offer, *(row for row in matches if row is not offer)]
         booking = self.booking(domain)
+        proposal = self.proposal if self.proposal and self.proposal.domain == domain else None
+        request = self.bookings[domain][0] if booking else proposal
         return Facts(
             domain,
-            {**(self.bookings[domain][0].details if booking else {}), **self.state.get(domain, {})},
+            {**self.state.get(domain, {}), **(request.details if request else {})},
             matches,
             searchable=domain in self._venues.rows,
             new_search=domain in self._new_searches,
@@ -219,11 +305,13 @@ class DialogueManager:
             booking=booking,
             attempted=domain in self.attempted,
             missing=[] if booking else self._missing(domain),
+            wish=self._consent(domain).wish,
+            proposal=proposal,
+            cancellation=self.cancellation[1]
+            if self.cancellation and self.cancellation[0] == domain
+            else None,
+            unchanged=bool(booking) and self._acts.changes and domain not in self.attempted,
         )
-
-
-def _wants_another(user: str) -> bool:
-    return bool(_WANTS_ANOTHER.search(user))
 
 
 def _without(slots: Mapping[str, str], unwanted: Collection[str]) -> dict[str, str]:

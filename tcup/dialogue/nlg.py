@@ -4,15 +4,19 @@ A sentence that would be untrue is left out, and a fixed one gives any useful de
 """
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from tcup.dialogue.acts import SUBJECTS, user_acts
 from tcup.dialogue.lexicalise import (
     IDENTIFIERS,
     FaithfulnessCheck,
     amenities_in,
     as_text,
+    asked_for,
     asks_again,
     lexicalise,
+    offers_to_book,
     reports_booking,
     reports_failure,
 )
@@ -28,6 +32,39 @@ _NOT_ON_RECORD = "i am sorry , i do not have that information ."
 _UNCHANGED = "i have not changed the booking , which is for [bookpeople] on [bookday] ."
 _BOOKED = "booking was successful . your reference number is [ref] ."
 _TAXI_BOOKED = "i have booked a [type] for you . the contact number is [phone] ."
+_READ_BACK = {
+    "restaurant": {
+        "name": "[name]",
+        "people": "for [bookpeople]",
+        "day": "on [bookday]",
+        "time": "at [booktime]",
+    },
+    "hotel": {
+        "name": "[name]",
+        "people": "for [bookpeople]",
+        "stay": "for [bookstay] nights",
+        "day": "from [bookday]",
+    },
+    "train": {
+        "trainid": "[trainid] from [departure] to [destination] on [day] at [leaveat]",
+        "people": "for [bookpeople]",
+    },
+    "taxi": {
+        "": "a taxi",
+        "departure": "from [departure]",
+        "destination": "to [destination]",
+        "leave": "leaving at [leaveat]",
+        "arrive": "arriving by [arriveby]",
+    },
+}
+_CANCELLATIONS = {
+    "done": "i have cancelled the booking .",
+    "impossible": "i am sorry , i cannot cancel the booking , so it still stands .",
+    "nothing": "there is no such booking to cancel .",
+}
+_NOT_BOOKED = "all right , i will not book anything ."
+_AGAIN = ("As I said:", "Once more:", "Just to repeat:")
+_CAN_DO = "I am sorry, I can only find places and trains, and book hotels, restaurants, trains and taxis."
 _PLAIN = {
     "[name]": "i recommend [name] .",
     "[trainid]": "[trainid] leaves at [leaveat] and arrives at [arriveby] .",
@@ -46,10 +83,11 @@ _ON_REQUEST = {
     "[food]": "it serves [food] food .",
     "[pricerange]": "it is in the [pricerange] price range .",
     "[stars]": "it has [stars] stars .",
+    "[type]": "it is a [type] .",
 }
 _WHEN_DOES_IT = r"\b(when|what time) (does|will) (it|th\w+ train)"
 _REQUESTS = {
-    "[address]": re.compile(r"\baddress"),
+    "[address]": re.compile(r"\bad+res+"),
     "[postcode]": re.compile(r"\b(post(al)?|zip) ?code"),
     "[phone]": re.compile(r"phone|contact number"),
     "[entrancefee]": re.compile(r"\b(entrance|admission|entry) (fee|cost|price)"),
@@ -58,14 +96,14 @@ _REQUESTS = {
     "[duration]": re.compile(r"\b(travel time|duration|how long)"),
     "[price]": re.compile(r"\b(price|how much|cost|fare)"),
     "[trainid]": re.compile(r"\btrain(\W?s)? (id|number)"),
-    "[area]": re.compile(r"\b(what|which) (area|part of town)"),
-    "[food]": re.compile(r"\bwhat (\w+ of )?(food|cuisine)"),
-    "[pricerange]": re.compile(r"\bwhat\W(s |is )?(the |its |their )?price range"),
-    "[stars]": re.compile(r"\bhow many stars|\bwhat\W(s|is) \w+ star rating"),
+    "[name]": re.compile(r"\b(recommend|suggest|where should|name of|which (one|place|restaurant|hotel))"),
 }
+_WANTS_TO_KNOW = re.compile(
+    r"\b(what(?! about)\w*|which|how many|tell me|know|(need|get|have|give me) (the|their|its))\b[^.?!]*"
+)
+_NOUNS = {**SUBJECTS, "area": re.compile(r"\barea\b|of town"), "pricerange": re.compile(r"price ?range")}
 _ANY_WILL_DO = re.compile(r"\b(any\w*|choose|favou?rite|pick|recommend\w*|suggest\w*|surprise)\b")
-_ASKS_FOR_A_CHANGE = re.compile(r"\b(make (it|that)|change)\b")
-_ASKS_WHETHER = re.compile(r"\b(does|do|is) (it|they|there|that)\b")
+_SELLS = re.compile(r"\b(book|reserve|reservation|how many (people|tickets|nights))\b(?!\])")
 _CONTACTS = ("[address]", "[postcode]", "[phone]")
 _DETAILS = (*_CONTACTS, "[entrancefee]", "[openhours]")
 _QUESTIONS = {
@@ -98,12 +136,19 @@ class ResponseGenerator:
         self._faithfulness = FaithfulnessCheck(venues)
 
     def response(self, draft: str, facts: Facts, user: str = "") -> Response:
-        sentences = list(dict.fromkeys(self._truthful(draft, facts, user.lower()))) or [_ANYTHING_ELSE]
+        acts, sentences = user_acts(user), list(dict.fromkeys(self._truthful(draft, facts, user.lower())))
+        sentences = _with_consent(sentences, facts)
+        if not sentences:
+            is_refusal = facts.wish == "declined" and not facts.booking and (acts.declines or acts.no)
+            sentences = [_NOT_BOOKED] if is_refusal else [_NOT_ON_RECORD] if acts.asks else []
+            sentences.append(_ANYTHING_ELSE)
         sentences.sort(key=lambda sentence: sentence.endswith("?") and "[" not in sentence)
         words = [lexicalise(sentence.split(), facts) or [] for sentence in sentences]
         return Response(" ".join(sentences), as_text(words))
 
     def _truthful(self, draft: str, facts: Facts, user: str) -> list[str]:
+        if facts.cancellation:
+            return [_CANCELLATIONS[facts.cancellation], _ANYTHING_ELSE]
         if facts.attempted and not facts.booking:
             return _sentences(_REFUSED)
         sentences = _sentences(draft)
@@ -120,12 +165,46 @@ class ResponseGenerator:
         offers_blindly = not (facts.slots or facts.settled) and any(each in draft for each in particulars)
         if offers_blindly and facts.searchable and not _ANY_WILL_DO.search(user):
             return [_QUESTIONS["destination"] if facts.domain == "train" else _OPENING]
-        if facts.booking and not facts.attempted and "[ref]" in draft and _ASKS_FOR_A_CHANGE.search(user):
+        if facts.unchanged and "[ref]" in draft:
             # The tracker found no new detail, and the user would take a confirmation for the change.
             kept = _fillable(_UNCHANGED, facts)
         # Nothing has failed here, so a draft that reports a failure is dropped whole.
         kept = _with_booking([] if failed else kept, draft, facts)
         return _with_amenities(_with_details(kept, draft, facts, user), draft, facts, user)
+
+
+def said_anew(response: Response, earlier: Sequence[str]) -> Response:
+    """What has been said twice is not said a third time in the same words."""
+    openings = ["", *_AGAIN] if "[" in response.delexicalised else ["", _CAN_DO, *_AGAIN]
+    texts = (
+        f"{opening} {response.text}".strip()
+        for opening in [*openings, *(f"{_CAN_DO} {each}" for each in _AGAIN)]
+    )
+    text = next((each for each in texts if earlier.count(each) < 2), response.text)
+    return Response(f"{text.removesuffix(response.text).lower()}{response.delexicalised}", text)
+
+
+def _with_consent(sentences: list[str], facts: Facts) -> list[str]:
+    """End with the one question that a booking needs, and never offer one that was declined or is made."""
+    told = [each for each in sentences if not each.endswith("?")]
+    if facts.proposal:
+        known = {"", *facts.proposal.venue.keys() & {"name", "trainid"}, *facts.proposal.details}
+        parts = (words for slot, words in _READ_BACK[facts.domain].items() if slot in known)
+        return [*told, f"shall i book {' '.join(parts)} ?"]
+    if (
+        facts.wish == "book"
+        and facts.missing
+        and not facts.attempted
+        and (facts.settled or not facts.searchable)
+    ):
+        if any(each.endswith("?") and asked_for(each) in facts.missing for each in sentences):
+            return sentences
+        return [*told, _QUESTIONS[facts.missing[0]]]
+    if facts.wish == "declined" or facts.booking or facts.domain not in _READ_BACK:
+        return [
+            each for each in sentences if not _SELLS.search(each) or "[ref]" in each or reports_booking(each)
+        ]
+    return sentences
 
 
 def _with_booking(kept: list[str], draft: str, facts: Facts) -> list[str]:
@@ -136,17 +215,30 @@ def _with_booking(kept: list[str], draft: str, facts: Facts) -> list[str]:
         return [*told, *_fillable(confirmation, facts), _ANYTHING_ELSE]
     # A train is offered before its tickets are counted.
     stuck = not kept and asks_again(draft, facts) and (facts.domain, facts.missing) != ("train", ["people"])
-    if facts.missing and (proof in draft or stuck or any(map(reports_booking, _sentences(draft)))):
+    if (
+        facts.missing
+        and facts.wish != "declined"
+        and (proof in draft or stuck or any(map(reports_booking, _sentences(draft))))
+    ):
         return [*told, _QUESTIONS[facts.missing[0]]]
     return kept
 
 
 def _with_details(kept: list[str], draft: str, facts: Facts, user: str) -> list[str]:
     """Add what the draft meant to give, and what the user asked for by name."""
-    asked = [detail for detail, words in _REQUESTS.items() if facts.settled and words.search(user)]
+    asked = _requests(user, facts) if facts.settled else []
     wanted = [*asked, *(placeholder for placeholder in _PLAIN if placeholder in draft)]
     # After a new search, a response must say something, and a detail must say whose it is.
-    must_offer = facts.new_search and (not kept or any(detail in wanted for detail in _DETAILS))
+    must_offer = (
+        facts.new_search
+        and (
+            not any(each.endswith("?") for each in kept)
+            or any(map(offers_to_book, kept))
+            or user_acts(user).wants_another
+            or any(detail in wanted for detail in _DETAILS)
+        )
+        and (not kept or "name" not in facts.slots or any(detail in wanted for detail in _DETAILS))
+    )
     for placeholder, sentence in (_PLAIN | _ON_REQUEST).items():
         needed = placeholder in wanted or (placeholder in IDENTIFIERS and must_offer)
         if needed and _lacks(kept, placeholder):
@@ -160,12 +252,27 @@ def _with_details(kept: list[str], draft: str, facts: Facts, user: str) -> list[
     return kept
 
 
+def _requests(user: str, facts: Facts) -> list[str]:
+    """The placeholders that answer the user's questions."""
+    asked = [detail for detail, words in _REQUESTS.items() if words.search(user)]
+    wondered = " ".join(each[0] for each in _WANTS_TO_KNOW.finditer(user))
+    slots = [
+        slot for slot, words in _NOUNS.items() if words.search(wondered) or slot in user_acts(user).asks_about
+    ]
+    asked += [f"[{slot}]" for slot in slots]
+    if "[price]" in asked and facts.domain != "train" and not re.search(r"price ?range|priced", user):
+        asked.append("[entrancefee]" if facts.domain == "attraction" else "[pricerange]")
+    return [*asked, "[trainid]"] if "[name]" in asked and facts.domain == "train" else asked
+
+
 def _with_amenities(kept: list[str], draft: str, facts: Facts, user: str) -> list[str]:
     """Say whether the hotel has parking or internet, if the draft or the user brought it up."""
-    if facts.domain != "hotel" or "[choice]" in draft:
+    if facts.domain != "hotel" or ("[choice]" in draft and not user_acts(user).asks_about):
         return kept
     venue, said = facts.matches[0], amenities_in(" ".join(kept))
-    raised = amenities_in(f"{draft} {user if _ASKS_WHETHER.search(user) else ''}")
+    raised = dict.fromkeys(
+        [*amenities_in(draft), *sorted(user_acts(user).asks_about & {"internet", "parking"})]
+    )
     return kept + [
         f"it {'has' if venue[slot] == 'yes' else 'does not have'} {slot} ."
         for slot in raised

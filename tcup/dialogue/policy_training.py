@@ -121,8 +121,10 @@ class _SystemTrainer(LatentTrainer):
         for first in range(0, len(priors), at_once):
             some = priors.only(slice(first, first + at_once))
             system = System(self._tracker, PolicyDrafter(self.model, some), trials=len(some))
-            for evaluation in self._validation_split.evaluate(system):
-                validations.append(Validation(evaluation.metrics(), evaluation.breakdown()))
+            for trial, evaluation in enumerate(self._validation_split.evaluate(system)):
+                alone = System(self._tracker, PolicyDrafter(self.model, some.only(slice(trial, trial + 1))))
+                metrics = evaluation.metrics() | self._validation_split.simulate(alone)
+                validations.append(Validation(metrics, evaluation.breakdown()))
         return validations
 
     def save(self, folder: Path, trial: int = 0) -> None:

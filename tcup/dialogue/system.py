@@ -88,6 +88,14 @@ class System:
         [[draft]] = self._draft([[conversation]])
         return Turn(conversation.context, draft, conversation.say(draft))
 
+    def replies(self, users: Mapping[Conversation, str]) -> dict[Conversation, str]:
+        """One turn of many live conversations, in words alone."""
+        if not users:
+            return {}
+        self._listen({conversation: UserTurn(words) for conversation, words in users.items()})
+        [drafts] = self._draft([list(users)])
+        return {each: each.say(draft).text for each, draft in zip(users, drafts, strict=True)}
+
     def run(self, dialogues: Sequence[Sequence[UserTurn]]) -> list[list[list[Turn]]]:
         """Answer recorded users, who say the same whatever the system says: [trial][dialogue][turn].
 

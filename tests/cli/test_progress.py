@@ -65,7 +65,7 @@ def test_the_log_of_a_sweep_has_its_progress_and_its_failures_but_not_every_step
     state = sweep_here("trials=4", "start=[{rl.fault: raise}]", listeners=[progress.PlainLines()])
     lines = [line[9:] for line in capsys.readouterr().err.splitlines()]
     best = max(each.metrics["success"] for each in state.front())
-    assert lines[-1].startswith(f"4 of 4 trials finished (1 failed); best success={best:.2f}, bleu=")
+    assert lines[-1].startswith(f"4 of 4 trials finished (1 failed); best success={best:.2f}  bleu=")
     assert any(line.startswith("2 of 4") and line.endswith(" s left in all") for line in lines)
     assert [line for line in lines if line.startswith(("trial 1", "trial 2"))] == [
         f"trial 1 rl failed: {state.stages[state.trials[1].stages[-1]].error}"

@@ -54,6 +54,7 @@ def test_the_tables_list_exactly_each_stage_s_settings_and_defaults(trainable):
         listed = defaults_under("Settings of every stage") | defaults_under(
             HEADINGS[trainable.name, stage.name]
         )
+        listed |= defaults_under("Pretrained encoders and decoders") if "coin_flip" in listed else {}
         assert listed == stage.settings().model_dump(mode="json")
 
 

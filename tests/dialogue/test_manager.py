@@ -17,13 +17,90 @@ class RecordingService:
         return None if request.details["time"] == "21:00" else Booking(f"R{len(self.calls)}")
 
 
-def test_a_service_is_asked_once_for_each_complete_request(venues):
+WHEN = {"day": "friday", "people": "2", "time": "19:00"}
+
+
+def offered(venues, service=None):
+    """A manager whose user has been told of an Italian restaurant."""
+    manager = DialogueManager(venues, service or SimulatedBookings(), TRACKED)
+    manager.start_turn({"restaurant": {"food": "italian"}}, "italian food", "restaurant")
+    manager.note_reply("restaurant", names_venue=True, offers_to_book=False)
+    return manager
+
+
+def turn(manager, user, slots=TABLE, stated=WHEN):
+    """Whether a booking then stands for these slots, and whether the system reads one back."""
+    manager.start_turn({"restaurant": slots}, user, "restaurant", stated)
+    manager.note_reply("restaurant", False, offers_to_book=bool(manager.proposal))
+    return bool(manager.booking("restaurant")), bool(manager.proposal)
+
+
+BOOKED, ASKS, NOTHING = (True, False), (False, True), (False, False)
+
+
+@pytest.mark.parametrize(
+    ("user", "outcome"),
+    [
+        ("Book it for two on Friday at 7pm", BOOKED),
+        ("Could you reserve that for us?", BOOKED),
+        ("A table for 2, please", BOOKED),
+        ("We are 2, on Friday at 7pm.", ASKS),
+        ("How much would it be for 2 on Friday?", NOTHING),
+        ("Do I need to book for 2 on Friday?", NOTHING),
+        ("Can I book it later?", NOTHING),
+        ("If I book, is there a deposit?", NOTHING),
+        ("Two on Friday at 7pm, but don't book yet", NOTHING),
+        ("No need for a reservation", NOTHING),
+        ("I'll book it myself", NOTHING),
+        ("We might book for Friday", ASKS),
+    ],
+)
+def test_it_books_only_when_asked(venues, user, outcome):
+    assert turn(offered(venues), user) == outcome
+
+
+@pytest.mark.parametrize(
+    ("answer", "booked"),
+    [
+        *((each, True) for each in ("Yes", "yes, please go ahead.", "That's right, thanks!", "OK")),
+        *(
+            (each, False)
+            for each in ("No", "ok, how far is it?", "Yes, but wait", "Thanks", "Sure is expensive")
+        ),
+    ],
+)
+def test_a_detail_that_was_not_said_is_read_back_and_needs_a_yes(venues, answer, booked):
+    manager = offered(venues)
+    assert turn(manager, "Book it for the same people", stated={"day": "friday", "time": "19:00"}) == ASKS
+    assert turn(manager, answer, stated={})[0] == booked
+
+
+def test_a_venue_that_the_user_has_not_heard_of_is_read_back(venues):
+    manager = offered(venues)
+    assert turn(manager, "Book a Chinese one", TABLE | {"food": "chinese"}) == ASKS
+    assert turn(manager, "yes", TABLE | {"food": "chinese"}, {}) == BOOKED
+    assert manager.bookings["restaurant"][0].venue["name"] == "golden wok"
+
+
+def test_a_no_stands_until_the_user_asks_again(venues):
+    manager = offered(venues)
+    assert [turn(manager, "Two on Friday at 7pm"), turn(manager, "No thanks", stated={})] == [ASKS, NOTHING]
+    assert turn(manager, "yes", stated={}) == NOTHING
+    assert turn(manager, "We are three", TABLE | {"people": "3"}, {"people": "3"}) == NOTHING
+    assert turn(manager, "Book it after all", TABLE | {"people": "3"}, {}) == BOOKED
+
+
+def test_a_service_is_asked_once_for_each_request_and_told_what_it_replaces(venues):
     service = RecordingService()
-    manager, references = DialogueManager(venues, service, TRACKED), []
-    for changes in ({"time": "dontcare"}, {}, {}, {"time": "21:00"}, {"time": "21:00"}, {"time": "20:00"}):
-        manager.start_turn({"restaurant": TABLE | changes}, "", "restaurant")
-        references.append((booking := manager.booking("restaurant")) and booking.reference)
-    assert references == [None, "R1", "R1", None, None, "R3"]
+    manager = offered(venues, service)
+    for user, time in (
+        ("Book it", "19:00"),
+        ("Thanks", "19:00"),
+        ("Make it 9pm", "21:00"),
+        ("Oh", "21:00"),
+        ("8pm instead", "20:00"),
+    ):
+        turn(manager, user, TABLE | {"time": time}, WHEN | {"time": time})
     name = "pizza hut city centre"
     assert service.calls == [
         (name, "19:00", None),
@@ -32,13 +109,22 @@ def test_a_service_is_asked_once_for_each_complete_request(venues):
     ]
 
 
-def test_a_new_venue_is_booked_only_with_the_user_s_consent(manager):
-    manager.start_turn({"restaurant": TABLE}, "", "restaurant")
-    for user, booked in (("chinese instead", False), ("don't book it yet", False), ("yes please", True)):
-        manager.start_turn({"restaurant": TABLE | {"food": "chinese"}}, user, "restaurant")
-        manager.book_if_agreed("restaurant")
-        assert bool(manager.booking("restaurant")) == booked
-    assert manager.bookings["restaurant"][0].venue["name"] == "golden wok"
+@pytest.mark.parametrize(
+    ("service", "user", "outcome"),
+    [
+        (SimulatedBookings(), "Please cancel the table", "done"),
+        (RecordingService(), "Please cancel the table", "impossible"),
+        (SimulatedBookings(), "Cancel the hotel", None),
+        (SimulatedBookings(), "Can I cancel it later?", None),
+        (SimulatedBookings(), "Don't cancel it", None),
+    ],
+)
+def test_a_booking_is_cancelled_if_the_service_can(venues, service, user, outcome):
+    manager = offered(venues, service)
+    turn(manager, "Book it")
+    turn(manager, user, stated={})
+    assert manager.facts("restaurant").cancellation == outcome
+    assert turn(manager, "Thanks", stated={}) == (NOTHING if outcome == "done" else BOOKED)
 
 
 def test_the_venue_stays_until_it_no_longer_fits_or_the_user_wants_another(manager):
@@ -61,7 +147,8 @@ def test_the_venue_stays_until_it_no_longer_fits_or_the_user_wants_another(manag
 def test_the_train_nearest_the_time_is_booked_for_one_from_the_only_possible_station(manager, time, train):
     manager.start_turn({"train": JOURNEY | time}, "book it", "train")
     assert not manager.bookings
-    manager.book_if_agreed("train")
+    manager.note_reply("train", names_venue=True, offers_to_book=True)
+    manager.start_turn({"train": JOURNEY | time}, "yes", "train")
     request, _ = manager.bookings["train"]
     assert (request.venue["trainid"], request.details) == (train, {"people": "1"})
 

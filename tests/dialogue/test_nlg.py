@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from tcup.data.multiwoz.state import DOMAINS, PLACEHOLDERS
 from tcup.dialogue.bookings import SimulatedBookings
 from tcup.dialogue.manager import DialogueManager
-from tcup.dialogue.nlg import ResponseGenerator
+from tcup.dialogue.nlg import Response, ResponseGenerator, said_anew
 from tcup.dialogue.ontology import TRACKED, Venues
 
 ITALIAN = {"food": "italian"}
@@ -13,9 +13,17 @@ TABLE = ITALIAN | {"day": "friday", "people": "2", "time": "19:00"}
 TICKETS = {"destination": "kings lynn", "day": "monday", "people": "3"}
 
 
+def agree(manager, domain, slots):
+    """A turn with these slots, and a yes if the system then reads a booking back."""
+    manager.start_turn({domain: slots}, "", domain)
+    if manager.proposal:
+        manager.note_reply(domain, names_venue=True, offers_to_book=True)
+        manager.start_turn({domain: slots}, "yes", domain)
+
+
 def said(venues, domain, slots, draft):
     manager = DialogueManager(venues, SimulatedBookings(), TRACKED)
-    manager.start_turn({domain: slots}, "", domain)
+    agree(manager, domain, slots)
     text = ResponseGenerator(venues).response(draft, manager.facts(domain)).text
     return text.replace(booking.reference, "REF") if (booking := manager.booking(domain)) else text
 
@@ -131,8 +139,8 @@ def test_a_train_s_times_are_given_when_asked_for(venues, manager):
 
 
 def test_a_change_that_was_not_heard_is_not_confirmed(venues, manager):
-    for _ in range(2):
-        manager.start_turn({"restaurant": TABLE}, "", "restaurant")
+    agree(manager, "restaurant", TABLE)
+    manager.start_turn({"restaurant": TABLE}, "Sorry, make that three", "restaurant")
     draft = "booking was successful . it is [ref] ."
     response = ResponseGenerator(venues).response(
         draft, manager.facts("restaurant"), "Sorry, make that three"
@@ -140,6 +148,30 @@ def test_a_change_that_was_not_heard_is_not_confirmed(venues, manager):
     assert response.text.startswith(
         "I have not changed the booking, which is for 2 on Friday. Your reference"
     )
+
+
+def test_a_booking_is_read_back_in_place_of_the_draft_s_question(venues, manager):
+    manager.start_turn({"restaurant": TABLE}, "", "restaurant")
+    response = ResponseGenerator(venues).response(
+        "it is booked , ref [ref] . anything else ?", manager.facts("restaurant")
+    )
+    assert response.text.endswith("Shall I book Pizza Hut City Centre for 2 on Friday at 19:00?")
+    assert "booked" not in response.text and "else" not in response.text
+
+
+def test_after_a_no_the_draft_s_offer_to_book_is_left_out(venues, manager):
+    manager.start_turn({"restaurant": {"name": "golden wok"}}, "Don't book it", "restaurant")
+    response = ResponseGenerator(venues).response(
+        "call [phone] . shall i book it ?", manager.facts("restaurant")
+    )
+    assert "0666" in response.text and "book" not in response.text
+
+
+def test_nothing_is_said_three_times():
+    said = []
+    for _ in range(10):
+        said.append(said_anew(Response("call [phone] .", "Call 0666."), said).text)
+    assert max(map(said.count, said)) == 2 and all(each.endswith("Call 0666.") for each in said)
 
 
 @given(

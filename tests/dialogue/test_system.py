@@ -47,6 +47,8 @@ def test_the_sweep_s_folder_holds_the_whole_system_s_scores(trained, run_folder)
         assert trial["metrics"][metric] == trained["validation"][metric]
     assert trained["validation"]["joint_goal_accuracy"] > 70
     assert trained["validation"]["success"] > 40
+    assert trial["metrics"]["simulated_success"] == trained["validation"]["simulated_success"] > 20
+    assert trial["metrics"]["wrong_bookings"] == 0
 
 
 def test_no_gold_label_or_human_response_of_the_test_split_changes_a_prediction(trained, tmp_path):

@@ -77,7 +77,15 @@ def test_two_variants_compared_in_a_browser_show_the_numbers_of_the_table(pages,
         row = page.get_by_role("row").filter(has=page.get_by_text(name, exact=True))
         row.get_by_role("checkbox").check()
     headers = {text.strip() for text in page.get_by_role("columnheader").all_inner_texts()}
-    assert {"test/success", "validation/success", "rl.kl_weight"} <= headers
+    assert {"test/success", "success vs baseline", "rl.kl_weight"} <= headers
+    assert page.get_by_text("seed 0").count() == 0, "a row for each variant"
+    if shots := os.environ.get("TCUP_SCREENSHOTS"):
+        page.set_viewport_size({"width": 1280, "height": 700})
+        page.screenshot(path=f"{shots}/ablation.png")
+        page.goto(f"{link}&compareRunsMode=CHART")
+        page.wait_for_timeout(8000)
+        page.screenshot(path=f"{shots}/charts.png")
+        return
     page.get_by_role("button", name="Compare", exact=True).click()
     page.get_by_text("test/bleu_margin", exact=True).wait_for()
     # The grid lists the names of its visible rows, and then their cells.
@@ -123,7 +131,7 @@ def test_a_server_without_the_artifact_proxy_gets_files_only_on_a_shared_disk(
     assert "plots and tables are not in MLflow" in said()
     with pytest.raises(TcupError, match=r"not registered.*--serve-artifacts"):
         tcup.pick("private", "best", force=True, register="bot", trainable="toy:TRAINABLE")
-    assert len(client.search_runs([experiment])) == 2
+    assert len(client.search_runs([experiment], "tags.trial = '0'")) == 1
     assert int(client.get_model_version_by_alias("bot", "champion").version) == 1
     assert sorted(os.listdir()) == ["best", "private", "shared"]
 

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import act_corpora
 import bikes
 import pytest
 import torch
@@ -170,6 +171,16 @@ def test_a_sweep_chooses_between_encoders_and_its_pick_needs_neither_network_nor
     )
     assert done.returncode == 0, done.stderr
     assert done.stdout.strip()
+
+
+@pytest.mark.corpora
+def test_gdp_s_policy_gets_a_pretrained_encoder_that_its_checkpoint_keeps(tmp_path):
+    source = act_corpora.write_frames(tmp_path / "frames.json", 60)
+    settings = {"sl.pretrained_encoder": str(downloaded(ENCODER)), "sl.epochs": 2, "rl.epochs": 1}
+    trained = tcup.train("gdp-frames", data=source, out=tmp_path / "run", overrides=settings)
+    assert list(Path(trained["checkpoint"]).glob("*/model.safetensors"))
+    assert trained["validation"]["act_accuracy"] > 0
+    assert tcup.load(trained["checkpoint"]).respond("i want to go to paris")
 
 
 @pytest.fixture(scope="module")
