@@ -3,7 +3,6 @@ trainable: tcup
 objectives: {success: max, bleu: max}
 floors: {success: 85, bleu: 15}
 trials: 4096
-keep: front
 early_stopping: {factor: 3, rungs: 2}
 resources: {gpus: auto}
 sl:

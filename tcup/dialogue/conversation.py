@@ -160,8 +160,10 @@ class Conversation:
         return self.response
 
     def _is_named(self, domain: str) -> bool:
-        """Whether the user's words have one of its values, so that its search is no slip of the tracker."""
-        return any(value in self._user.lower() for value in self.manager.state.get(domain, {}).values())
+        """Whether the user's words name it, so that its search is no slip of the tracker."""
+        slots = self.manager.state.get(domain, {})
+        names = [domain, *(slots[slot] for slot in ("name", "type", "food") if slot in slots)]
+        return bool(slots) and any(name in self._user.lower() for name in names)
 
     def _subject(self, draft: str) -> str:
         """The domain that the response is about. One with a booking in this turn comes first."""

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 from pathlib import Path
 
 import probes
@@ -9,6 +10,7 @@ import pytest
 from pydantic import create_model
 
 import tcup
+from tcup.dialogue.conversation import UserTurn
 
 
 def stage_files(folder):
@@ -62,9 +64,16 @@ def test_another_sweep_reuses_its_stages(release, new_settings):
 def test_a_packed_sweep_and_a_whole_system_open_and_extend(name, spec, release, new_settings):
     before, stored = stage_files(name), tcup.status(name)
     assert [point["metrics"] for point in stored["front"]] == release.fronts[name]
-    for point in stored["front"]:
-        scores = tcup.evaluate(point["checkpoint"], split="validation")
-        assert scores["combined"] == pytest.approx(point["metrics"]["combined"])
+    # A whole system's rules are today's, so of its stages only the tracker must score as it did.
+    metric = "joint_goal_accuracy" if name == "system" else "combined"
+    made = {
+        file.parent: json.loads(file.read_text())
+        for file in Path(name).glob("stages/*/checkpoints/*/provenance.json")
+    }
+    trackers = [folder for folder, each in made.items() if each["stage"] == "tracker"]
+    for folder in trackers or [Path(os.path.relpath(point["checkpoint"])) for point in stored["front"]]:
+        scores = tcup.evaluate(folder, split="validation")
+        assert scores[metric] == pytest.approx(made[folder]["validation"][metric])
 
     trials = len(stored["trials"]) + 1
     extended = tcup.run_sweep(spec, out=name, trials=trials)
@@ -116,7 +125,17 @@ def test_an_ablation_is_compared_again_without_training(release, new_settings):
         assert variant["metrics"]["bleu"]["mean"] == released["metrics"]["bleu"]["mean"]
 
 
-@of_each_release(["tcup-checkpoint", "gdp-checkpoint"], "system-checkpoint")
+@pytest.mark.parametrize("release", ["b703bf7"], indirect=True)
+def test_a_whole_system_answers_as_it_did_but_asks_before_it_books(release):
+    system = tcup.load("system-checkpoint")
+    assert system.respond(probes.TURN) == release.checkpoints["system-checkpoint"]["response"]
+    chat, state = system.converse(), {"restaurant": {"area": "north", "people": "2"}}
+    asked = chat.answer(UserTurn("there are two of us", state))
+    assert asked["response"].endswith("for 2?") and not asked["bookings"]
+    assert chat.reply("Yes, please.")["bookings"].keys() == {"restaurant"}
+
+
+@pytest.mark.parametrize("name", ["tcup-checkpoint", "gdp-checkpoint"])
 def test_a_checkpoint_scores_and_answers_as_it_did(name, release, new_settings):
     released = release.checkpoints[name]
     scores = tcup.evaluate(name, data="dstc2" if name == "gdp-checkpoint" else None)

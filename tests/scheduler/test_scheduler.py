@@ -49,7 +49,10 @@ def test_a_child_waits_for_its_parent_and_the_lookahead_is_bounded(run_here):
 
 
 @pytest.mark.parametrize("slots", [1, 2, 16, 200])
-def test_however_many_workers_are_free_the_model_proposes_half_of_the_trials(run_here, slots):
+@pytest.mark.parametrize(("sampler", "startup"), [("tpe", 8), ("auto", 4)])
+def test_however_many_workers_are_free_the_model_proposes_half_of_the_trials(
+    run_here, slots, sampler, startup
+):
     def script(scheduler):
         running = []
         while (job := scheduler.next_job(slots)) or running:
@@ -59,10 +62,12 @@ def test_however_many_workers_are_free_the_model_proposes_half_of_the_trials(run
                 work(scheduler, running[0])
                 scheduler.job_finished(running.pop(0).key)
 
-    trials = run_here("trials=20", "sl.epochs=1", "rl.epochs=1", script=script).view.trials.values()
+    trials = run_here(
+        "trials=19", f"sampler={sampler}", "sl.epochs=1", "rl.epochs=1", script=script
+    ).view.trials.values()
     chosen_by = [trial.chosen_by for trial in trials]
-    assert chosen_by[:8] == ["default", "start"] + ["random"] * 6
-    assert chosen_by[10:] == ["tpe"] * 10
+    assert chosen_by[:startup] == ["default", "start"] + ["random"] * (startup - 2)
+    assert chosen_by[9:] == [sampler] * 10
 
 
 def test_variants_run_across_seeds_and_share_their_supervised_stages(sweep_here):

@@ -5,6 +5,7 @@ import pytest
 
 import tcup
 from tcup.data.demo import write_demo_archive
+from tcup.latent.settings import ReinforceSettings
 from tcup.spec.loading import built_in_spaces, load_spec
 
 SHORT = ["--set", "sl.epochs=3", "--set", "rl.epochs=2"]
@@ -41,6 +42,11 @@ def test_a_real_space_without_data_names_the_download(name, tmp_path):
         tcup.train(name, out=tmp_path / "run")
 
 
-@pytest.mark.parametrize("name", ["multiwoz", "multiwoz-variety"])
-def test_the_wider_spaces_start_from_the_two_core_recipe(name):
-    assert load_spec(name).point({}).settings == load_spec("multiwoz-cpu").point({}).settings
+def test_the_wider_space_starts_from_the_two_core_recipe():
+    assert load_spec("multiwoz-variety").point({}).settings == load_spec("multiwoz-cpu").point({}).settings
+
+
+def test_the_search_starts_from_the_settings_own_defaults_on_a_cpu_and_on_gpus():
+    search = load_spec("multiwoz-search")
+    assert search.point({}).settings["rl"] == ReinforceSettings(epochs=8)
+    assert load_spec("multiwoz").space == search.space and not search.start
