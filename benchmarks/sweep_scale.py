@@ -1,6 +1,7 @@
 """The driver's cost with instant trials, beside the stock recipe's, and how fast a large sweep is read.
 
     python benchmarks/sweep_scale.py [--trials 1000 10000] [--stock-trials 100]
+    python benchmarks/sweep_scale.py --trials 3000 --stock-trials 0 --front    # how fresh MLflow's front is
 
 tcup runs the toy trainable on Ray, in packs of 256, with `keep: front` and MLflow in SQLite.
 A driver's CPU time covers all its threads, MLflow's included, from its first result to its end.
@@ -61,12 +62,47 @@ class Meter:
         pass
 
 
-def drive(recipe: str, trials: int, folder: Path) -> None:
+class FrontCheck:
+    """Halfway, it looks in MLflow for the points that have been on the front for 10 seconds."""
+
+    def __init__(self, trials: int, folder: Path) -> None:
+        self.half, self.uri = trials // 2, f"sqlite:///{folder}/mlflow.db"
+        self.since: dict[str, float] = {}
+        self.done = False
+
+    def update(self, state: SweepState, changed: Set[int]) -> None:
+        if self.done:
+            return
+        now = time.monotonic()
+        self.since = {each.path: self.since.get(each.path, now) for each in state.front()}
+        if sum(state.status(trial) == "complete" for trial in state.trials.values()) >= self.half:
+            from mlflow import MlflowClient
+
+            client, self.done = MlflowClient(self.uri), True
+            experiments = [each.experiment_id for each in client.search_experiments()]
+            shown = {
+                run.data.tags["checkpoint"] for run in client.search_runs(experiments, "tags.pareto = 'true'")
+            }
+            old = {path for path, since in self.since.items() if now - since >= 10}
+            print(
+                f"MLflow has {len(old & shown)} of the {len(old)} old points; the front has {len(self.since)}"
+            )
+
+    def close(self, state: SweepState) -> None:
+        pass
+
+
+def drive(recipe: str, trials: int, folder: Path, front: bool) -> None:
     spec, meter = load_spec(TOY, {"trials": trials, "sl.epochs": 1, "rl.epochs": 1}), Meter()
     if recipe == "tcup":
         meter.charge("asking and telling", Searcher, "ask")
         meter.charge("asking and telling", Searcher, "tell")
-        status = tcup.run_sweep(spec.changed(PACKED), out=folder, listeners=[meter], say=print)
+        status = tcup.run_sweep(
+            spec.changed(PACKED),
+            out=folder,
+            listeners=[meter, *[FrontCheck(trials, folder)] * front],
+            say=print,
+        )
         assert [trial["state"] for trial in status["trials"]] == ["complete"] * trials
     else:
         from ray import tune
@@ -107,13 +143,14 @@ def main() -> None:
     parser.add_argument("--trials", type=int, nargs="+", default=[1000, 10_000])
     parser.add_argument("--stock-trials", type=int, default=100, help="0 leaves the stock recipe out")
     parser.add_argument("--keep", type=Path, help="a folder to leave the sweeps in")
+    parser.add_argument("--front", action="store_true", help="also check the front in MLflow, halfway")
     parser.add_argument("--drive", choices=["tcup", "stock"], help=argparse.SUPPRESS)
     parser.add_argument("--quick", action="store_true", help="only show that it runs")
     options = parser.parse_args()
     if options.quick:
         options.trials, options.stock_trials = [12], 2
     if options.drive:
-        return drive(options.drive, options.trials[0], options.keep)
+        return drive(options.drive, options.trials[0], options.keep, options.front)
     with tempfile.TemporaryDirectory() as scratch:
         runs = [("stock", options.stock_trials)] * bool(options.stock_trials)
         for recipe, trials in runs + [("tcup", trials) for trials in options.trials]:
@@ -124,11 +161,13 @@ def main() -> None:
                 f"--drive={recipe}",
                 f"--trials={trials}",
                 f"--keep={folder}",
+                *["--front"] * options.front,
             ]
             subprocess.run(command, check=True)
         for name in ("status", "pareto"):
             time_reading(name, folder)
             time_reading(name, folder, "--json")
+        time_reading("sync", folder)
     return None
 
 

@@ -3,7 +3,7 @@ trainable: tcup
 objectives: {success: max, bleu: max}
 floors: {success: 85, bleu: 15}
 trials: 4096
-early_stopping: {factor: 3, rungs: 2}
+early_stopping: true
 resources: {gpus: auto}
 sl:
   latent:

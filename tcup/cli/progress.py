@@ -36,7 +36,8 @@ def _position(run: StageRun, between: str = ", ") -> str:
 class PlainLines:
     """A line of progress now and then, and one for each failure. A lone trial has one for each step."""
 
-    def __init__(self) -> None:
+    def __init__(self, one_trial: bool = False) -> None:
+        self._one_trial = one_trial
         self._seen: dict[str, tuple[int, str]] | None = None
         self._heard: dict[str, float] = {}
         self._began = time.time()
@@ -56,7 +57,7 @@ class PlainLines:
                     )
                 )
             )
-        alone = len(state.trials) == 1
+        alone = self._one_trial or len(state.trials) == 1
         for number in sorted(changed):
             for run in state.chain(state.trials[number]):
                 reports, seen = self._seen.get(run.key, (0, "pending"))
@@ -117,7 +118,7 @@ class PlainLines:
         return lines
 
     def close(self, state: SweepState) -> None:
-        if len(state.trials) > 1:
+        if len(state.trials) > 1 and not self._one_trial:
             self._sum_up(state, running=False)
 
 

@@ -139,7 +139,7 @@ def train(
             revise=revise,
             allow_changed_code=allow_changed_code,
             reuse=reuse or (),
-            listeners=[PlainLines()],
+            listeners=[PlainLines(one_trial=True)],
         )
     if as_json:
         return print_json(result)

@@ -53,23 +53,24 @@ def plain_form(text: str) -> str:
 
 
 _CLAUSE_END = re.compile(r"(?<=[?!;])|(?<=[^\d\s]\.)(?!m\b)|(?<=\.)(?= )|(?= but )")
-_NOT = r"(\bno|\bnot|\bnever|n ?'?t|\bwithout)\b"
+_NOT = r"(\bno|\b(can)?not|\bnever|n ?'t|\b(do|does|did|wo|ca|would|should) ?nt|\bwithout)\b"
 _BOOKING = r"\b(book(ing)?|reserv(e|ing|ations?)|tickets?|seats?)\b"
+_AN_EARLIER_ONE = re.compile(
+    r"\b(for|to|by|before|after|of|with) (my|the|that|our|this) (\w+ )?(booking|reservation)"
+)
 _QUESTION = re.compile(
     r"^\W*((ok(ay)?|and|so|also|oh|yes|great|thanks|well|but|hmm+)\b\W*)*"
     r"(what\w*|which|where|when|who|why|how|is|are|does|do (?!not|n)|did|has|was|will|would (?!you|like))\b"
 )
-_FAVOUR = re.compile(
-    r"\b(can|could|would|will) (you|i|we)\b|\bplease\b|\bpossible to\b|\bable to\b|\bhow about\b"
-)
+_FAVOUR = re.compile(r"\b(can|could|would|will) (you|i|we)\b|\bplease\b|\bpossible to\b|\bable to\b")
 _ASKS_TO_BOOK = re.compile(
-    rf"{_BOOKING}|\b(table|rooms?) for\b|\b(reference|confirmation) (number|code)"
+    rf"{_BOOKING}|\b(table|rooms?) for\b|\bget (me|us) a (table|room)|\b(reference|confirmation) (number|code)"
     r"|\b(need|want|like|get|order|call|send|arrange|find|for|require)\b[^,]{0,25}\btaxi\b"
 )
 _NOT_NOW = re.compile(
-    r"\b(if (i|we)|might|maybe|perhaps|may (want|need|book)|thinking|wonder\w*|consider\w*|later"
-    r"|before (i|we|you)"
-    r"|how much|price|cost|fare|already|whether|in case|unless)\b"
+    r"\b(if(?! (possible|available|you (can|could|would)))|might|maybe|perhaps|may (want|need|book)|thinking"
+    r"|wonder\w*|consider\w*|later|before (i|we|you)|how|already|whether|in case|unless|tell me about)\b"
+    r"|^(?!.*\b(book|reserve)\b).*\b(price|cost|fare)\b"
 )
 _DECLINES = re.compile(
     rf"{_NOT}[^,]{{0,30}}({_BOOKING}|\btaxi\b)|{_BOOKING}[^,]{{0,20}}\b(myself|ourselves|later"
@@ -96,8 +97,9 @@ _CHANGES = re.compile(r"\b(make (it|that)|change|instead|move|switch|meant?|try)
 _WANTS_ANOTHER = re.compile(
     r"\b(another|a different|any other|some other) (one|option|place|restaurant|hotel|guest ?house"
     r"|attraction)s?\b"
-    r"|\bwhat else (is|do you)|\bsome(thing|where) (else|different)|n ?'?t (like|want) (that|this"
+    r"|\bwhat else (is|do you)|\bsome(thing|where) (else|different)|do ?n ?'?t (like|want) (that|this"
     r"|it)\b|\bnot that one"
+    r"|\bany others\b"
 )
 _OF_THE_OFFER = re.compile(
     r"\b(it|its|they|their|that one|this one|that|this)\b|^\W*(and|how many stars)\b|^\W*\w+( \w+)?\W*$"
@@ -118,6 +120,15 @@ SUBJECTS = {
 """The slots that a question about a venue can ask for."""
 
 
+_DOMAINS = {
+    "hotel": re.compile(r"\b(hotel|room|guest ?house|(to|should \w+|can \w+) (stay|sleep))"),
+    "restaurant": re.compile(r"\b(restaurant|table|dinner|lunch|(to|should \w+|can \w+) (eat|dine))"),
+    "train": re.compile(r"\b(train(?! station)|ticket)"),
+    "taxi": re.compile(r"\btaxi"),
+    "attraction": re.compile(r"\battraction"),
+}
+
+
 @dataclass(frozen=True)
 class UserActs:
     asks_to_book: bool = False
@@ -126,12 +137,16 @@ class UserActs:
     yes: bool = False
     no: bool = False
     cancels: bool = False
+    may_cancel: bool = False
+    """It speaks of cancelling, as in "can I cancel it?", and has not told the system to."""
     changes: bool = False
     """It asks for something else than was said before."""
     wants_another: bool = False
     asks: bool = False
     asks_about: frozenset[str] = frozenset()
     """The slots that it asks about, of the venue on offer."""
+    domains: tuple[str, ...] = ()
+    """Those that it names."""
 
 
 @lru_cache(maxsize=2**14)
@@ -144,18 +159,28 @@ def user_acts(text: str) -> UserActs:
         for each in clauses
         if not _NOT_NOW.search(each) and (each not in questions or _FAVOUR.search(each))
     ]
-    cancels = any(_CANCELS.search(each) and not re.search(rf"{_NOT}.{{0,20}}cancel", each) for each in meant)
+    cancelling = [
+        each for each in meant if _CANCELS.search(each) and not re.search(rf"{_NOT}.{{0,20}}cancel", each)
+    ]
+    cancels = any(each not in questions or re.search(r"\b(you|please)\b", each) for each in cancelling)
     declines = cancels or bool(_DECLINES.search(text))
-    doubts = declines or bool(re.search(r"\b(but|wait|first)\b", text))
+    doubts = declines or bool(re.search(r"\b(but|wait|first)\b", text) or re.search(_NOT, clauses[0]))
+    # "OK" or "sure" agrees only if nothing else follows. "Yes" may go on, but not into a question.
+    is_plain = _ONLY_YES.fullmatch(clauses[0]) or (
+        re.match(r"\W*yes\b", text) and clauses[0] not in questions
+    )
     about_offer = [each for each in questions if _OF_THE_OFFER.search(each) and not _A_WISH.search(each)]
     return UserActs(
-        asks_to_book=not declines and any(_ASKS_TO_BOOK.search(each) for each in meant),
+        asks_to_book=not (declines or "cancel" in text)
+        and any(_ASKS_TO_BOOK.search(_AN_EARLIER_ONE.sub("", each)) for each in meant),
         declines=declines,
-        yes=bool(_YES.search(text) and _ONLY_YES.fullmatch(clauses[0])) and not doubts,
+        yes=bool(_YES.search(text) and is_plain) and not doubts,
         no=bool(_NO.search(text)),
         cancels=cancels,
+        may_cancel=bool(cancelling) and not cancels,
         changes=any(map(_CHANGES.search, meant)),
         wants_another=bool(_WANTS_ANOTHER.search(text)),
         asks=bool(questions),
+        domains=tuple(domain for domain, words in _DOMAINS.items() if words.search(text)),
         asks_about=frozenset(slot for slot, words in SUBJECTS.items() if any(map(words.search, about_offer))),
     )

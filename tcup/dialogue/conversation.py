@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -10,18 +10,26 @@ import numpy as np
 from tcup.data.multiwoz.context import ContextEncoder
 from tcup.data.multiwoz.delexicalise import delexicalise_user
 from tcup.data.multiwoz.state import BeliefState, read_state, without_dont_care
-from tcup.dialogue.acts import plain_form, user_acts
+from tcup.dialogue.acts import UserActs, plain_form, user_acts
 from tcup.dialogue.bookings import BookingService
 from tcup.dialogue.examples import Memory, Reading
-from tcup.dialogue.grounding import grounded, mentions_in, ruled_out, stated
+from tcup.dialogue.grounding import grounded, mentions_in, ruled_out, stated, with_stated
 from tcup.dialogue.lexicalise import IDENTIFIERS, asked_for, offers_to_book
 from tcup.dialogue.manager import DialogueManager
-from tcup.dialogue.nlg import NOT_UNDERSTOOD, Response, ResponseGenerator, said_anew
+from tcup.dialogue.nlg import (
+    NOT_UNDERSTOOD,
+    OUT_OF_SCOPE,
+    Response,
+    ResponseGenerator,
+    asks_for_a_detail,
+    said_anew,
+)
 from tcup.dialogue.ontology import NAMED_DOMAINS, UNLISTED
 from tcup.dialogue.tracker import Tracker
 from tcup.nets.vocabulary import UNKNOWN
 
 _OF_A_VENUE = ("[address]", "[name]", "[phone]", "[postcode]")
+_LAST_QUESTION = re.compile(r"(?<=[.!]) [^.!]*\?$")
 _OWN_IDENTIFIERS = {"train": "[trainid]", **dict.fromkeys(NAMED_DOMAINS, "[name]")}
 
 
@@ -60,7 +68,7 @@ class Conversation:
         self._tracker, self._generator = tracker, generator
         self._encoder = ContextEncoder(tracker.venues.database)
         self._memory = Memory()
-        self._user, self._understood = "", True
+        self._user, self._understood, self._out_of_scope = "", True, False
         self.manager = DialogueManager(tracker.venues, bookings, tracker.learned.slots)
         self.context: Context
         self.response = Response("", "")
@@ -107,6 +115,9 @@ class Conversation:
             state = manager.reconciled(tracked, user, topic, named)
         else:
             state, topic = manager.state, self._memory.topic
+        # It asks about something that no list has, and about nothing that the system knows.
+        is_strange = {each.mention.how for each in said} == {UNLISTED} and acts == UserActs(asks=True)
+        self._out_of_scope = is_strange and state == manager.state and not asks_for_a_detail(user)
         awaited = manager.awaited()
         if awaited and not said and (acts.yes or acts.no or acts.declines):  # It answers that, and no more.
             topic = awaited
@@ -115,19 +126,23 @@ class Conversation:
                 if turn.state is not None or not acts.yes
                 else state | {awaited: manager.state.get(awaited, {})}
             )
+        elif state == manager.state and not said and len(acts.domains) == 1 and acts.domains[0] in state:
+            [topic] = acts.domains
         elif acts.asks_to_book or acts.declines:
             topic = topic or self._memory.topic
         values = stated(topic, said, asked_for(self.response.delexicalised))
         values = {
             slot: value for slot, value in values.items() if (topic, slot) in self._tracker.learned.slots
         }
-        only_topic = all(
-            slots == manager.state.get(domain) for domain, slots in state.items() if domain != topic
-        )
-        if turn.state is None and only_topic and (sure := values.keys() - {"name"}):
-            state = state | {topic: state.get(topic, {}) | {slot: values[slot] for slot in sorted(sure)}}
+        others = [
+            domain
+            for domain, slots in state.items()
+            if domain != topic and slots != manager.state.get(domain) and self._is_named(domain, slots)
+        ]
+        if turn.state is None and not others and values.keys() - {"name"}:
+            state = state | {topic: with_stated(state.get(topic, {}), values)}
         self._memory = self._memory.after(reading.response, reading.user, state, topic)
-        manager.start_turn(state, user, topic, values if only_topic else {}, list(ruled_out(said)))
+        manager.start_turn(state, user, topic, values, list(ruled_out(said)), others)
 
         booked = list(manager.bookings if turn.booked is None else turn.booked)
         made = [domain for domain in manager.attempted if turn.booked is None and manager.booking(domain)]
@@ -143,14 +158,22 @@ class Conversation:
 
     def say(self, draft: str) -> Response:
         """End the turn. A second domain that the user has searched in gets a sentence of its own."""
-        manager, response = self.manager, NOT_UNDERSTOOD
-        if self._understood:
+        manager, response = self.manager, OUT_OF_SCOPE if self._understood else NOT_UNDERSTOOD
+        if self._understood and not self._out_of_scope:
             subject = self._subject(draft)
-            others = [each for each in manager.searched() if each != subject and each in NAMED_DOMAINS]
+            searched = (
+                each for each in manager.searched() if each in NAMED_DOMAINS and each in manager.state
+            )
+            others = [
+                *manager.attempted,
+                *(each for each in searched if self._is_named(each, manager.state[each])),
+            ]
             parts = []
-            for domain in [*(each for each in others if self._is_named(each)), subject]:
+            for domain in [*dict.fromkeys(each for each in others if each != subject), subject]:
                 own = (draft, self._user) if domain == subject else ("", "")
                 part = self._generator.response(own[0], manager.facts(domain), own[1])
+                if domain != subject:  # Only the last part may ask anything.
+                    part = Response(*(_LAST_QUESTION.sub("", each) for each in part))
                 words = part.delexicalised
                 manager.note_reply(domain, any(each in words for each in IDENTIFIERS), offers_to_book(words))
                 parts.append(part)
@@ -159,18 +182,19 @@ class Conversation:
         self._said += (self.response.text,)
         return self.response
 
-    def _is_named(self, domain: str) -> bool:
-        """Whether the user's words name it, so that its search is no slip of the tracker."""
-        slots = self.manager.state.get(domain, {})
-        names = [domain, *(slots[slot] for slot in ("name", "type", "food") if slot in slots)]
-        return bool(slots) and any(name in self._user.lower() for name in names)
+    def _is_named(self, domain: str, slots: Mapping[str, str]) -> bool:
+        """Whether the user's words name it, so that a change of its slots is no slip of the tracker."""
+        names = [slots[slot] for slot in ("name", "type", "food") if slot in slots]
+        return domain in user_acts(self._user).domains or any(name in self._user.lower() for name in names)
 
     def _subject(self, draft: str) -> str:
         """The domain that the response is about. One with a booking in this turn comes first."""
         topic, active = self.topic, self._encoder.active_domain
         if self.manager.cancellation:
             return self.manager.cancellation[0]
-        if self.manager.attempted or self.manager.proposal:
+        if self.manager.proposal:
+            return self.manager.proposal.domain
+        if self.manager.attempted:
             return topic
         earlier = None if topic == "taxi" else self.manager.referred_to(self._user, topic)
         if earlier:

@@ -8,6 +8,7 @@ from tcup.data.multiwoz.state import DONT_CARE, BeliefState, split_words
 from tcup.dialogue.acts import SUBJECTS, UserActs
 from tcup.dialogue.ontology import BOOKING_DETAILS, NAMED_DOMAINS, UNLISTED, Mention, Row, kind_of
 
+_LEAVING, _ARRIVING = r"\b(leav\w+|depart\w*|pick\w*|after)\b", r"\b(arriv\w+|there|get to)\b"
 _CUES = {
     "people": (
         r"\b(party of|table for|group of)$",
@@ -16,8 +17,8 @@ _CUES = {
     "stay": (r"(?!)", r"^(nights?|days?)\b"),
     "departure": (r"\b(from|leaves?|leaving|departs?|departing|up at|out of)( the)?$", r"(?!)"),
     "destination": (r"\b(to|for|into|(arrives?|arriving) (at|in)|destination is)( the)?$", r"(?!)"),
-    "leave": (r"\b(leav\w+|depart\w*|pick\w*|after)\b(?!.*\b(arriv\w+|by)\b)", r"(?!)"),
-    "arrive": (r"\b(arriv\w+|by|there|before)\b(?!.*\b(leav\w+|depart\w*|after)\b)", r"(?!)"),
+    "leave": (rf"{_LEAVING}(?!.*{_ARRIVING})", r"(?!)"),
+    "arrive": (rf"{_ARRIVING}(?!.*{_LEAVING})|^(?!.*{_LEAVING}).*\b(by|before)$", r"(?!)"),
 }
 """Where slots share a kind of value: the words before a value, or after it, that show which is meant."""
 _FOR_A_PARTY = (r"\b(for|make (it|that))$", r"^(?!nights?\b|days?\b|stars?\b|-|[ap]m\b|o'clock|of\b)")
@@ -27,6 +28,7 @@ _RULED_OUT = re.compile(
 _HALF_OF_DAY = re.compile(r"^([ap]m\b|[ap] \. m|o'clock in the|in the (morning|afternoon|evening))")
 _A_FOOD = re.compile(r"^(food|cuisine|restaurants?)\b")
 _RELATIVE_DAY = re.compile(r"\b(today|tonight|tomorrow)\b", re.I)
+_ENDS = {"from": "departure", "to": "destination"}
 _AMENITIES = ("internet", "parking")
 _LAST_EVENING_HOUR = 10
 
@@ -47,7 +49,7 @@ def mentions_in(user: str, mentions: Sequence[Mention | None]) -> list[Said]:
         if place and mentions[place - 1] is not mention:
             start = place
         if mention and (place + 1 == len(words) or mentions[place + 1] is not mention):
-            parts = words[start : place + 1], words[max(0, start - 8) : start], words[place + 1 : place + 5]
+            parts = words[start : place + 1], words[max(0, start - 12) : start], words[place + 1 : place + 5]
             found.append(Said(mention, *map(" ".join, parts)))
     return found
 
@@ -134,6 +136,22 @@ def grounded(
                 value = value if clear else f"{int(value[:2]) + 12}{value[2:]}"
             if value and (slot, value) not in unwanted:
                 own[slot] = value
+        for each in said if domain == "train" and own != old else ():
+            if (
+                each.mention.how == UNLISTED
+                and each.words.title() in user
+                and (end := _ENDS.get(each.before.rpartition(" ")[2]))
+            ):
+                own.setdefault(end, each.words)  # A station that no list has.
         if own:
             state[domain] = own
     return state
+
+
+def with_stated(slots: Mapping[str, str], values: Mapping[str, str]) -> dict[str, str]:
+    """What was said plainly overrules the tracker. The time of one end is not the other's too."""
+    times = {values[end] for end in ("leave", "arrive") if end in values}
+    kept = {
+        slot: value for slot, value in slots.items() if slot not in ("leave", "arrive") or value not in times
+    }
+    return kept | {slot: value for slot, value in values.items() if slot != "name"}

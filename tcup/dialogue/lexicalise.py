@@ -66,7 +66,7 @@ def asked_for(response: str) -> str | None:
 
 def offers_to_book(response: str) -> bool:
     """Whether it ends by asking for a yes to a booking."""
-    return bool(_OFFER.search(response)) and not _WH.search(response)
+    return bool(_OFFER.search(response)) and not (_WH.search(response) or "cancel" in response)
 
 
 def amenities_in(sentence: str) -> list[str]:

@@ -15,15 +15,9 @@ from tcup.dialogue.ontology import BOOKING_DETAILS, NAMED_DOMAINS, Row, Slot, Ve
 _ROUTE = ("departure", "destination")
 _NEEDED = {**BOOKING_DETAILS, "train": (*_ROUTE, "day", "people"), "taxi": (*_ROUTE, "leave")}
 _ABOUT = r"\b(of|for) (the|that) "
-_NOUNS = {
-    "hotel": "hotel|room|guest ?house",
-    "restaurant": "restaurant|table|dinner|lunch",
-    "train": "train|ticket",
-    "taxi": "taxi",
-}
 
 
-Cancellation = Literal["done", "impossible", "nothing"]
+Cancellation = Literal["done", "impossible", "nothing", "offered"]
 
 
 @dataclass(frozen=True)
@@ -128,12 +122,16 @@ class DialogueManager:
         topic: str,
         stated: Mapping[str, str] = {},
         ruled_out: Collection[tuple[str, str]] = (),
+        others: Collection[str] = (),
     ) -> None:
         """Take the new state, choose the venues, and do what the user has agreed to.
 
-        `stated` has the topic's values that this turn says in so many words.
+        `stated` has the topic's values that this turn says in so many words. If it is about `others` too,
+        nobody can be sure which it asks to book, so any booking is read back.
         """
         before, self.state, self._acts = self.state, state, user_acts(user)
+        domain, outcome = self.cancellation or ("", None)
+        to_cancel = domain if outcome == "offered" and self._acts.yes else None
         self.attempted, self.cancellation, self.proposal = [], None, None
         self._new_searches = [domain for domain in {**before, **state} if self._searches_anew(domain, before)]
         wanted = state.get(topic, {}).items()
@@ -146,17 +144,27 @@ class DialogueManager:
             matches = self._matches(topic)
             self.offers[topic] = matches[(matches.index(offered) + 1) % len(matches)]
             self._new_searches.append(topic)
-        if self._acts.cancels:
-            self._cancel(user, topic)
-        elif topic in _NEEDED:
-            self._consider_booking(topic, stated, before.get(topic, {}) != state.get(topic, {}))
+        awaited = self.awaited()
+        if awaited and awaited != topic and self._acts.yes and self._consent(awaited).read_back:
+            self._consider_booking(awaited, UserActs(yes=True), {}, False)
+        if to_cancel or self._acts.cancels or self._acts.may_cancel:
+            self._cancel(user, to_cancel or topic, sure=bool(to_cancel) or self._acts.cancels)
+        else:
+            acts = (
+                replace(self._acts, asks_to_book=False, asks=False, changes=False) if others else self._acts
+            )
+            for domain in (each for each in (*others, topic) if each in _NEEDED):
+                changed = before.get(domain, {}) != state.get(domain, {})
+                self._consider_booking(domain, acts, {} if others else stated, changed)
         # An offer to book is open for one turn.
         self._consents = {
             domain: replace(each, invited=False, read_back=None) for domain, each in self._consents.items()
         }
 
-    def _consider_booking(self, domain: str, stated: Mapping[str, str], changed: bool) -> None:
-        acts, offer = self._acts, self.offers.get(domain)
+    def _consider_booking(
+        self, domain: str, acts: UserActs, stated: Mapping[str, str], changed: bool
+    ) -> None:
+        offer = self.offers.get(domain)
         names_it = offer and plain(offer.get("name", "")) == self.state.get(domain, {}).get("name")
         knows = offer == self._told.get(domain) or (
             names_it and "name" in {**self._consent(domain).stated, **stated}
@@ -178,18 +186,21 @@ class DialogueManager:
     def _consent(self, domain: str) -> Consent:
         return self._consents.get(domain, Consent())
 
-    def _cancel(self, user: str, topic: str) -> None:
-        named = [domain for domain, nouns in _NOUNS.items() if re.search(rf"\b({nouns})", user, re.I)]
+    def _cancel(self, user: str, topic: str, sure: bool) -> None:
+        named = list(self._acts.domains)
         named += [
             d for d, (held, _) in self.bookings.items() if plain(held.venue.get("name", "\0")) in plain(user)
         ]
         domain = next((each for each in named if each in self.bookings), named[0] if named else topic)
         if not named and domain not in self.bookings and len(self.bookings) == 1:
             [domain] = self.bookings
-        self._consents[domain] = replace(self._consent(domain), wish="declined")
+        if sure:
+            self._consents[domain] = replace(self._consent(domain), wish="declined")
         cancel = getattr(self._service, "cancel", None)
         if domain not in self.bookings:
             self.cancellation = domain, "nothing"
+        elif cancel and not sure:
+            self.cancellation = domain, "offered"
         elif cancel and cancel(*self.bookings[domain]):
             del self.bookings[domain]
             self.cancellation = domain, "done"

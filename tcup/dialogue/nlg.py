@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tcup.data.multiwoz.state import join_words, split_words
 from tcup.dialogue.acts import SUBJECTS, user_acts
 from tcup.dialogue.lexicalise import (
     IDENTIFIERS,
@@ -60,6 +61,7 @@ _READ_BACK = {
 _CANCELLATIONS = {
     "done": "i have cancelled the booking .",
     "impossible": "i am sorry , i cannot cancel the booking , so it still stands .",
+    "offered": "shall i cancel the booking now ?",
     "nothing": "there is no such booking to cancel .",
 }
 _NOT_BOOKED = "all right , i will not book anything ."
@@ -96,6 +98,7 @@ _REQUESTS = {
     "[duration]": re.compile(r"\b(travel time|duration|how long)"),
     "[price]": re.compile(r"\b(price|how much|cost|fare)"),
     "[trainid]": re.compile(r"\btrain(\W?s)? (id|number)"),
+    "[ref]": re.compile(r"\b(reference|confirmation) (number|code)|\bstill (booked|stand)"),
     "[name]": re.compile(r"\b(recommend|suggest|where should|name of|which (one|place|restaurant|hotel))"),
 }
 _WANTS_TO_KNOW = re.compile(
@@ -104,6 +107,7 @@ _WANTS_TO_KNOW = re.compile(
 _NOUNS = {**SUBJECTS, "area": re.compile(r"\barea\b|of town"), "pricerange": re.compile(r"price ?range")}
 _ANY_WILL_DO = re.compile(r"\b(any\w*|choose|favou?rite|pick|recommend\w*|suggest\w*|surprise)\b")
 _SELLS = re.compile(r"\b(book|reserve|reservation|how many (people|tickets|nights))\b(?!\])")
+_BARE_ANSWER = re.compile(r"^(yes|no|it|they)\b[^\[?]{0,22}[.!]$|^(yes|no)\b[ ,]*")
 _CONTACTS = ("[address]", "[postcode]", "[phone]")
 _DETAILS = (*_CONTACTS, "[entrancefee]", "[openhours]")
 _QUESTIONS = {
@@ -129,6 +133,13 @@ NOT_UNDERSTOOD = Response(
 )
 
 
+OUT_OF_SCOPE = Response(join_words(split_words(_CAN_DO)), _CAN_DO)
+
+
+def asks_for_a_detail(user: str) -> bool:
+    return any(words.search(user.lower()) for words in (*_REQUESTS.values(), *SUBJECTS.values()))
+
+
 class ResponseGenerator:
     """Makes a draft true to the facts, and fills its placeholders."""
 
@@ -137,7 +148,7 @@ class ResponseGenerator:
 
     def response(self, draft: str, facts: Facts, user: str = "") -> Response:
         acts, sentences = user_acts(user), list(dict.fromkeys(self._truthful(draft, facts, user.lower())))
-        sentences = _with_consent(sentences, facts)
+        sentences = sentences if facts.cancellation else _with_consent(sentences, facts)
         if not sentences:
             is_refusal = facts.wish == "declined" and not facts.booking and (acts.declines or acts.no)
             sentences = [_NOT_BOOKED] if is_refusal else [_NOT_ON_RECORD] if acts.asks else []
@@ -148,10 +159,13 @@ class ResponseGenerator:
 
     def _truthful(self, draft: str, facts: Facts, user: str) -> list[str]:
         if facts.cancellation:
-            return [_CANCELLATIONS[facts.cancellation], _ANYTHING_ELSE]
+            return [_CANCELLATIONS[facts.cancellation], *[_ANYTHING_ELSE] * (facts.cancellation != "offered")]
         if facts.attempted and not facts.booking:
             return _sentences(_REFUSED)
         sentences = _sentences(draft)
+        if user_acts(user).asks_about:  # The policy guesses its yes or no, and cannot see the database.
+            sentences = [each if amenities_in(each) else _BARE_ANSWER.sub("", each) for each in sentences]
+            sentences = list(filter(None, sentences))
         kept = [
             each for each in sentences if _can_fill(each, facts) and self._faithfulness.passes(each, facts)
         ]
@@ -181,7 +195,9 @@ def said_anew(response: Response, earlier: Sequence[str]) -> Response:
         for opening in [*openings, *(f"{_CAN_DO} {each}" for each in _AGAIN)]
     )
     text = next((each for each in texts if earlier.count(each) < 2), response.text)
-    return Response(f"{text.removesuffix(response.text).lower()}{response.delexicalised}", text)
+    return Response(
+        join_words([*split_words(text.removesuffix(response.text)), response.delexicalised]), text
+    )
 
 
 def _with_consent(sentences: list[str], facts: Facts) -> list[str]:

@@ -21,7 +21,9 @@ def counts(state: SweepState) -> str:
 
 
 def _total(state: SweepState) -> int | None:
-    trials = state.config.spec.get("trials")
+    trials, seeds, variants = map(state.config.spec.get, ("trials", "seeds", "variants"))
+    if seeds is not None:  # Then the variants run, and `trials` does not limit them.
+        trials = len(variants or ()) * (len(seeds) if isinstance(seeds, list) else seeds)
     return trials and max(trials, len(state.trials))
 
 

@@ -44,6 +44,9 @@ BOOKED, ASKS, NOTHING = (True, False), (False, True), (False, False)
         ("Book it for two on Friday at 7pm", BOOKED),
         ("Could you reserve that for us?", BOOKED),
         ("A table for 2, please", BOOKED),
+        ("Excellent, I want to book that restaurant", BOOKED),
+        ("Could you tell me if they take reservations?", NOTHING),
+        ("i dont want to book", NOTHING),
         ("We are 2, on Friday at 7pm.", ASKS),
         ("How much would it be for 2 on Friday?", NOTHING),
         ("Do I need to book for 2 on Friday?", NOTHING),
@@ -65,7 +68,14 @@ def test_it_books_only_when_asked(venues, user, outcome):
         *((each, True) for each in ("Yes", "yes, please go ahead.", "That's right, thanks!", "OK")),
         *(
             (each, False)
-            for each in ("No", "ok, how far is it?", "Yes, but wait", "Thanks", "Sure is expensive")
+            for each in (
+                "No",
+                "ok, how far is it?",
+                "Yes, but wait",
+                "Thanks",
+                "Sure is expensive",
+                "Yes, is it far?",
+            )
         ),
     ],
 )
@@ -80,6 +90,17 @@ def test_a_venue_that_the_user_has_not_heard_of_is_read_back(venues):
     assert turn(manager, "Book a Chinese one", TABLE | {"food": "chinese"}) == ASKS
     assert turn(manager, "yes", TABLE | {"food": "chinese"}, {}) == BOOKED
     assert manager.bookings["restaurant"][0].venue["name"] == "golden wok"
+
+
+def test_a_turn_about_two_domains_books_neither_without_reading_it_back(venues):
+    manager = offered(venues)
+    state = {"restaurant": TABLE, "train": JOURNEY}
+    manager.start_turn(state, "Book it. I also need a train.", "train", JOURNEY, others=["restaurant"])
+    assert (manager.bookings, manager.proposal.domain, manager.facts("train").wish) == (
+        {},
+        "restaurant",
+        "none",
+    )
 
 
 def test_a_no_stands_until_the_user_asks_again(venues):
@@ -125,6 +146,16 @@ def test_a_booking_is_cancelled_if_the_service_can(venues, service, user, outcom
     turn(manager, user, stated={})
     assert manager.facts("restaurant").cancellation == outcome
     assert turn(manager, "Thanks", stated={}) == (NOTHING if outcome == "done" else BOOKED)
+
+
+def test_a_question_about_cancelling_cancels_only_after_a_yes(venues):
+    manager = offered(venues)
+    turn(manager, "Book it")
+    outcomes = [
+        turn(manager, user, stated={})
+        for user in ("Can I cancel for free?", "No", "yes", "Could I cancel it?", "Yes")
+    ]
+    assert outcomes == [BOOKED] * 4 + [NOTHING]
 
 
 def test_the_venue_stays_until_it_no_longer_fits_or_the_user_wants_another(manager):
