@@ -64,7 +64,8 @@ _QUESTION = re.compile(
 )
 _FAVOUR = re.compile(r"\b(can|could|would|will) (you|i|we)\b|\bplease\b|\bpossible to\b|\bable to\b")
 _ASKS_TO_BOOK = re.compile(
-    rf"{_BOOKING}|\b(table|rooms?) for\b|\bget (me|us) a (table|room)|\b(reference|confirmation) (number|code)"
+    rf"{_BOOKING}|\b(table|rooms?) for\b|\bget (me|us) a (table|room)"
+    r"|\b(reference|confirmation) (number|code)"
     r"|\b(need|want|like|get|order|call|send|arrange|find|for|require)\b[^,]{0,25}\btaxi\b"
 )
 _NOT_NOW = re.compile(

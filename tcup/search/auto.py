@@ -33,7 +33,10 @@ _LEADERS = 12
 _CHECKS = 200
 """The most candidates that are checked against the spec's constraints for one trial."""
 _PRIOR_TRIALS, _PRIOR_WIDTH = 20, 0.25
-"""The prior is a bell of this width around each point that the user gave, to the power of 20 / trials."""
+"""The prior is a bell of this width around each point that the user gave, to the power of 20 / trials.
+
+In a search of under 100 trials a fifth of them stands for the 20, so that it has faded by the end.
+"""
 _OTHER_SWEEP = 0.3
 """How far from ours another sweep's results lie at first. The fitted length scale corrects it."""
 
@@ -178,7 +181,8 @@ class AutoSampler(optuna.samplers.BaseSampler):
         weights = -np.log(self._spending.costs(rows))
         if self._priors:
             nearest = np.min([self._points.distances(rows, centre) for centre in self._priors], axis=0)
-            weights -= _PRIOR_TRIALS / max(self.trials, 1) * nearest / (2 * _PRIOR_WIDTH**2)
+            strength = min(_PRIOR_TRIALS, self._spending.affordable() / 5)
+            weights -= strength / max(self.trials, 1) * nearest / (2 * _PRIOR_WIDTH**2)
         self._rows, self._weights = np.vstack([self._rows, rows]), np.append(self._weights, weights)
         x = self._features(rows, self._rng.choice(self._stages, len(rows)))
         for model in [*self._models, *filter(None, [self._audit])]:

@@ -104,6 +104,10 @@ class Spending:
             costs += [prices.get(run.state, math.inf) if run else new for run in runs]
         return costs
 
+    def affordable(self) -> float:
+        """About how many trials the whole budget is good for."""
+        return min(self._spec.trials or math.inf, self._seen + self.seconds_left / self._seconds(-1))
+
     def _seconds(self, stage: int) -> float:
         runs = (state.stages[key] for key, state in reversed(self._runs[stage].items()))
         timed = itertools.islice((run.seconds for run in runs if run.state == "complete"), _TIMED)
