@@ -106,6 +106,9 @@ def check(folder: Path, seed: int, kind: Kind) -> None:
     assert len(status["revisions"]) == kind.revised
     client = MlflowClient(status["tracking_uri"])
     runs = client.search_runs([experiment.experiment_id for experiment in client.search_experiments()])
+    front = sorted(run.data.tags["checkpoint"] for run in runs if run.data.tags.get("pareto") == "true")
+    assert front == sorted(each.path for each in state.front())
+    runs = [run for run in runs if "tcup.point" not in run.data.tags]
     assert [run.info.status for run in runs] == ["FINISHED"] * (trials + 1), "a run each, and their parent"
     run_ids = {int(run.data.tags["trial"]): run.info.run_id for run in runs if "trial" in run.data.tags}
     for trial in state.trials.values():

@@ -97,7 +97,7 @@ def _resolved(spec: Spec, overrides: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _back_to_defaults(spec: Spec, params: Mapping[str, Any], made: Provenance) -> dict[str, dict[str, Any]]:
-    variants = {
+    variants: dict[str, dict[str, Any]] = {
         f"until {stage}": {"until": stage} for stage in list(made.settings)[-2:-1] if not spec.start_from
     }
     for name, options, needs in space.ranges(spec.space):

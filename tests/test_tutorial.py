@@ -12,7 +12,7 @@ SMALLER = [
     "--set=resources.launcher=local",
     "--set=data.demo_dialogues=500",
     "--set=rl.epochs=2",
-    "--set=sl.latent={kind: gaussian, size: 16}",
+    "--set=sl.latent={one_of: {gaussian: {size: 16}}}",
 ]
 
 

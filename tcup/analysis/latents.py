@@ -200,7 +200,8 @@ def latents(
         before = measured(earlier) if earlier else None
         own, others = measured(checkpoint), [measured(each) for each in beside]
         where = scope(split, corpus.demo)
-        plots = save_figures(latent_figures(spaces, "UMAP", where), folder) if folder else []
+        saved = save_figures(latent_figures(spaces, "UMAP", where), folder) if folder else []
+        plots = [path for path in saved if not path.endswith(".csv")]
     return LatentsResult(
         **own, before=before, beside=others, split=split, data=corpus.name, demo=corpus.demo, plots=plots
     )

@@ -155,8 +155,8 @@ def fronts_by(results: SweepResults, by: Sequence[str], name: str = "front") -> 
     ]
     levels = [_levels(each) for each in values]
     members: dict[tuple[str, ...], list[CheckpointRef]] = {}
-    for checkpoint, *group in zip(checkpoints, *(names for _, names in levels), strict=True):
-        members.setdefault(tuple(group), []).append(checkpoint)
+    for checkpoint, *labels in zip(checkpoints, *(names for _, names in levels), strict=True):
+        members.setdefault(tuple(labels), []).append(checkpoint)
     (first, _), (last, _) = levels[0], levels[-1]
     places = {group: (first.index(group[0]), last.index(group[-1])) for group in members}
     markers = {

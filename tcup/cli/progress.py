@@ -103,7 +103,7 @@ class PlainLines:
                 if run.state == "running" and (run.seconds_left or 0) > _SHORTEST_PAUSE
             ][:1]
             left = pace.seconds_left(state, state.seconds, self._began)
-            parts += [] if left is None else [f"about {span(left)} left in all"]
+            parts += [] if not left else [f"about {span(left)} left in all"]
         note(printable(f"{time.strftime('%H:%M:%S')} {'; '.join(parts)}"))
 
     def _steps(self, state: SweepState, run: StageRun, start: int) -> list[str]:

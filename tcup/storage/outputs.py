@@ -17,7 +17,7 @@ from tcup.storage.sweep import CONFIG
 _LAYOUT = (
     *(CONFIG, DRIVER, "counts.json", "trials", "blends", "stages", "flagged", "data", "data.json", "logs"),
     *("stop", "rungs.json", "keep-front.json", "tracking.json", "mlflow.db*", "mlflow-artifacts"),
-    *("evaluations", "confirmations", "attachments"),
+    *("evaluations", "confirmations", "attachments", "picks"),
     *(f"ablation.{kind}" for kind in ("json", "csv", "md", "tex")),
 )
 """The names at the top of a sweep's folder."""

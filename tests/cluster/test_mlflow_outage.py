@@ -57,7 +57,7 @@ def test_training_goes_on_without_the_server_and_every_metric_arrives_once(
     # Unless the outage began during a call, which MLflow's client then repeats without a word.
     assert ("cannot be written" in output) == ("has caught up" in output)
     assert "is behind" not in output
-    assert [run.info.status for run in runs()] == ["FINISHED"] * 4
+    assert [run.info.status for run in runs() if "tcup.point" not in run.data.tags] == ["FINISHED"] * 4
     for run in (run for run in runs() if "trial" in run.data.tags):
         for name, count in (("sl/total", 4), ("rl/total", steps)):
             logged = sorted(point.step for point in client.get_metric_history(run.info.run_id, name))

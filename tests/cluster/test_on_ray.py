@@ -25,6 +25,7 @@ pytestmark = pytest.mark.ray
 def mlflow_runs(uri):
     client = MlflowClient(uri)
     runs = client.search_runs([experiment.experiment_id for experiment in client.search_experiments()])
+    runs = [run for run in runs if "tcup.point" not in run.data.tags]
     return {run.data.tags.get("trial"): run for run in runs}, len(runs)
 
 
@@ -51,7 +52,9 @@ def test_faults_stay_local_and_the_folder_optuna_and_mlflow_agree(tcup_cli, toy,
     assert done.returncode == 0, done.stderr
     # Ray itself prints a line for each worker that dies, and has no switch for that.
     lines = [line for line in done.stderr.splitlines()[1:] if "A worker died" not in line]
-    assert all(line.split()[1] == "trial" or "MLflow" in line for line in lines), done.stderr
+    assert all(
+        line.split()[1] == "trial" or "trials finished" in line or "MLflow" in line for line in lines
+    ), done.stderr
     status = json.loads(done.stdout)
     runs, count = mlflow_runs(status["tracking_uri"])
     assert count == len(outcomes) + 1

@@ -6,8 +6,9 @@ import torch
 from tcup.data.demo import demo_files
 from tcup.errors import InputError
 from tcup.latent.dataset import Dataset
-from tcup.latent.inference import LatentPolicy, Responder
+from tcup.latent.inference import Responder
 from tcup.latent.model import LatentActionModel
+from tcup.latent.policy import LatentPolicy
 from tcup.latent.reinforce import ReinforceTrainer
 from tcup.latent.settings import ReinforceSettings
 from tcup.latent.supervised import SupervisedTrainer

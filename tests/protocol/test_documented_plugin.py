@@ -13,7 +13,11 @@ PAGE = Path(__file__).parents[2] / "docs" / "plugins.md"
 def toy(tmp_path):
     """The page's own files, in place of the toy."""
     for language, name in (("python", "line.py"), ("yaml", "line.yaml")):
-        (tmp_path / name).write_text(re.search(f"```{language}\n(.*?)```", PAGE.read_text(), re.DOTALL)[1])
+        (tmp_path / name).write_text(
+            re.search(
+                f"```{language}\n(.*?)```", PAGE.read_text().partition("## A `Trainable`")[2], re.DOTALL
+            )[1]
+        )
     return tmp_path / "line.yaml"
 
 

@@ -104,9 +104,9 @@ def test_two_projects_may_have_modules_of_one_name(project, plugin_text, monkeyp
     specs = [load_spec(file) for file in files]
     assert [score(spec.method) for spec in specs * 2] == [1, 2, 3, 1, 2, 3]
     with pytest.raises(tcup.InputError, match="two modules called 'plugin'"):
-        stored_trainable("plugin:Plugin", "a sweep", "plugin:Plugin")
+        stored_trainable("plugin:Plugin", None, "a sweep", "plugin:Plugin")
     monkeypatch.chdir(files[0].parent)
-    assert score(stored_trainable("plugin:Plugin", "a sweep", "plugin:Plugin")) == 1
+    assert score(stored_trainable("plugin:Plugin", None, "a sweep", "plugin:Plugin")) == 1
 
 
 def test_a_plugin_that_still_has_evaluate_with_is_told_how_to_upgrade(project, plugin_text):

@@ -8,7 +8,10 @@ import pytest
 
 # CHANGELOG.md has the upgrade step for each of these.
 REMOVED = {"Trainable.evaluate_with"}
-NEW_DEFAULTS = {("ablate", "split"): "'validation'"}
+NEW_DEFAULTS = {
+    ("ablate", "split"): "'validation'",
+    ("ablate", "spec"): "None",
+}  # None still means `ablation`.
 REMOVED_KEYS = re.compile(r"\.pdfs|\.variants\[]\.std.*")
 # No page showed these, or they are paths.
 NOT_PROMISED = {"dry run": r"\.tracking_uri|\.estimate\.packs|\.stages\[]\.pack", "pareto": r"\.folders\..*"}

@@ -29,7 +29,9 @@ def test_a_stage_fails_alone(sweep_here, fault, cause):
 
 
 def test_a_failed_parent_fails_its_children_without_running_again(sweep_here):
-    state = sweep_here("trials=8", "sl.latent={kind: gaussian}", "sl.fault={choice: [none, raise]}")
+    state = sweep_here(
+        "trials=8", "sampler=random", "sl.latent={kind: gaussian}", "sl.fault={choice: [none, raise]}"
+    )
     broken = [trial for trial in state.trials.values() if trial.params["sl.fault"] == "raise"]
     assert 1 < len(broken) < len(state.trials) == 8
     assert all(state.error(trial).startswith("sl: RuntimeError") for trial in broken)

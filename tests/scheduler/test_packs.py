@@ -231,9 +231,14 @@ def test_a_pack_with_free_places_waits_a_moment_while_more_trials_may_come(run_h
 
 def test_a_local_sweep_needs_neither_ray_nor_mlflow_nor_torch(toy, tmp_path):
     overrides = [*EIGHT, "resources={launcher: local, pack: 4, gpus: auto}", "tracking=false"]
-    program = (
-        "import sys; sys.modules.update(ray=None, mlflow=None, torch=None); from tcup.cli import main; main()"
-    )
+    # SciPy cannot cope with a None in sys.modules, so the finder forgets them instead.
+    program = """
+from importlib.machinery import PathFinder
+find = PathFinder.find_spec
+PathFinder.find_spec = lambda name, *more: None if name in ("ray", "mlflow", "torch") else find(name, *more)
+from tcup.cli import main
+main()
+"""
     options = [word for override in overrides for word in ("--set", override)]
     command = [sys.executable, "-c", program, "sweep", toy, "--out", tmp_path, *options]
     subprocess.run(command, check=True, capture_output=True)

@@ -12,8 +12,9 @@ from tcup.tracking.sync import sync, sync_to
 
 
 def experiment_of(sweep, uri=None):
-    runs = sync_to(sweep.storage, destination(sweep.storage, uri))
-    return runs.client.get_experiment(runs.experiment).name
+    target = destination(sweep.storage, uri)
+    experiment = sync_to(sweep.storage, target)["experiment"]
+    return connect(target).get_experiment(experiment).name
 
 
 def test_the_environment_names_a_new_sweeps_experiment_and_the_sweep_stays_there(

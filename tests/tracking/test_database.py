@@ -154,7 +154,7 @@ with multiprocessing.get_context("fork").Pool(4) as pool:
     subprocess.run([sys.executable, "-c", script, json.dumps(folders)], check=True)
     _, parents, runs = mirrored(f"sqlite:///{tmp_path}/team.db")
     assert (len(parents), len(runs)) == (2, 3)
-    assert query("team.db", "SELECT count(*) FROM runs") == [(5,)]
+    assert query("team.db", "SELECT count(*) FROM runs") == [(8,)], "three are points of the fronts"
     assert sorted(each.n_trials for each in optuna.get_all_study_summaries("sqlite:///study.db")) == [1, 2]
 
 

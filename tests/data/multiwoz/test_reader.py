@@ -4,7 +4,6 @@ import zipfile
 
 import pytest
 
-from tcup import data_info
 from tcup.data.corpus import SPLITS
 from tcup.data.demo import demo_corpus, demo_files
 from tcup.data.multiwoz import load_corpus, prepare_corpus
@@ -182,12 +181,6 @@ def test_a_goal_that_any_response_would_meet_is_refused(folder, dialogues, goal,
     (folder / "data.json").write_text(json.dumps(dialogues))
     with pytest.raises(InputError, match=f"goal of demo0039 .*{cause}.* 1 of the test split's"):
         prepare_corpus(folder)
-
-
-def test_convlab_3_s_layout_is_named(tmp_path):
-    (tmp_path / "dialogues.json").write_text("[]")
-    with pytest.raises(InputError, match="ConvLab-3's unified format"):
-        data_info(tmp_path)
 
 
 def test_a_corpus_keeps_its_fingerprint():

@@ -280,7 +280,7 @@ def test_the_command(corpus, human, tmp_path, tcup_cli):
     assert "1 missing that count as failed" in " ".join(shown.stdout.split())
     as_json = tcup_cli("score", path, "--data", corpus.folder, "--partial", "--json")
     assert json.loads(as_json.stdout) == score(path, corpus.folder, partial=True)
-    assert json.loads(as_json.stdout).keys() == Scores.__required_keys__
+    assert json.loads(as_json.stdout).keys() == Scores.__required_keys__ | {"inform", "success"}
     assert as_json.stderr.count("warning: The file lacks 1 of the 15") == 1
 
     path.write_text(json.dumps({FIRST: ["hello"]}))

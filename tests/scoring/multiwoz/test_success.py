@@ -28,7 +28,7 @@ def judge(domain, goal, *turns, booked_from=99):
     states = [{domain: slots} for slots, _ in turns]
     booked = [[domain] if turn >= booked_from else [] for turn in range(len(turns))]
     return judge_dialogue(
-        Labels("", {domain: goal}, states, booked, []), [bits for _, bits in turns], DATABASE
+        Labels("", {domain: goal}, states, booked, []), [bits for _, bits in turns], MultiwozRules(DATABASE)
     )
 
 
