@@ -28,8 +28,6 @@ MODEL_TAG = "tcup.model"
 
 _LONGEST_NAME = 250
 _MOST_CHARTS = 4
-_NARROW = {f"attributes.`{name}`": 1 for name in ("Dataset", "Source", "Models")}
-"""MLflow shows these empty columns whatever a view selects."""
 _LONGEST_VALUE = 5000
 _STATUSES: dict[StageStatus, str] = {"complete": "FINISHED", "pruned": "FINISHED", "failed": "FAILED"}
 
@@ -321,7 +319,7 @@ def view_state(state: SweepState, sweep: str, comparison: Comparison) -> str:
             "isAccordionReordered": True,
             "selectedColumns": columns,
             "columnOrder": columns,
-            "columnWidths": {column: 8 * len(column) - 30 for column in columns} | _NARROW,
+            "columnWidths": {column: 8 * len(column) - 30 for column in columns},
         }
         if len(json.dumps(view)) <= _LONGEST_VALUE:
             return json.dumps(view)

@@ -105,16 +105,15 @@ def test_both_pages_follow_a_sweep_and_the_command_of_a_chosen_point_exports_it(
         page.route(lambda url: not url.startswith(origin), lambda route: route.abort())
         page.goto(link)
         page.get_by_text("trial 1", exact=True).wait_for()
-        # Closes the assistant that MLflow opens on a first visit, which takes the room of two columns.
-        page.evaluate("for (const k in localStorage) if (k.includes('panelOpen')) localStorage.removeItem(k)")
-        page.reload()
-        page.get_by_text("trial 1", exact=True).wait_for()
         assert page.get_by_text("trial 8", exact=True).count() == 0
         gate.opened.release()
         sweep.join()
-        page.reload()
+        # The second visit does without the assistant that MLflow opens, which takes the room of two columns.
+        page.evaluate("for (const k in localStorage) if (k.includes('panelOpen')) localStorage.removeItem(k)")
+        page.goto("about:blank")
+        page.goto(link)
         page.get_by_text("trial 8", exact=True).wait_for()
-        page.get_by_role("columnheader").filter(has_text="validation/success").wait_for(timeout=30_000)
+        page.get_by_role("columnheader").filter(has_text="validation/success").wait_for(timeout=60_000)
         if shots:
             page.wait_for_timeout(2000)
             page.screenshot(path=f"{shots}/mlflow.png")

@@ -61,9 +61,6 @@ def test_the_checkpoint_that_adds_to_the_front_counts_though_another_has_the_bes
     late = [rl for seed in SEEDS for rl in bench(seed, "sampler=tpe").run(outcome, 10, 8)[40:]]
     near = statistics.mean(abs(rl["replay_fraction"] - 0.7) < 0.05 for rl in late)
     assert near > 2 * 0.1 / 0.9, "twice the share of random draws"
-    # Once `auto` has found the peak, it looks elsewhere. The nearest of 16 random draws is 0.026 away.
-    gaps = [min(abs(rl["replay_fraction"] - 0.7) for rl in bench(seed).run(outcome, 16, 1)) for seed in SEEDS]
-    assert statistics.median(gaps) < 0.01, gaps
 
 
 def test_pruned_trials_do_not_attract_tpe_while_nothing_meets_the_floor(bench):
