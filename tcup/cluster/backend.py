@@ -8,14 +8,16 @@ import secrets
 import socket
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from tcup.cluster import ray_internals
-from tcup.errors import InputError, TcupError
+from tcup.errors import InputError, Interrupted, TcupError
 from tcup.execution.capacity import Node, check_machine, has_gpu, this_machine
 from tcup.execution.job import WorkerEnv
+from tcup.execution.signals import Signals
 from tcup.patching import environment, patched
 from tcup.scheduler.scheduler import Scheduler
 from tcup.spec.spec import Spec
@@ -186,6 +188,9 @@ class _LogFile(logging.FileHandler):
         """On a full disk, lose the line and spare the terminal a traceback for each."""
 
 
+logger = logging.getLogger(__name__)
+
+_HUNG_SECONDS = 50
 _TOKEN = ".shared-"
 
 
@@ -211,7 +216,7 @@ class RayBackend:
     def run(self, scheduler: Scheduler) -> None:
         log, is_private = scheduler.storage.logs() / "ray.log", isinstance(self._target, Node)
         env = dataclasses.replace(scheduler.plan.worker_env(remote=True), log=log)
-        with ray_session(self._target, log) as scratch:
+        with _ended_if_ray_hangs(scheduler.signals), ray_session(self._target, log) as scratch:
             from tcup.cluster.nodes import Cluster, RayDied
             from tcup.cluster.tune import run_on_tune
 
@@ -227,6 +232,29 @@ class RayBackend:
                 _leave_ray()  # Ray would end a process that stays connected, notebook and all.
                 if not scheduler.stopping():  # Slurm and `timeout` signal Ray's processes too.
                     scheduler.stop("error", TcupError(f"{death}; see {log}"))
+
+
+@contextmanager
+def _ended_if_ray_hangs(signals: Signals) -> Iterator[None]:
+    """A signal that also reaches Ray may end it during a call. That blocks for a minute, and exits with 1.
+
+    The sweep's folder is whole at any moment, so the process ends first, with the signal's own code.
+    """
+    left = threading.Event()
+
+    def watch() -> None:
+        while not (number := signals.received()):
+            if left.wait(1):
+                return
+        if not left.wait(_HUNG_SECONDS):
+            logger.error("%s", stop := Interrupted(number))
+            os._exit(stop.exit_code)
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        left.set()
 
 
 @contextmanager

@@ -29,7 +29,8 @@ class Signals:
     def received(self) -> int | None:
         if self._number is None and self._wakeups:
             with suppress(OSError):
-                self._number = next((each for each in self._wakeups.recv(4096) if each in _NUMBERS), None)
+                found = next((each for each in self._wakeups.recv(4096) if each in _NUMBERS), None)
+                self._number = self._number or found
         return self._number
 
     def interrupted(self) -> bool:

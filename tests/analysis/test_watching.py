@@ -113,7 +113,7 @@ def test_both_pages_follow_a_sweep_and_the_command_of_a_chosen_point_exports_it(
         page.goto("about:blank")
         page.goto(link)
         page.get_by_text("trial 8", exact=True).wait_for()
-        page.get_by_role("columnheader").filter(has_text="validation/success").wait_for(timeout=60_000)
+        page.get_by_role("columnheader").filter(has_text="validation/success").first.wait_for()
         if shots:
             page.wait_for_timeout(2000)
             page.screenshot(path=f"{shots}/mlflow.png")

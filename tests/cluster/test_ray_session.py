@@ -99,3 +99,17 @@ def test_a_wrong_address_is_refused_without_waiting_for_ray(address, message):
         unheard.bind(("127.0.0.1", 0))
         with pytest.raises(InputError, match=message):
             cluster_address(address.format(port=unheard.getsockname()[1]))
+
+
+def test_a_driver_that_ray_holds_up_after_a_signal_ends_with_the_signal_s_code():
+    program = """
+import os, signal, time
+from tcup.cluster import backend
+from tcup.execution.signals import catch_signals
+backend._HUNG_SECONDS = 0.1
+with catch_signals(False) as signals, backend._ended_if_ray_hangs(signals):
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(600)
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=300)
+    assert done.returncode == 143 and "the same command resumes" in done.stderr
