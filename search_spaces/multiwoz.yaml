@@ -3,7 +3,7 @@ trainable: tcup
 objectives: {success: max, bleu: max}
 floors: {success: 85, bleu: 15}
 trials: 4096
-early_stopping: true
+early_stopping: {rungs: 3}
 resources: {gpus: auto}
 sl:
   latent:

@@ -15,7 +15,9 @@ from tcup.data.multiwoz.dialogues import prepare_dialogues, read_dialogues
 from tcup.dialogue.settings import PolicySettings, TrackerSettings
 from tcup.errors import InputError
 from tcup.latent.settings import CorpusSettings, ReinforceSettings
+from tcup.nets.hub import with_models
 from tcup.nets.settings import training_stage
+from tcup.protocol.settings import Settings
 from tcup.protocol.stage import Context
 from tcup.protocol.trainable import Chat, Data, Direction, Evaluation, Policy, Split, Trainable
 from tcup.scoring.multiwoz.published import PUBLISHED_END_TO_END
@@ -86,6 +88,11 @@ class EndToEnd(Trainable):
         corpus = prepare_dialogues(source or demo_archive(settings.demo_dialogues))
         folder = training_share(corpus, settings).folder
         return Data(folder, corpus.fingerprint, corpus.name, corpus.demo, settings.train_fraction)
+
+    def extend(self, data: Data, settings: Sequence[Settings]) -> Data:
+        return with_models(
+            data, (each.pretrained_encoder for each in settings if isinstance(each, TrackerSettings))
+        )
 
     def evaluate(
         self,

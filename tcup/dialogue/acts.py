@@ -8,26 +8,8 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 
-NUMBERS = {
-    word: str(number)
-    for number, word in enumerate(
-        (
-            "zero",
-            "one",
-            "two",
-            "three",
-            "four",
-            "five",
-            "six",
-            "seven",
-            "eight",
-            "nine",
-            "ten",
-            "eleven",
-            "twelve",
-        )
-    )
-}
+_NUMBER_WORDS = "zero one two three four five six seven eight nine ten eleven twelve"
+NUMBERS = {word: str(number) for number, word in enumerate(_NUMBER_WORDS.split())}
 NUMBER = rf"(\d{{1,2}}|{'|'.join(NUMBERS)})"
 _PAST = {"half past": (0, 30), "quarter past": (0, 15), "quarter to": (-1, 45)}
 _PLAIN_FORMS = (
@@ -35,6 +17,7 @@ _PLAIN_FORMS = (
     (rf"\b{NUMBER} of us\b", r"\1 people"),
     (r"\bppl\b", "people"),
     (r"\bcab\b", "taxi"),
+    (r"\b(do ?n ?'?t|do not) want to (have to )?pay for\b", "need free"),
     (r"(?<!\d)(\d{1,2})\.([0-5]\d) ?(?=[ap]\.?m\b)", r"\1:\2 "),
 )
 
@@ -57,6 +40,7 @@ _NOT = r"(\bno|\b(can)?not|\bnever|n ?'t|\b(do|does|did|wo|ca|would|should) ?nt|
 _BOOKING = r"\b(book(ing)?|reserv(e|ing|ations?)|tickets?|seats?)\b"
 _AN_EARLIER_ONE = re.compile(
     r"\b(for|to|by|before|after|of|with) (my|the|that|our|this) (\w+ )?(booking|reservation)"
+    r"|\b(of|for|about) (my|the|that|our|this) taxi"
 )
 _QUESTION = re.compile(
     r"^\W*((ok(ay)?|and|so|also|oh|yes|great|thanks|well|but|hmm+)\b\W*)*"
@@ -64,9 +48,10 @@ _QUESTION = re.compile(
 )
 _FAVOUR = re.compile(r"\b(can|could|would|will) (you|i|we)\b|\bplease\b|\bpossible to\b|\bable to\b")
 _ASKS_TO_BOOK = re.compile(
-    rf"{_BOOKING}|\b(table|rooms?) for\b|\bget (me|us) a (table|room)"
+    rf"{_BOOKING}|\b(table|rooms?) for\b|\bget (me|us) a (table|room)|\b(like|want|need) a table"
     r"|\b(reference|confirmation) (number|code)"
-    r"|\b(need|want|like|get|order|call|send|arrange|find|for|require)\b[^,]{0,25}\btaxi\b"
+    r"|\b(need|want|like|get|order|call|send|arrange|schedule|find|for|require)\b[^,]{0,25}\btaxi\b"
+    r"|^\W*(and )?(a )?taxi (from|to|between|please)\b"
 )
 _NOT_NOW = re.compile(
     r"\b(if(?! (possible|available|you (can|could|would)))|might|maybe|perhaps|may (want|need|book)|thinking"
@@ -85,13 +70,13 @@ _YES = re.compile(
     r"^\W*(yes|yeah|yep|yup|sure|ok(ay)?|alright|please( do)?\W*$|go ahead|do it|correct|confirm\w*"
     r"|absolutely|definitely"
     r"|(that|it|this) ?('s|is|would be|will be|sounds) (right|correct|fine|great|good|perfect)"
-    r"|(that|it) (would |will )?works?|sounds (good|great|fine|perfect)|perfect)\b"
+    r"|(that|it) (would |will )?works?|sounds (good|great|fine|perfect)|perfect|great|excellent)\b"
 )
 _ONLY_YES = re.compile(
     r"(\W|\b(yes|yeah|yep|yup|sure|ok|okay|alright|please|do|it|that|this|go|ahead|correct|confirm\w*"
     r"|absolutely|definitely"
     r"|s|is|would|will|be|sounds|right|fine|great|good|perfect|works?|thanks?|you|very|much|for|me|us"
-    r"|i|like|lovely|all|so)\b)*"
+    r"|i|like|lovely|excellent|all|so)\b)*"
 )
 _CANCELS = re.compile(r"\b(cancel|call off|scrap)\b")
 _CHANGES = re.compile(r"\b(make (it|that)|change|instead|move|switch|meant?|try)\b")
@@ -104,6 +89,7 @@ _WANTS_ANOTHER = re.compile(
 )
 _OF_THE_OFFER = re.compile(
     r"\b(it|its|they|their|that one|this one|that|this)\b|^\W*(and|how many stars)\b|^\W*\w+( \w+)?\W*$"
+    r"|(^\W*(is|does|has)|\b(if|whether)) (?!there|you|any|one|some)"
 )
 _A_WISH = re.compile(
     r"\b(any|one (with|that|in)|ones|other|another|something|anything|about|instead|a \w+ that"
@@ -116,17 +102,53 @@ SUBJECTS = {
     "area": re.compile(r"\b(area|(part|side) of (the )?town|north|south|east|west|cent(re|er))\b"),
     "pricerange": re.compile(r"\b(price ?range|cheap|expensive|moderate\w*|pricey)\b"),
     "food": re.compile(r"\b(food|cuisine|serves?)\b"),
-    "type": re.compile(r"\b(type|kind|sort) of (?!food|cuisine)|\b(hotel|attraction) type|\bguest ?house\b"),
+    "type": re.compile(
+        r"\b(type|kind|sort) of (?!food|cuisine)|\b(hotel|attraction) type|\ba (guest ?house|hotel)\W*$"
+    ),
 }
 """The slots that a question about a venue can ask for."""
 
-
+_WHEN_DOES_IT = r"\b(when|what time) (does|will|do) (it|they|th\w+ train)"
+_REQUESTS = {
+    "address": re.compile(r"\bad+res+|\bwhere (is (it|that)|are they)\b"),
+    "postcode": re.compile(r"\b(post(al)?|zip) ?code"),
+    "phone": re.compile(r"phone|contact number|\b(the|their) number\b(?! of| in)"),
+    "entrancefee": re.compile(r"\b(entrance|admission|entry) (fee|cost|price)|\bis (it|that|entry) free\W*$"),
+    "openhours": re.compile(rf"\bopen(ing)? (hours|times)|{_WHEN_DOES_IT} (open|close)"),
+    "leaveat": re.compile(rf"\bdeparture time|{_WHEN_DOES_IT} (leave|depart)"),
+    "arriveby": re.compile(rf"\barrival time|{_WHEN_DOES_IT} (arrive|get)"),
+    "duration": re.compile(r"\b(travel time|duration|how long)"),
+    "price": re.compile(r"\b(price|how much|cost|fare)"),
+    "trainid": re.compile(r"\btrain(\W?s)? (id|number)"),
+    "ref": re.compile(r"\b(reference|confirmation) (number|code)|\bmy reference"),
+    "name": re.compile(r"\b(recommend|suggest|where should|name of|which (one|place|restaurant|hotel))"),
+    "type": re.compile(r"\b(car|vehicle) type|\b(what|which|(type|kind|make) of) (car|vehicle)\b"),
+}
+_WANTS_TO_KNOW = re.compile(
+    r"\b(what(?! about)\w*|which|how many|tell me|know|(need|get|have|give me) (the|their|its))\b[^.?!]*"
+)
+_NOUNS = {**SUBJECTS, "area": re.compile(r"\barea\b|of town"), "pricerange": re.compile(r"price ?range")}
+_POLAR = re.compile(r"^\W*((ok(ay)?|and|so|also)\W+)*(is|are|does|do|has|have|will|can) (?!you|there|not|n)")
+_BEYOND_THE_DATABASE = re.compile(
+    r"^\W*((ok(ay)?|and|so|also)\W+)*((is|are|does|do|has|have|will) (it|they|th(at|is) (one|place))\b"
+    r"|(can|could|may|should|do) (i|we) (bring|pay|smoke|park|walk|wear|check|.* in advance)|how far)"
+    r"|\b(cheap|near|clos|bigg)e(r|st)\b"
+)
+_ASKS_STATUS = re.compile(
+    r"\b(is|was|has) (it|that|(my|the) \w+( \w+)?) (still |been )?(booked|cancell?ed|confirmed|reserved)"
+    r"|\b(what|which|any) (bookings|reservations) (do|have|did) (i|we)|\bwhat (have|did) (i|we|you) book"
+    r"|\bdid you (book|cancel)|\bstill (booked|stand)"
+)
+_SHIFTS = {
+    step: re.compile(rf"\b{word} (one|train)|\b(any|some)thing {word}|^\W*{word}\W*(please)?\W*$")
+    for step, word in ((-1, "(earlier|previous)"), (1, "(later|next)"))
+}
 _DOMAINS = {
     "hotel": re.compile(r"\b(hotel|room|guest ?house|(to|should \w+|can \w+) (stay|sleep))"),
-    "restaurant": re.compile(r"\b(restaurant|table|dinner|lunch|(to|should \w+|can \w+) (eat|dine))"),
+    "restaurant": re.compile(r"\b(restaurant|table|dinner|lunch|hungry|(to|should \w+|can \w+) (eat|dine))"),
     "train": re.compile(r"\b(train(?! station)|ticket)"),
     "taxi": re.compile(r"\btaxi"),
-    "attraction": re.compile(r"\battraction"),
+    **{domain: re.compile(rf"\b{domain}") for domain in ("attraction", "hospital", "police")},
 }
 
 
@@ -146,6 +168,16 @@ class UserActs:
     asks: bool = False
     asks_about: frozenset[str] = frozenset()
     """The slots that it asks about, of the venue on offer."""
+    requests: tuple[str, ...] = ()
+    """All that it asks to be told, by the placeholders' names."""
+    is_polar: bool = False
+    """It asks for a yes or a no about the venue on offer."""
+    asks_beyond: bool = False
+    """It asks about the venue on offer, and for nothing that the database has."""
+    asks_status: bool = False
+    """It asks what is booked."""
+    shift: int = 0
+    """-1 for an earlier train, and 1 for a later one."""
     domains: tuple[str, ...] = ()
     """Those that it names."""
 
@@ -171,6 +203,10 @@ def user_acts(text: str) -> UserActs:
         re.match(r"\W*yes\b", text) and clauses[0] not in questions
     )
     about_offer = [each for each in questions if _OF_THE_OFFER.search(each) and not _A_WISH.search(each)]
+    about = frozenset(slot for slot, words in SUBJECTS.items() if any(map(words.search, about_offer)))
+    wondered = " ".join(each[0] for each in _WANTS_TO_KNOW.finditer(text))
+    requests = [detail for detail, words in _REQUESTS.items() if any(map(words.search, clauses))]
+    requests += [slot for slot, words in _NOUNS.items() if words.search(wondered) or slot in about]
     return UserActs(
         asks_to_book=not (declines or "cancel" in text)
         and any(_ASKS_TO_BOOK.search(_AN_EARLIER_ONE.sub("", each)) for each in meant),
@@ -183,5 +219,10 @@ def user_acts(text: str) -> UserActs:
         wants_another=bool(_WANTS_ANOTHER.search(text)),
         asks=bool(questions),
         domains=tuple(domain for domain, words in _DOMAINS.items() if words.search(text)),
-        asks_about=frozenset(slot for slot, words in SUBJECTS.items() if any(map(words.search, about_offer))),
+        asks_about=about,
+        requests=tuple(requests),
+        is_polar=any(map(_POLAR.search, about_offer)),
+        asks_beyond=not requests and any(map(_BEYOND_THE_DATABASE.search, questions)),
+        asks_status=bool(_ASKS_STATUS.search(text)),
+        shift=next((step for step, words in _SHIFTS.items() if words.search(text)), 0),
     )

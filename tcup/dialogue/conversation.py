@@ -9,25 +9,37 @@ import numpy as np
 
 from tcup.data.multiwoz.context import ContextEncoder
 from tcup.data.multiwoz.delexicalise import delexicalise_user
-from tcup.data.multiwoz.state import BeliefState, read_state, without_dont_care
-from tcup.dialogue.acts import UserActs, plain_form, user_acts
+from tcup.data.multiwoz.state import TIME_SLOTS, BeliefState, read_state, without_dont_care
+from tcup.dialogue.acts import plain_form, user_acts
 from tcup.dialogue.bookings import BookingService
 from tcup.dialogue.examples import Memory, Reading
-from tcup.dialogue.grounding import grounded, mentions_in, ruled_out, stated, with_stated
+from tcup.dialogue.grounding import (
+    Said,
+    answer_to,
+    grounded,
+    mentions_in,
+    references_in,
+    ruled_out,
+    stated,
+    with_stated,
+)
 from tcup.dialogue.lexicalise import IDENTIFIERS, asked_for, offers_to_book
 from tcup.dialogue.manager import DialogueManager
 from tcup.dialogue.nlg import (
+    GREETING,
     NOT_UNDERSTOOD,
     OUT_OF_SCOPE,
     Response,
     ResponseGenerator,
-    asks_for_a_detail,
+    joined,
     said_anew,
+    status,
 )
-from tcup.dialogue.ontology import NAMED_DOMAINS, UNLISTED
+from tcup.dialogue.ontology import NAMED_DOMAINS, UNLISTED, key_of
 from tcup.dialogue.tracker import Tracker
 from tcup.nets.vocabulary import UNKNOWN
 
+_LONGEST_GREETING = 4
 _OF_A_VENUE = ("[address]", "[name]", "[phone]", "[postcode]")
 _LAST_QUESTION = re.compile(r"(?<=[.!]) [^.!]*\?$")
 _OWN_IDENTIFIERS = {"train": "[trainid]", **dict.fromkeys(NAMED_DOMAINS, "[name]")}
@@ -68,7 +80,9 @@ class Conversation:
         self._tracker, self._generator = tracker, generator
         self._encoder = ContextEncoder(tracker.venues.database)
         self._memory = Memory()
-        self._user, self._understood, self._out_of_scope = "", True, False
+        self._user = self._last_subject = ""
+        self._fixed: Response | None = None
+        """The reply to this turn, if it needs no draft."""
         self.manager = DialogueManager(tracker.venues, bookings, tracker.learned.slots)
         self.context: Context
         self.response = Response("", "")
@@ -97,58 +111,103 @@ class Conversation:
         manager, database = self.manager, self._tracker.venues.database
         user = self._user = plain_form(turn.user)
         acts, said = user_acts(user), mentions_in(user, reading.user.mentions)
-        self._understood = (
-            turn.state is not None or acts.yes or acts.declines or self._means_something(reading)
-        )
+        understood = turn.state is not None or acts.yes or acts.declines or self._means_something(reading)
         if turn.state is not None:
             state = self._tracker.ontology.spelt(turn.state)
             changed = [domain for domain, slots in state.items() if slots != manager.state.get(domain)]
             topic = topic if topic in changed or not changed else changed[0]
-        elif self._understood:
-            named = {value for each in said for _, value in each.mention.values}
-            name = _called(user, reading) if topic in NAMED_DOMAINS else None
-            if name:
-                tracked = tracked | {topic: tracked.get(topic, {}) | {"name": name}}
-            tracked = grounded(
-                tracked, manager.state, user, said, acts, manager.offers, self.response.delexicalised
-            )
-            state = manager.reconciled(tracked, user, topic, named)
+        elif understood:
+            state = self._grounded(tracked, topic, reading, said)
         else:
             state, topic = manager.state, self._memory.topic
-        # It asks about something that no list has, and about nothing that the system knows.
-        is_strange = {each.mention.how for each in said} == {UNLISTED} and acts == UserActs(asks=True)
-        self._out_of_scope = is_strange and state == manager.state and not asks_for_a_detail(user)
-        awaited = manager.awaited()
-        if awaited and not said and (acts.yes or acts.no or acts.declines):  # It answers that, and no more.
-            topic = awaited
-            state = (
-                state
-                if turn.state is not None or not acts.yes
-                else state | {awaited: manager.state.get(awaited, {})}
-            )
-        elif state == manager.state and not said and len(acts.domains) == 1 and acts.domains[0] in state:
-            [topic] = acts.domains
-        elif acts.asks_to_book or acts.declines:
-            topic = topic or self._memory.topic
-        values = stated(topic, said, asked_for(self.response.delexicalised))
-        values = {
-            slot: value for slot, value in values.items() if (topic, slot) in self._tracker.learned.slots
-        }
+        self._fixed = self._fixed_reply(state, topic, said) if understood else NOT_UNDERSTOOD
+
+        said += references_in(user, said, manager.places())
+        topic = self._topic_of(state, topic, said)
         others = [
             domain
             for domain, slots in state.items()
             if domain != topic and slots != manager.state.get(domain) and self._is_named(domain, slots)
         ]
-        if turn.state is None and not others and values.keys() - {"name"}:
-            state = state | {topic: with_stated(state.get(topic, {}), values)}
+        values = self._tracked(topic, stated(topic, said, self._asked))
+        if turn.state is None and not (others or self._fixed):
+            state = self._with_plain_words(state, topic, said, values)
         self._memory = self._memory.after(reading.response, reading.user, state, topic)
-        manager.start_turn(state, user, topic, values, list(ruled_out(said)), others)
+        if self._fixed is OUT_OF_SCOPE:  # "Book a flight" is no request to book the hotel.
+            manager.start_turn(state, "", topic)
+        else:
+            manager.start_turn(state, user, topic, values, list(ruled_out(said)), others)
 
         booked = list(manager.bookings if turn.booked is None else turn.booked)
         made = [domain for domain in manager.attempted if turn.booked is None and manager.booking(domain)]
         features = self._encoder.step(state, booked, made)
         words = delexicalise_user(user, state, database.lexicon)
         self.context = Context(words, features, state, manager.bookable(), self._encoder.active_domain)
+
+    @property
+    def _asked(self) -> str | None:
+        return asked_for(self.response.delexicalised)
+
+    def _tracked(self, domain: str, values: Mapping[str, str]) -> dict[str, str]:
+        return {
+            slot: value for slot, value in values.items() if (domain, slot) in self._tracker.learned.slots
+        }
+
+    def _grounded(self, tracked: BeliefState, topic: str, reading: Reading, said: list[Said]) -> BeliefState:
+        manager, user, acts = self.manager, self._user, user_acts(self._user)
+        if topic in NAMED_DOMAINS:
+            name = _called(user, reading) or (stated(topic, said, None).get("name") if acts.changes else None)
+            tracked = tracked | {topic: tracked.get(topic, {}) | {"name": name}} if name else tracked
+        if (
+            acts.yes and not said and (awaited := manager.awaited()) in manager.state
+        ):  # A yes changes nothing.
+            tracked = tracked | {awaited: manager.state[awaited]}
+        tracked = grounded(
+            tracked, manager.state, user, said, acts, manager.offers, self.response.delexicalised
+        )
+        return manager.reconciled(
+            tracked, user, topic, {value for each in said for _, value in each.mention.values}
+        )
+
+    def _fixed_reply(self, state: BeliefState, topic: str, said: list[Said]) -> Response | None:
+        """For a turn that is about none of the domains."""
+        acts = user_acts(self._user)
+        answers = acts.yes or acts.no or acts.declines or acts.cancels or acts.asks_status
+        if state != self.manager.state or acts.domains or acts.requests or answers:
+            return None
+        if acts.asks_beyond and self.manager.offers:
+            return None
+        is_strange = {each.mention.how for each in said} == {UNLISTED} and (acts.asks or not state)
+        if is_strange or (not topic and (self._memory.topic or said)):
+            return OUT_OF_SCOPE
+        is_greeting = not (state or self._last_subject) and len(self._user.split()) <= _LONGEST_GREETING
+        return GREETING if is_greeting else None
+
+    def _topic_of(self, state: BeliefState, topic: str, said: list[Said]) -> str:
+        """The tracker's, unless the words answer the system's question or name another domain."""
+        acts, awaited, last = user_acts(self._user), self.manager.awaited(), self._last_subject
+        if awaited and not said and (acts.yes or acts.no or acts.declines):
+            return awaited
+        is_same = {**state, last: {}} == {**self.manager.state, last: {}}
+        if (is_same or last == "taxi") and self._asked in stated(last, said, self._asked):
+            return last
+        if state == self.manager.state and not said and len(acts.domains) == 1 and acts.domains[0] in state:
+            return acts.domains[0]
+        return topic or self._memory.topic
+
+    def _with_plain_words(
+        self, state: BeliefState, topic: str, said: list[Said], values: Mapping[str, str]
+    ) -> BeliefState:
+        slots, before = state.get(topic, {}), self.manager.state.get(topic, {})
+        sure = {slot: value for slot, value in values.items() if slot != "name"}
+        if not sure and slots == before and topic == self._last_subject:
+            # After a reading back, a bare time corrects the one that was read.
+            times = [slot for slot in before if slot in TIME_SLOTS and self.manager.awaited()]
+            sure = self._tracked(
+                topic, answer_to(self._asked or min(times, default=None), topic, self._user, said)
+            )
+        slots = with_stated(slots, sure)
+        return state | {topic: slots} if slots else state
 
     def _means_something(self, reading: Reading) -> bool:
         """Whether the user said a known word or value."""
@@ -157,35 +216,49 @@ class Conversation:
         return known or any(mention and mention.how != UNLISTED for mention in reading.user.mentions)
 
     def say(self, draft: str) -> Response:
-        """End the turn. A second domain that the user has searched in gets a sentence of its own."""
-        manager, response = self.manager, OUT_OF_SCOPE if self._understood else NOT_UNDERSTOOD
-        if self._understood and not self._out_of_scope:
-            subject = self._subject(draft)
-            searched = (
-                each for each in manager.searched() if each in NAMED_DOMAINS and each in manager.state
-            )
-            others = [
-                *manager.attempted,
-                *(each for each in searched if self._is_named(each, manager.state[each])),
-            ]
-            parts = []
-            for domain in [*dict.fromkeys(each for each in others if each != subject), subject]:
-                own = (draft, self._user) if domain == subject else ("", "")
-                part = self._generator.response(own[0], manager.facts(domain), own[1])
-                if domain != subject:  # Only the last part may ask anything.
-                    part = Response(*(_LAST_QUESTION.sub("", each) for each in part))
-                words = part.delexicalised
-                manager.note_reply(domain, any(each in words for each in IDENTIFIERS), offers_to_book(words))
-                parts.append(part)
-            response = Response(*map(" ".join, zip(*parts, strict=True)))
+        """End the turn."""
+        manager = self.manager
+        if user_acts(self._user).asks_status and not (manager.attempted or manager.cancellation):
+            response = status(manager.facts_of_bookings())
+        else:
+            response = self._fixed or self._reply(draft)
         self.response = said_anew(response, self._said)
         self._said += (self.response.text,)
         return self.response
 
-    def _is_named(self, domain: str, slots: Mapping[str, str]) -> bool:
+    def _reply(self, draft: str) -> Response:
+        """Each other domain that the user has booked in, searched in or asked about gets its own part."""
+        manager = self.manager
+        subject = self._last_subject = self._subject(draft)
+        searched = (each for each in manager.searched() if each in NAMED_DOMAINS and each in manager.state)
+        others = dict.fromkeys(
+            [*manager.attempted, *(each for each in searched if self._is_named(each, manager.state[each]))],
+            "",
+        )
+        for clause in (
+            re.split(r"\band\b(?= (?:the|what|also))|(?<=\?) ", self._user) if subject != "taxi" else ()
+        ):
+            about = [
+                each for each in manager.offers if self._is_named(each, manager.state.get(each, {}), clause)
+            ]
+            if len(about) == 1 and user_acts(clause).requests:
+                others[about[0]] = f"{others.get(about[0], '')} {clause}"
+        others.pop(subject, None)
+        parts = []
+        for domain, user in (others | {subject: self._user}).items():
+            part = self._generator.response(draft if domain == subject else "", manager.facts(domain), user)
+            if domain != subject:  # Only the last part may ask anything.
+                part = Response(*(_LAST_QUESTION.sub("", each) for each in part))
+            words = part.delexicalised
+            manager.note_reply(domain, any(each in words for each in IDENTIFIERS), offers_to_book(words))
+            parts.append(part)
+        return joined(parts)
+
+    def _is_named(self, domain: str, slots: Mapping[str, str], words: str | None = None) -> bool:
         """Whether the user's words name it, so that a change of its slots is no slip of the tracker."""
-        names = [slots[slot] for slot in ("name", "type", "food") if slot in slots]
-        return domain in user_acts(self._user).domains or any(name in self._user.lower() for name in names)
+        words = words or self._user
+        names = [key_of(slots[slot]) for slot in ("name", "type", "food") if slot in slots]
+        return domain in user_acts(words).domains or any(name in key_of(words) for name in names)
 
     def _subject(self, draft: str) -> str:
         """The domain that the response is about. One with a booking in this turn comes first."""

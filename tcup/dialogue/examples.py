@@ -63,6 +63,7 @@ class Utterance(NamedTuple):
     tokens: list[int]
     mentions: list[Mention | None]
     """For each token, the mention that it is part of."""
+    text: str = ""
 
 
 def unlisted(value: str) -> Mention:
@@ -93,11 +94,11 @@ class MentionFinder:
                 words[place] = mention.values[0][1]  # The network knows "19:00" far better than "7 pm".
         self._mark_phrases([key for _, key in spellings], mentions)
         self._mark_unlisted(text, said, words, mentions)
-        return Utterance(self._vocabulary.encode(words), mentions)
+        return Utterance(self._vocabulary.encode(words), mentions, text)
 
     def _respell(self, word: str) -> tuple[str, str]:
         """The word for the network, and its letters for matching phrases."""
-        if len(word) < 5 or not word.isalpha() or letters(word) in self._ontology.value_words:
+        if len(letters(word)) < 5 or not word.isalpha() or letters(word) in self._ontology.value_words:
             return word, letters(word)
         if word in self._known:
             variant = word not in self._ontology.common and _nearest(word, self._value_words, _VARIANT)

@@ -6,17 +6,20 @@ from typing import NamedTuple
 
 from tcup.data.multiwoz.state import DONT_CARE, BeliefState, split_words
 from tcup.dialogue.acts import SUBJECTS, UserActs
-from tcup.dialogue.ontology import BOOKING_DETAILS, NAMED_DOMAINS, UNLISTED, Mention, Row, kind_of
+from tcup.dialogue.ontology import BOOKING_DETAILS, NAMED_DOMAINS, UNLISTED, WHOLE, Mention, Row, kind_of
 
-_LEAVING, _ARRIVING = r"\b(leav\w+|depart\w*|pick\w*|after)\b", r"\b(arriv\w+|there|get to)\b"
+_LEAVING, _ARRIVING = r"\b(leav\w+|depart\w*|pick\w*|after)\b", r"\b(arriv\w+|there|get to|be at)\b"
 _CUES = {
     "people": (
         r"\b(party of|table for|group of)$",
         r"^(people|persons?|guests?|adults?|tickets?|seats?|passengers?)\b",
     ),
     "stay": (r"(?!)", r"^(nights?|days?)\b"),
-    "departure": (r"\b(from|leaves?|leaving|departs?|departing|up at|out of)( the)?$", r"(?!)"),
-    "destination": (r"\b(to|for|into|(arrives?|arriving) (at|in)|destination is)( the)?$", r"(?!)"),
+    "departure": (r"\b(from|leaves?|leaving|departs?|departing|up at|out of)( (the|my|our))?$", r"(?!)"),
+    "destination": (
+        r"\b(to|for|into|(arrives?|arriving) (at|in)|destination is|reach)( (the|my|our))?$",
+        r"(?!)",
+    ),
     "leave": (rf"{_LEAVING}(?!.*{_ARRIVING})", r"(?!)"),
     "arrive": (rf"{_ARRIVING}(?!.*{_LEAVING})|^(?!.*{_LEAVING}).*\b(by|before)$", r"(?!)"),
 }
@@ -27,8 +30,13 @@ _RULED_OUT = re.compile(
 )
 _HALF_OF_DAY = re.compile(r"^([ap]m\b|[ap] \. m|o'clock in the|in the (morning|afternoon|evening))")
 _A_FOOD = re.compile(r"^(food|cuisine|restaurants?)\b")
+_OF_A_COUNTRY = re.compile(r"\w{3}(ian|ean|can|ese|ish) (food|cuisine|restaurant|place)")
+_A_PLACE = re.compile(
+    r"\W*(?:(?:[Ff]rom|[Tt]o|[Aa]t) |(?=[Tt]he |\d+ [A-Za-z]+ ))((?:[\w'-]+ ){0,4}?[\w'-]+)(?:,? please)?\W*"
+)
 _RELATIVE_DAY = re.compile(r"\b(today|tonight|tomorrow)\b", re.I)
 _ENDS = {"from": "departure", "to": "destination"}
+_WISHES = ("food", "area", "pricerange")
 _AMENITIES = ("internet", "parking")
 _LAST_EVENING_HOUR = 10
 
@@ -52,6 +60,32 @@ def mentions_in(user: str, mentions: Sequence[Mention | None]) -> list[Said]:
             parts = words[start : place + 1], words[max(0, start - 12) : start], words[place + 1 : place + 5]
             found.append(Said(mention, *map(" ".join, parts)))
     return found
+
+
+def references_in(user: str, said: Sequence[Said], places: Mapping[str, str]) -> list[Said]:
+    """ "The hotel" and the like, as mentions of the `places` that they stand for."""
+    words = split_words(user.replace("guest house", "guesthouse"))
+    named = " ".join(each.words for each in said if "place" in dict(each.mention.values)).split()
+    return [
+        Said(Mention(WHOLE, (("place", places[word]),)), word, " ".join(words[:place]), "")
+        for place, word in enumerate(words[1:], 1)
+        if word in places and word not in named and words[place - 1] in ("the", "my", "our")
+    ]
+
+
+def answer_to(asked: str | None, domain: str, user: str, said: Sequence[Said]) -> dict[str, str]:
+    """What a bare answer, such as "7" or "the station", may mean for the slot that was asked for."""
+    kind = kind_of(domain, asked or "")
+    values = [value for each in said for other, value in each.mention.values if other == kind]
+    if asked and len(said) == len(values) == 1 and said[0].mention.how != UNLISTED:
+        return {asked: _in_the_evening(values[0]) if asked == "time" else values[0]}
+    place = _A_PLACE.fullmatch(user) if kind == "place" else None  # A taxi also goes where no list does.
+    return {asked: place[1].lower()} if asked and place else {}
+
+
+def _in_the_evening(time: str) -> str:
+    is_early = time[:2].isdecimal() and 0 < int(time[:2]) <= _LAST_EVENING_HOUR
+    return f"{int(time[:2]) + 12}{time[2:]}" if is_early else time
 
 
 def stated(domain: str, said: Sequence[Said], asked: str | None) -> dict[str, str]:
@@ -115,7 +149,7 @@ def grounded(
     unknown = [each.words for each in said if each.mention.how == UNLISTED and _A_FOOD.match(each.after)]
 
     def is_unfounded(domain: str, slot: str, value: str) -> bool:
-        if slot in acts.asks_about and domain in offers:
+        if slot in acts.asks_about and (domain in offers or "name" in tracked[domain]):
             return True
         if slot in _AMENITIES:
             return not (SUBJECTS[slot].search(lower) or ("?" in response and SUBJECTS[slot].search(response)))
@@ -129,11 +163,12 @@ def grounded(
         for slot, value in slots.items():
             if value != old.get(slot) and is_unfounded(domain, slot, value):
                 value = old.get(slot, "")
-            if slot == "food" and value != old.get(slot) and value not in heard and unknown:
-                value = unknown[0]  # A food that no list has must not become a near one.
-            if slot == "time" and value[:2].isdecimal() and 0 < int(value[:2]) <= _LAST_EVENING_HOUR:
-                clear = stated(domain, said, None).get(slot) == value or value == old.get(slot)
-                value = value if clear else f"{int(value[:2]) + 12}{value[2:]}"
+            is_new, others = value != old.get(slot), _heard_as(kind_of(domain, slot), said)
+            if is_new and slot in _WISHES and value not in heard | {DONT_CARE, ""}:
+                # The tracker must not put a near value in place of the one that was said.
+                value = next(iter([*others, *unknown * (slot == "food")]), value)
+            if is_new and slot == "time" and stated(domain, said, None).get(slot) != value:
+                value = _in_the_evening(value)
             if value and (slot, value) not in unwanted:
                 own[slot] = value
         for each in said if domain == "train" and own != old else ():
@@ -145,13 +180,21 @@ def grounded(
                 own.setdefault(end, each.words)  # A station that no list has.
         if own:
             state[domain] = own
+    for each in said:
+        if each.mention.how == UNLISTED and _OF_A_COUNTRY.search(f"{each.words} {each.after}"):
+            state["restaurant"] = state.get("restaurant", {}) | {"food": each.words}
     return state
 
 
+def _heard_as(kind: str, said: Sequence[Said]) -> list[str]:
+    listed = (each for each in said if each.mention.how == WHOLE and not _RULED_OUT.search(each.before))
+    return [value for each in listed for other, value in each.mention.values if other == kind]
+
+
 def with_stated(slots: Mapping[str, str], values: Mapping[str, str]) -> dict[str, str]:
-    """What was said plainly overrules the tracker. The time of one end is not the other's too."""
-    times = {values[end] for end in ("leave", "arrive") if end in values}
-    kept = {
-        slot: value for slot, value in slots.items() if slot not in ("leave", "arrive") or value not in times
-    }
-    return kept | {slot: value for slot, value in values.items() if slot != "name"}
+    """What was said plainly overrules the tracker. A journey's two ends share neither a place nor a time."""
+    merged = {**slots, **values}
+    for ends in ("departure", "destination"), ("arrive", "leave"):
+        if ends[0] in merged and merged[ends[0]] == merged.get(ends[1]) != DONT_CARE:
+            del merged[ends[ends[0] in values]]
+    return merged

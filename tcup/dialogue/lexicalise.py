@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 
-from tcup.data.multiwoz.state import DONT_CARE, is_placeholder, plain
+from tcup.data.multiwoz.state import DONT_CARE, is_placeholder, plain, split_words
 from tcup.dialogue.manager import Facts
 from tcup.dialogue.ontology import Row, Venues
 
@@ -21,7 +21,7 @@ _BOOKED = re.compile(
 )
 _OFFER = re.compile(
     r"\b(shall|should|can|may|would|do|are)\b[^.?!]*"
-    r"\b(book(ing)?|reserve|reservations?|tickets?)\b(?!\])[^.?!]*\?$"
+    r"\b(book(ing)?|reserve|reservations?|tickets?|order a taxi)\b(?!\])[^.?!]*\?$"
 )
 _WH = re.compile(r"(^|[.?!] )(and |for )?(what|which|how|when|where)\b[^.?!]*\?$")
 _AMENITIES = {"parking": re.compile(r"\bparking\b"), "internet": re.compile(r"\b(internet|wifi|wi - fi)\b")}
@@ -58,8 +58,8 @@ def asks_again(sentence: str, facts: Facts) -> bool:
 
 def asked_for(response: str) -> str | None:
     """The one slot that the response asks for."""
-    if re.search(r"what time .*\bleave", response):
-        return "leave"
+    if end := re.search(r"what time .*?\b(leave|arrive)\b", response):
+        return end[1]
     asked = [slot for slot, words in _ASKS_FOR.items() if words.search(response)]
     return asked[0] if len(asked) == 1 else None
 
@@ -103,6 +103,11 @@ class FaithfulnessCheck:
             for value in self._values_in(facts.domain, sentence)
         )
 
+    def holds(self, question: str, facts: Facts) -> bool | None:
+        """Whether the venue on offer has the values that a question spells out, if there are any."""
+        values = self._values_in(facts.domain, " ".join(split_words(question)))
+        return set(values) <= set(facts.matches[0].values()) if values else None
+
     def _find_values(self, domain: str, sentence: str) -> list[str]:
         """The domain's values that the sentence spells out. "Hotel" and "restaurant" are also plain words."""
         return [
@@ -145,7 +150,7 @@ def lexicalise(sentence: Sequence[str], facts: Facts) -> list[str] | None:
         plural = slot == "type" and about_all and len(facts.matches) > 1
         if plural and sentence[place + 1 : place + 2] != ["s"]:
             value += "" if value.endswith(("s", "ment", "ture")) else "s"
-        if slot == "price" and "total" in sentence and facts.slots.get("people") != "1":
+        if slot == "price" and facts.slots.get("people", "" if "total" in sentence else "1") != "1":
             value += " per ticket"
         words.append(value)
     return words
@@ -191,6 +196,9 @@ def as_text(sentences: Sequence[Sequence[str]]) -> str:
     text = " ".join(sentence[:1].upper() + sentence[1:] for sentence in map(" ".join, sentences))
     text = re.sub(r" (?=[.,?!:;)]|'s\b|s\b(?!'))|(?<=\() ", "", text).replace(" - ", "-")
     text = re.sub(r"\bi\b", "I", text).replace("cambridge", "Cambridge")
+    text = re.sub(r"(?<![\d:.])1 (night|star|ticket)s\b", r"1 \1", text).replace(
+        "are no hotel ", "are no hotels "
+    )
     text = re.sub(r"\b(the) the\b", r"\1", text, flags=re.I)
     text = re.sub(r"\b([Aa])n (?=[b-df-gj-np-tv-z])", r"\1 ", text)
     return re.sub(r"(?<![\w'])(a|^A) (?!and )(?=[aeio]|[AIO][a-z])", r"\1n ", text)

@@ -9,7 +9,7 @@ from typing import Literal, Self
 from tcup.data.multiwoz.state import DONT_CARE, BeliefState, plain
 from tcup.dialogue.acts import UserActs, user_acts
 from tcup.dialogue.bookings import Booking, BookingRequest, BookingService
-from tcup.dialogue.consent import Consent
+from tcup.dialogue.consent import Consent, Details
 from tcup.dialogue.ontology import BOOKING_DETAILS, NAMED_DOMAINS, Row, Slot, Venues, search_of
 
 _ROUTE = ("departure", "destination")
@@ -47,6 +47,10 @@ class Facts:
     """What came of a request to cancel in this turn."""
     unchanged: bool = False
     """Whether the user asked to change a booking, and nothing new was heard."""
+    replaces: bool = False
+    """Whether the proposal would take the place of a booking."""
+    stands_in: bool = False
+    """Whether guesthouses are on offer because no hotel fits."""
 
 
 class DialogueManager:
@@ -72,6 +76,11 @@ class DialogueManager:
         self._ruled_out: dict[str, frozenset[tuple[str, str]]] = {}
         self._new_searches: list[str] = []
         self._acts = UserActs()
+        self._put_off: str | None = None
+        """A domain whose booking waits to be read back after another's."""
+        self._unconfirmed: list[str] = []
+        """The taxi's details that were inferred, and that the user is now asked for."""
+        self._stands_in = False
 
     def fork(self) -> Self:
         """A copy that can go on differently."""
@@ -85,18 +94,18 @@ class DialogueManager:
 
         `named` holds the values that the user has just said.
         """
-        settled = {}
+        acts, settled, self._stands_in = user_acts(user), {}, False
         for domain, slots in state.items():
             if domain in NAMED_DOMAINS:
-                slots = self._reconciled(
-                    domain, slots, named, domain == topic and user_acts(user).wants_another
-                )
+                slots = self._reconciled(domain, slots, named, acts if domain == topic else UserActs())
+            elif domain == topic == "train" and acts.shift and slots == self.state.get(domain):
+                slots = self._shifted(slots, acts.shift)
             if slots:
                 settled[domain] = slots
         return settled
 
     def _reconciled(
-        self, domain: str, slots: dict[str, str], named: Collection[str], wants_another: bool
+        self, domain: str, slots: dict[str, str], named: Collection[str], acts: UserActs
     ) -> dict[str, str]:
         def fits(wanted: Mapping[str, str]) -> bool:
             return bool(self._venues.matching(domain, wanted))
@@ -105,15 +114,31 @@ class DialogueManager:
         name = search.pop("name", None)
         if name:
             changed = not search.items() <= before.items()
-            if name not in named and (wants_another or (changed and not fits(slots))):
+            if name not in named and (acts.wants_another or (changed and not fits(slots))):
                 slots = _without(slots, {"name"})
             elif fits({"name": name}):
                 clashing = {slot for slot, value in search.items() if not fits({"name": name, slot: value})}
                 return _without(slots, clashing)
-        # People also say "hotel" for any place to stay.
-        if slots.get("type") == "hotel" and not fits(slots) and fits(_without(slots, {"type"})):
+        if not fits(slots):  # Who needs no parking does not mind it.
+            slots = {slot: value for slot, value in slots.items() if value != "no"}
+        # People also say "hotel" for any place to stay. One who says nothing else means it.
+        is_alone = domain in self.offers and _without(search, {"type"}).items() <= before.items()
+        insists = is_alone and not (acts.asks_to_book or acts.requests) and domain in acts.domains
+        if slots.get("type") == "hotel" and not (insists or fits(slots)) and fits(_without(slots, {"type"})):
+            self._stands_in = not is_alone
             return _without(slots, {"type"})
         return slots
+
+    def _shifted(self, slots: dict[str, str], step: int) -> dict[str, str]:
+        """The search for the train before or after the one on offer."""
+        if not (offer := self.offers.get("train")):
+            return slots
+        route = _without(slots, {"leave", "arrive"})
+        trains = self._venues.matching("train", route | {end: offer[end] for end in ("day", *_ROUTE)})
+        place = trains.index(offer) + step
+        if place < 0:
+            return route | {"arrive": offer["leave"]}  # No train fits that.
+        return route | {"leave": trains[place]["leave"] if place < len(trains) else "24:59"}
 
     def start_turn(
         self,
@@ -132,7 +157,8 @@ class DialogueManager:
         before, self.state, self._acts = self.state, state, user_acts(user)
         domain, outcome = self.cancellation or ("", None)
         to_cancel = domain if outcome == "offered" and self._acts.yes else None
-        self.attempted, self.cancellation, self.proposal = [], None, None
+        self.attempted, self.cancellation, self.proposal, self._unconfirmed = [], None, None, []
+        put_off, self._put_off = self._put_off, None
         self._new_searches = [domain for domain in {**before, **state} if self._searches_anew(domain, before)]
         wanted = state.get(topic, {}).items()
         self._ruled_out[topic] = self._ruled_out.get(topic, frozenset()).union(ruled_out).difference(wanted)
@@ -156,6 +182,10 @@ class DialogueManager:
             for domain in (each for each in (*others, topic) if each in _NEEDED):
                 changed = before.get(domain, {}) != state.get(domain, {})
                 self._consider_booking(domain, acts, {} if others else stated, changed)
+        if put_off and put_off != topic and self.proposal:
+            self._put_off = put_off
+        elif put_off and put_off != topic:
+            self._consider_booking(put_off, UserActs(), {}, True)
         # An offer to book is open for one turn.
         self._consents = {
             domain: replace(each, invited=False, read_back=None) for domain, each in self._consents.items()
@@ -164,14 +194,9 @@ class DialogueManager:
     def _consider_booking(
         self, domain: str, acts: UserActs, stated: Mapping[str, str], changed: bool
     ) -> None:
-        offer = self.offers.get(domain)
-        names_it = offer and plain(offer.get("name", "")) == self.state.get(domain, {}).get("name")
-        knows = offer == self._told.get(domain) or (
-            names_it and "name" in {**self._consent(domain).stated, **stated}
-        )
-        gives_details = bool(stated.keys() & set(BOOKING_DETAILS.get(domain, stated)))
-        venue = {} if domain == "taxi" else offer if knows else None
-        consent = self._consents[domain] = self._consent(domain).after(acts, stated, gives_details, venue)
+        details = Details(stated, bool(stated.keys() & set(BOOKING_DETAILS.get(domain, stated))), changed)
+        venue = {} if domain == "taxi" else self._known_offer(domain, stated)
+        consent = self._consents[domain] = self._consent(domain).after(acts, details, venue)
         request, (held, _) = self._request(domain), self.bookings.get(domain, (None, None))
         if request is None or request == held or consent.wish == "declined":
             return
@@ -180,8 +205,32 @@ class DialogueManager:
         route = {slot: request.venue[slot] for slot in ("day", *_ROUTE)} if domain == "train" else {}
         if consent.allows(request, route | dict(request.details), acts, held):
             self._book(request)
-        elif consent.wish == "book" or (changed and not self._missing(domain) and (held or not acts.asks)):
+        elif domain == "taxi" and request == consent.unanswered and not held and (acts.requests or stated):
+            # Reading it back again would be a loop, and nothing can be told of a taxi that is not booked.
+            self._unconfirmed = [slot for slot, _ in sorted(request.details.items() - consent.stated.items())]
+            self.proposal = None if self._unconfirmed else request
+        elif consent.wish == "book" or (changed and (held or not acts.asks)):
+            self._put_off = self.proposal.domain if self.proposal else self._put_off
             self.proposal = request
+
+    def _known_offer(self, domain: str, stated: Mapping[str, str]) -> Row | None:
+        """The venue on offer, if the system or the user has named it."""
+        offer = self.offers.get(domain)
+        names_it = offer and plain(offer.get("name", "")) == self.state.get(domain, {}).get("name")
+        was_said = names_it and "name" in {**self._consent(domain).stated, **stated}
+        return offer if was_said or offer == self._told.get(domain) else None
+
+    def places(self) -> dict[str, str]:
+        """What "the hotel" or "the museum" stands for: by noun, a venue that the user knows of."""
+        places = {}
+        for domain in NAMED_DOMAINS:
+            held, _ = self.bookings.get(domain, (None, None))
+            if venue := held.venue if held else self._known_offer(domain, {}):
+                places |= dict.fromkeys([domain, venue.get("type", domain)], plain(venue["name"]))
+        return places
+
+    def _proposal_in(self, domain: str) -> BookingRequest | None:
+        return self.proposal if self.proposal and self.proposal.domain == domain else None
 
     def _consent(self, domain: str) -> Consent:
         return self._consents.get(domain, Consent())
@@ -212,8 +261,10 @@ class DialogueManager:
         if names_venue and (matches := self.facts(domain).matches):
             self._told[domain] = self.offers.setdefault(domain, matches[0])
         if offers_to_book:
-            proposal = self.proposal if self.proposal and self.proposal.domain == domain else None
-            self._consents[domain] = replace(self._consent(domain), invited=True, read_back=proposal)
+            read = self._proposal_in(domain)
+            self._consents[domain] = replace(
+                self._consent(domain), invited=True, read_back=read, unanswered=read
+            )
 
     def awaited(self) -> str | None:
         """The domain in which the last reply offered to book."""
@@ -286,11 +337,9 @@ class DialogueManager:
         return [slot for slot in self._needed.get(domain, ()) if slot not in slots]
 
     def _request(self, domain: str) -> BookingRequest | None:
-        """None if a detail is missing. A train is for one unless the user has given a number."""
-        slots, missing = self.state.get(domain, {}), self._missing(domain)
-        if domain == "train" and missing == ["people"]:
-            slots, missing = slots | {"people": "1"}, []
-        if missing or not self._needed.get(domain):
+        """None if a detail is missing."""
+        slots = self.state.get(domain, {})
+        if self._missing(domain) or not self._needed.get(domain):
             return None
         if domain == "taxi":
             return BookingRequest(domain, {}, search_of(domain, slots))
@@ -303,8 +352,7 @@ class DialogueManager:
         matches, offer = self._matches(domain), self.offers.get(domain)
         if matches and offer is not None and matches[0] is not offer:
             matches = [offer, *(row for row in matches if row is not offer)]
-        booking = self.booking(domain)
-        proposal = self.proposal if self.proposal and self.proposal.domain == domain else None
+        booking, proposal = self.booking(domain), self._proposal_in(domain)
         request = self.bookings[domain][0] if booking else proposal
         return Facts(
             domain,
@@ -315,14 +363,25 @@ class DialogueManager:
             settled=domain in self.offers or len(matches) == 1 or booking is not None,
             booking=booking,
             attempted=domain in self.attempted,
-            missing=[] if booking else self._missing(domain),
+            missing=[] if booking else self._missing(domain) + self._unconfirmed * (domain == "taxi"),
             wish=self._consent(domain).wish,
             proposal=proposal,
             cancellation=self.cancellation[1]
             if self.cancellation and self.cancellation[0] == domain
             else None,
             unchanged=bool(booking) and self._acts.changes and domain not in self.attempted,
+            replaces=bool(proposal) and domain in self.bookings,
+            stands_in=self._stands_in and domain == "hotel",
         )
+
+    def facts_of_bookings(self) -> list[Facts]:
+        """One for each booking that stands, whatever the user has looked at since."""
+        return [
+            replace(
+                self.facts(domain), slots=held.details, matches=[held.venue] * bool(held.venue), booking=made
+            )
+            for domain, (held, made) in self.bookings.items()
+        ]
 
 
 def _without(slots: Mapping[str, str], unwanted: Collection[str]) -> dict[str, str]:

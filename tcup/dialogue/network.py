@@ -19,6 +19,8 @@ from tcup.nets.recurrent import run_gru
 from tcup.nets.vocabulary import PAD
 
 _IMPOSSIBLE = -1e4
+_SENTENCE_SCALE = 0.3
+"""That of the embeddings."""
 _KEEP_BIAS = 6.0
 """Nearly every slot keeps its value in a turn, so training starts from there."""
 
@@ -64,7 +66,7 @@ class TrackerNetwork(nn.Module):
     allowed_sources: Tensor
     itself: Tensor
 
-    def __init__(self, sizes: TrackerSizes, learned: Learned) -> None:
+    def __init__(self, sizes: TrackerSizes, learned: Learned, sentence_width: int = 0) -> None:
         super().__init__()
         width, classes, by_kind = sizes.width, class_values(learned), learned.classes()
         # A query is the sum of its own vector, its domain's and its slot name's. The last asks for the topic.
@@ -100,14 +102,20 @@ class TrackerNetwork(nn.Module):
         self.dropout = nn.Dropout(sizes.dropout)
         for table in (self.word_embedding, self.part_embedding, self.status_embedding, self.source_embedding):
             nn.init.normal_(table.weight, std=0.3)
+        if sentence_width:
+            self.sentence_embedding = nn.Linear(sentence_width, 2 * width)
+            nn.init.zeros_(self.sentence_embedding.weight)
 
     def forward(self, packing: Packing, meanings: Tensor, *inputs: Tensor) -> Options:
-        """`meanings` and `inputs` are those of `Examples`."""
-        tokens, mentions, speakers, sources, statuses, topics = inputs
+        """`meanings` and `inputs` are those of `Examples`. A pretrained encoder's vectors come last."""
+        tokens, mentions, speakers, sources, statuses, topics, *sentences = inputs
         steps = len(packing.sizes)
         present, meant = tokens[:, :steps] != PAD, meanings[mentions[:, :steps]]
         memory = torch.cat([_one_hot(statuses, STATUSES).flatten(1), _one_hot(topics, len(TOPICS))], dim=1)
-        for_words, for_slots = self.memory_embedding(memory).chunk(2, -1)
+        context = self.memory_embedding(memory)
+        if sentences:
+            context = context + _SENTENCE_SCALE * self.sentence_embedding(self.dropout(sentences[0]))
+        for_words, for_slots = context.chunk(2, -1)
         keys, values, targets = self._read(packing, tokens, meant, speakers, for_words)
 
         own_status = functional.pad(statuses[:, : len(TRACKED)], (0, 1))

@@ -4,11 +4,11 @@ A sentence that would be untrue is left out, and a fixed one gives any useful de
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from tcup.data.multiwoz.state import join_words, split_words
-from tcup.dialogue.acts import SUBJECTS, user_acts
+from tcup.dialogue.acts import UserActs, user_acts
 from tcup.dialogue.lexicalise import (
     IDENTIFIERS,
     FaithfulnessCheck,
@@ -35,19 +35,19 @@ _BOOKED = "booking was successful . your reference number is [ref] ."
 _TAXI_BOOKED = "i have booked a [type] for you . the contact number is [phone] ."
 _READ_BACK = {
     "restaurant": {
-        "name": "[name]",
+        "": "[name]",
         "people": "for [bookpeople]",
         "day": "on [bookday]",
         "time": "at [booktime]",
     },
     "hotel": {
-        "name": "[name]",
+        "": "[name]",
         "people": "for [bookpeople]",
         "stay": "for [bookstay] nights",
         "day": "from [bookday]",
     },
     "train": {
-        "trainid": "[trainid] from [departure] to [destination] on [day] at [leaveat]",
+        "": "[trainid] from [departure] to [destination] on [day] at [leaveat]",
         "people": "for [bookpeople]",
     },
     "taxi": {
@@ -64,6 +64,10 @@ _CANCELLATIONS = {
     "offered": "shall i cancel the booking now ?",
     "nothing": "there is no such booking to cancel .",
 }
+_NO_TAXI = "i have not ordered a taxi yet ."
+_NO_BOOKING = "nothing is booked at the moment ."
+_STANDS_IN = "no hotel fits that , but a [type] does ."
+_ASK_THEM = "you can ask them on [phone] ."
 _NOT_BOOKED = "all right , i will not book anything ."
 _AGAIN = ("As I said:", "Once more:", "Just to repeat:")
 _CAN_DO = "I am sorry, I can only find places and trains, and book hotels, restaurants, trains and taxis."
@@ -74,6 +78,7 @@ _PLAIN = {
     "[postcode]": "the postcode is [postcode] .",
     "[phone]": "the phone number is [phone] .",
     "[entrancefee]": "the entrance fee is [entrancefee] .",
+    "[openhours]": "the opening hours are : [openhours] .",
     "[leaveat]": "it leaves at [leaveat] .",
     "[arriveby]": "it arrives at [arriveby] .",
     "[duration]": "the travel time is [duration] .",
@@ -87,30 +92,14 @@ _ON_REQUEST = {
     "[stars]": "it has [stars] stars .",
     "[type]": "it is a [type] .",
 }
-_WHEN_DOES_IT = r"\b(when|what time) (does|will) (it|th\w+ train)"
-_REQUESTS = {
-    "[address]": re.compile(r"\bad+res+"),
-    "[postcode]": re.compile(r"\b(post(al)?|zip) ?code"),
-    "[phone]": re.compile(r"phone|contact number"),
-    "[entrancefee]": re.compile(r"\b(entrance|admission|entry) (fee|cost|price)"),
-    "[leaveat]": re.compile(rf"\bdeparture time|{_WHEN_DOES_IT} (leave|depart)"),
-    "[arriveby]": re.compile(rf"\barrival time|{_WHEN_DOES_IT} (arrive|get)"),
-    "[duration]": re.compile(r"\b(travel time|duration|how long)"),
-    "[price]": re.compile(r"\b(price|how much|cost|fare)"),
-    "[trainid]": re.compile(r"\btrain(\W?s)? (id|number)"),
-    "[ref]": re.compile(r"\b(reference|confirmation) (number|code)|\bstill (booked|stand)"),
-    "[name]": re.compile(r"\b(recommend|suggest|where should|name of|which (one|place|restaurant|hotel))"),
-}
-_WANTS_TO_KNOW = re.compile(
-    r"\b(what(?! about)\w*|which|how many|tell me|know|(need|get|have|give me) (the|their|its))\b[^.?!]*"
-)
-_NOUNS = {**SUBJECTS, "area": re.compile(r"\barea\b|of town"), "pricerange": re.compile(r"price ?range")}
 _ANY_WILL_DO = re.compile(r"\b(any\w*|choose|favou?rite|pick|recommend\w*|suggest\w*|surprise)\b")
 _SELLS = re.compile(r"\b(book|reserve|reservation|how many (people|tickets|nights))\b(?!\])")
 _BARE_ANSWER = re.compile(r"^(yes|no|it|they)\b[^\[?]{0,22}[.!]$|^(yes|no)\b[ ,]*")
+_FAREWELL = re.compile(r"\b(good ?bye|for using|(great|nice|good) day|enjoy|welcome)\b")
 _CONTACTS = ("[address]", "[postcode]", "[phone]")
 _DETAILS = (*_CONTACTS, "[entrancefee]", "[openhours]")
 _QUESTIONS = {
+    "arrive": "what time would you like to arrive ?",
     "day": "what day would you like ?",
     "departure": "where will you be departing from ?",
     "destination": "where would you like to go ?",
@@ -131,13 +120,8 @@ NOT_UNDERSTOOD = Response(
     "i am sorry , i did not catch that . what can i help you with ?",
     "I am sorry, I did not catch that. What can I help you with?",
 )
-
-
 OUT_OF_SCOPE = Response(join_words(split_words(_CAN_DO)), _CAN_DO)
-
-
-def asks_for_a_detail(user: str) -> bool:
-    return any(words.search(user.lower()) for words in (*_REQUESTS.values(), *SUBJECTS.values()))
+GREETING = Response(_OPENING, as_text([_OPENING.split()]))
 
 
 class ResponseGenerator:
@@ -152,18 +136,25 @@ class ResponseGenerator:
         if not sentences:
             is_refusal = facts.wish == "declined" and not facts.booking and (acts.declines or acts.no)
             sentences = [_NOT_BOOKED] if is_refusal else [_NOT_ON_RECORD] if acts.asks else []
-            sentences.append(_ANYTHING_ELSE)
+            has_begun = facts.slots or facts.domain not in acts.domains or is_refusal
+            sentences = [*sentences, _ANYTHING_ELSE] if has_begun else [_OPENING]
         sentences.sort(key=lambda sentence: sentence.endswith("?") and "[" not in sentence)
-        words = [lexicalise(sentence.split(), facts) or [] for sentence in sentences]
-        return Response(" ".join(sentences), as_text(words))
+        return _filled(sentences, facts)
 
     def _truthful(self, draft: str, facts: Facts, user: str) -> list[str]:
         if facts.cancellation:
             return [_CANCELLATIONS[facts.cancellation], *[_ANYTHING_ELSE] * (facts.cancellation != "offered")]
         if facts.attempted and not facts.booking:
             return _sentences(_REFUSED)
-        sentences = _sentences(draft)
-        if user_acts(user).asks_about:  # The policy guesses its yes or no, and cannot see the database.
+        acts, sentences = user_acts(user), _sentences(draft)
+        if facts.domain == "taxi" and not facts.booking and {"phone", "type"} & {*acts.requests}:
+            return [_NO_TAXI]
+        if acts.no and len(user.split()) <= 2 and not facts.new_search:  # A bare no asks for no details.
+            sentences = [each for each in sentences if "[" not in each]
+            draft = " ".join(sentences)
+        if facts.settled and facts.matches and not facts.new_search and (answer := self._answer(facts, user)):
+            return answer
+        if acts.asks_about or acts.is_polar:  # The policy guesses its yes or no, and cannot see the database.
             sentences = [each if amenities_in(each) else _BARE_ANSWER.sub("", each) for each in sentences]
             sentences = list(filter(None, sentences))
         kept = [
@@ -184,7 +175,43 @@ class ResponseGenerator:
             kept = _fillable(_UNCHANGED, facts)
         # Nothing has failed here, so a draft that reports a failure is dropped whole.
         kept = _with_booking([] if failed else kept, draft, facts)
-        return _with_amenities(_with_details(kept, draft, facts, user), draft, facts, user)
+        kept = _with_amenities(_with_details(kept, draft, facts, acts), draft, facts, acts)
+        return _fillable(_STANDS_IN, facts) + kept if facts.stands_in else kept
+
+    def _answer(self, facts: Facts, user: str) -> list[str]:
+        """To a turn that only asks whether the venue on offer is so, or asks what the database cannot say."""
+        acts = user_acts(user)
+        if acts.asks_to_book or facts.attempted or len(_sentences(user)) > 1:
+            return []
+        if acts.asks_beyond:
+            return [_NOT_ON_RECORD, *_fillable(_ASK_THEM, facts)]
+        plain = [_ON_REQUEST.get(f"[{slot}]", "") for slot in acts.requests]
+        holds = (
+            self._faithfulness.holds(user, facts) if acts.is_polar and len(plain) == 1 and plain[0] else None
+        )
+        return [] if holds is None else _fillable(f"{'yes' if holds else 'no'} , {plain[0]}", facts)
+
+
+def status(bookings: Sequence[Facts]) -> Response:
+    """What is booked."""
+    parts = [
+        _filled([f"i have booked {_described(each.domain, each.slots)} .", _PLAIN["[ref]"]], each)
+        for each in bookings
+    ]
+    return joined(parts or [Response(_NO_BOOKING, as_text([_NO_BOOKING.split()]))])
+
+
+def joined(parts: Sequence[Response]) -> Response:
+    return Response(*map(" ".join, zip(*parts, strict=True)))
+
+
+def _filled(sentences: Sequence[str], facts: Facts) -> Response:
+    words = [lexicalise(sentence.split(), facts) or [] for sentence in sentences]
+    return Response(" ".join(sentences), as_text(words))
+
+
+def _described(domain: str, details: Collection[str]) -> str:
+    return " ".join(words for slot, words in _READ_BACK[domain].items() if not slot or slot in details)
 
 
 def said_anew(response: Response, earlier: Sequence[str]) -> Response:
@@ -202,17 +229,16 @@ def said_anew(response: Response, earlier: Sequence[str]) -> Response:
 
 def _with_consent(sentences: list[str], facts: Facts) -> list[str]:
     """End with the one question that a booking needs, and never offer one that was declined or is made."""
-    told = [each for each in sentences if not each.endswith("?")]
+    told = [each for each in sentences if not (each.endswith("?") or _FAREWELL.search(each))]
     if facts.proposal:
-        known = {"", *facts.proposal.venue.keys() & {"name", "trainid"}, *facts.proposal.details}
-        parts = (words for slot, words in _READ_BACK[facts.domain].items() if slot in known)
-        return [*told, f"shall i book {' '.join(parts)} ?"]
-    if (
-        facts.wish == "book"
-        and facts.missing
-        and not facts.attempted
-        and (facts.settled or not facts.searchable)
-    ):
+        verb, what = (
+            "order" if facts.domain == "taxi" else "book",
+            _described(facts.domain, facts.proposal.details),
+        )
+        return [*told, f"shall i {verb} {what}{' in place of your earlier one' * facts.replaces} ?"]
+    # A taxi is never searched for, so its details can only be meant for a booking.
+    wants = facts.wish == "book" or (facts.domain == "taxi" and facts.new_search and facts.wish != "declined")
+    if wants and facts.missing and not facts.attempted and (facts.settled or not facts.searchable):
         if any(each.endswith("?") and asked_for(each) in facts.missing for each in sentences):
             return sentences
         return [*told, _QUESTIONS[facts.missing[0]]]
@@ -240,9 +266,9 @@ def _with_booking(kept: list[str], draft: str, facts: Facts) -> list[str]:
     return kept
 
 
-def _with_details(kept: list[str], draft: str, facts: Facts, user: str) -> list[str]:
+def _with_details(kept: list[str], draft: str, facts: Facts, acts: UserActs) -> list[str]:
     """Add what the draft meant to give, and what the user asked for by name."""
-    asked = _requests(user, facts) if facts.settled else []
+    asked = _requests(acts, facts) if facts.settled else []
     wanted = [*asked, *(placeholder for placeholder in _PLAIN if placeholder in draft)]
     # After a new search, a response must say something, and a detail must say whose it is.
     must_offer = (
@@ -250,7 +276,7 @@ def _with_details(kept: list[str], draft: str, facts: Facts, user: str) -> list[
         and (
             not any(each.endswith("?") for each in kept)
             or any(map(offers_to_book, kept))
-            or user_acts(user).wants_another
+            or acts.wants_another
             or any(detail in wanted for detail in _DETAILS)
         )
         and (not kept or "name" not in facts.slots or any(detail in wanted for detail in _DETAILS))
@@ -268,27 +294,20 @@ def _with_details(kept: list[str], draft: str, facts: Facts, user: str) -> list[
     return kept
 
 
-def _requests(user: str, facts: Facts) -> list[str]:
+def _requests(acts: UserActs, facts: Facts) -> list[str]:
     """The placeholders that answer the user's questions."""
-    asked = [detail for detail, words in _REQUESTS.items() if words.search(user)]
-    wondered = " ".join(each[0] for each in _WANTS_TO_KNOW.finditer(user))
-    slots = [
-        slot for slot, words in _NOUNS.items() if words.search(wondered) or slot in user_acts(user).asks_about
-    ]
-    asked += [f"[{slot}]" for slot in slots]
-    if "[price]" in asked and facts.domain != "train" and not re.search(r"price ?range|priced", user):
+    asked = [f"[{slot}]" for slot in acts.requests]
+    if "[price]" in asked and facts.domain != "train" and "[pricerange]" not in asked:
         asked.append("[entrancefee]" if facts.domain == "attraction" else "[pricerange]")
-    return [*asked, "[trainid]"] if "[name]" in asked and facts.domain == "train" else asked
+    return [*asked, "[trainid]"] if ("[name]" in asked or acts.shift) and facts.domain == "train" else asked
 
 
-def _with_amenities(kept: list[str], draft: str, facts: Facts, user: str) -> list[str]:
+def _with_amenities(kept: list[str], draft: str, facts: Facts, acts: UserActs) -> list[str]:
     """Say whether the hotel has parking or internet, if the draft or the user brought it up."""
-    if facts.domain != "hotel" or ("[choice]" in draft and not user_acts(user).asks_about):
+    if facts.domain != "hotel" or ("[choice]" in draft and not acts.asks_about):
         return kept
     venue, said = facts.matches[0], amenities_in(" ".join(kept))
-    raised = dict.fromkeys(
-        [*amenities_in(draft), *sorted(user_acts(user).asks_about & {"internet", "parking"})]
-    )
+    raised = dict.fromkeys([*amenities_in(draft), *sorted({*acts.requests} & {"internet", "parking"})])
     return kept + [
         f"it {'has' if venue[slot] == 'yes' else 'does not have'} {slot} ."
         for slot in raised

@@ -238,17 +238,18 @@ class Ontology:
         return {key: Mention(WHOLE, tuple(values)) for key, values in meanings.items()}
 
     def _parts_of_names(self) -> dict[str, Mention]:
-        """Runs of a name's words that hold an uncommon word and belong to no other name."""
+        """Runs of a name's words that hold an uncommon word and belong to no other name of its kind."""
         owners = defaultdict(set)
         for kind in (*NAME_KINDS, "station"):
             for name in self._values[kind].values():
                 for key in self._runs([word for word in split_words(name) if letters(word)]):
                     owners[key].add((kind, name))
-        return {
-            key: Mention(PART, ((kind, name), ("place", name)))
-            for key, ((kind, name), *others) in owners.items()
-            if not others and len(key) > 3
-        }
+        parts = {}
+        for key, names in owners.items():
+            if len(key) > 3 and len(dict(names)) == len(names):
+                place = [("place", name) for _, name in names if len(names) == 1]
+                parts[key] = Mention(PART, (*sorted(names), *place))
+        return parts
 
     def _runs(self, words: list[str]) -> Iterable[str]:
         for start in range(len(words)):

@@ -30,6 +30,7 @@ from tcup.latent.supervised import SupervisedTrainer
 from tcup.latent.trainer import LatentTrainer
 from tcup.nets.checkpoint import DESCRIPTION, WEIGHTS
 from tcup.nets.runtime import Runtime, Workers
+from tcup.nets.sentences import ENCODER, copy_encoder
 from tcup.nets.training import Validation
 from tcup.protocol.digests import source_files
 
@@ -133,6 +134,7 @@ class _SystemTrainer(LatentTrainer):
         (folder / FOLDER).mkdir()
         for name in (DESCRIPTION, WEIGHTS):
             link(self._tracker_files / name, folder / FOLDER / name)
+        copy_encoder(self._tracker_files / ENCODER, folder / FOLDER)
         shutil.copyfile(self._recorded.folder / VENUES, folder / FOLDER / VENUES)
 
 

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from tcup.latent.settings import Fraction, SupervisedSettings
+from tcup.nets.hub import Pretrained
 from tcup.nets.settings import TrainingSettings
 from tcup.protocol.settings import FiniteSettings
 
@@ -19,6 +20,8 @@ class TrackerSizes(FiniteSettings):
     rounds: PositiveInt = 2
     """How often each slot attends to the words."""
     dropout: float = Field(0.15, ge=0, lt=1)
+    pretrained_encoder: Pretrained | None = None
+    """A frozen model that also reads the user's turn."""
 
 
 class TrackerSettings(TrackerSizes, TrainingSettings):
@@ -32,6 +35,8 @@ class TrackerSettings(TrackerSizes, TrainingSettings):
     """The share of words that training hides."""
     response_dropout: Fraction = 0.25
     """The share of turns whose previous response training hides."""
+    augmentation: NonNegativeFloat = 0.0
+    """How many turns are made up for each recorded one."""
 
     def sizes(self) -> TrackerSizes:
         return TrackerSizes(**{name: getattr(self, name) for name in TrackerSizes.model_fields})

@@ -49,7 +49,7 @@ _OPENINGS = ("I am looking for {}.", "I need {}.", "Can you find me {}?")
 _ORDERS = ("Please book it {}.", "Can you book that {}?", "I would like to make a reservation {}.")
 _REFUSALS = ("No, thanks.", "No, I don't want to book it.", "Not yet.", "I will book it myself.")
 _IDLE_QUESTIONS = ("Does it have free parking?", "Does it have wifi?", "How many stars does it have?")
-_OFFER = re.compile(r"\b(book|reserv)[^.?!]*\?")
+_OFFER = re.compile(r"\b(book|reserv|order)[^.?!]*\?")
 
 Talk = Generator[str, str, bool]
 """It yields the user's words, is sent the reply, and returns whether the user got what they wanted."""

@@ -101,6 +101,7 @@ class System:
 
         Trials share a conversation for as long as they have drafted the same responses in it.
         """
+        self.tracker.expect(turn.user for dialogue in dialogues for turn in dialogue)
         first = [self.start() for _ in dialogues]
         held = [list(first) for _ in range(self._trials)]
         turns: list[list[list[Turn]]] = [[[] for _ in dialogues] for _ in held]

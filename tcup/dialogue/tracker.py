@@ -1,6 +1,6 @@
 """The state tracker: its part of a checkpoint, its joint goal accuracy, and the stage that trains it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,6 +13,8 @@ from torch.nn import functional
 from tcup.data.multiwoz import Corpus
 from tcup.data.multiwoz.dialogues import Dialogue, read_dialogues
 from tcup.data.multiwoz.state import BeliefState
+from tcup.dialogue.acts import plain_form
+from tcup.dialogue.augmentation import Augmenter, recorded_turns
 from tcup.dialogue.examples import LONGEST_INPUT, RESPONSE, TOPICS, Examples, Memory, MentionFinder, Reading
 from tcup.dialogue.network import TrackerNetwork, likeliest, state_loss
 from tcup.dialogue.ontology import TRACKED, Learned, Ontology, Venues
@@ -23,6 +25,7 @@ from tcup.nets.checkpoint import DESCRIPTION, load_description, load_weights, sa
 from tcup.nets.optimisers import Muon
 from tcup.nets.packed_sequence import Packing
 from tcup.nets.runtime import Graphed, Runtime, Workers, repeatable
+from tcup.nets.sentences import ENCODER, SentenceEncoder, copy_encoder
 from tcup.nets.training import Trainer, Validation
 from tcup.nets.vocabulary import PAD, START, UNKNOWN
 from tcup.protocol.trainable import Breakdown
@@ -30,16 +33,34 @@ from tcup.protocol.trainable import Breakdown
 FOLDER = "tracker"
 """The tracker's folder inside a checkpoint."""
 _KIND = "multiwoz-tracker"
+_KEPT_VECTORS = 500_000
 
 
 class Tracker:
     """Predicts the dialogue state and the topic from the words and the previous state."""
 
-    def __init__(self, sizes: TrackerSizes, learned: Learned, venues: Venues) -> None:
-        self.sizes, self.learned, self.venues = sizes, learned, venues
+    def __init__(
+        self, sizes: TrackerSizes, learned: Learned, venues: Venues, encoder: SentenceEncoder | None = None
+    ) -> None:
+        self.sizes, self.learned, self.venues, self.encoder = sizes, learned, venues, encoder
         self.ontology = Ontology(learned, venues.rows)
         self.read = MentionFinder(self.ontology).read
-        self.network = TrackerNetwork(sizes, learned)
+        self.network = TrackerNetwork(sizes, learned, encoder.width if encoder else 0)
+        self._vectors: dict[str, Tensor] = {}
+
+    def expect(self, users: Iterable[str]) -> None:
+        """Encode these turns now. A whole split at once comes from the machine's cache the next time."""
+        if self.encoder and (new := list({plain_form(each) for each in users} - self._vectors.keys())):
+            self._vectors |= zip(new, self.encoder(new, self.network.kinds.device).cpu(), strict=True)
+
+    def vectors(self, users: Sequence[str]) -> list[np.ndarray]:
+        """The network's last input, if it has a pretrained encoder."""
+        if not self.encoder:
+            return []
+        if len(self._vectors) > _KEPT_VECTORS:
+            self._vectors = {}
+        self.expect(users)
+        return [torch.stack([self._vectors[plain_form(each)] for each in users]).numpy()]
 
     def reading(self, memory: Memory, response: str, user: str) -> Reading:
         return Reading(memory, self.read(response), self.read(user))
@@ -52,8 +73,9 @@ class Tracker:
         found: list[tuple[BeliefState, str]] = []
         size = 128 if device.type == "cpu" else 1024
         for start in range(0, len(readings), size):
-            examples = Examples(readings[start : start + size], self.learned)
-            arrays = examples.meanings, *examples.inputs(np.arange(len(examples.tokens)))
+            some = readings[start : start + size]
+            examples, vectors = Examples(some, self.learned), self.vectors([each.user.text for each in some])
+            arrays = examples.meanings, *examples.inputs(np.arange(len(some))), *vectors
             with repeatable():
                 packing = Packing.of((examples.tokens != PAD).sum(1), device)
                 tensors = [torch.from_numpy(array).to(device, non_blocking=True) for array in arrays]
@@ -64,6 +86,7 @@ class Tracker:
 
     def follow(self, dialogues: Sequence[Dialogue]) -> list[list[BeliefState]]:
         """Each turn's state, from its own last state and the human response, as trackers are scored."""
+        self.expect(user for dialogue in dialogues for user in dialogue.users)
         memories = [Memory() for _ in dialogues]
         states: list[list[BeliefState]] = [[] for _ in dialogues]
         for turn, going in in_lockstep([len(dialogue.users) for dialogue in dialogues]):
@@ -75,7 +98,8 @@ class Tracker:
 
     def corpus_reading(self, memory: Memory, dialogue: Dialogue, turn: int) -> Reading:
         """The input for a recorded turn, with the human response before it."""
-        return self.reading(memory, dialogue.responses[turn - 1] if turn else "", dialogue.users[turn])
+        response = dialogue.responses[turn - 1] if turn else ""
+        return self.reading(memory, response, plain_form(dialogue.users[turn]))
 
     def save(self, checkpoint: Path) -> None:
         folder = checkpoint / FOLDER
@@ -83,6 +107,8 @@ class Tracker:
         description = {"sizes": self.sizes.model_dump(), "learned": self.learned.model_dump()}
         save_model(folder, _KIND, self.network, description)
         self.venues.save(folder)
+        if self.encoder:
+            copy_encoder(self.encoder.folder, folder)
 
     @classmethod
     def load(cls, checkpoint: Path, data: Path | None = None) -> Self:
@@ -93,7 +119,9 @@ class Tracker:
             sizes, learned = TrackerSizes(**description["sizes"]), Learned(**description["learned"])
         except (KeyError, TypeError, ValidationError) as error:
             raise InputError(f"{folder / DESCRIPTION}: damaged ({error})") from error
-        tracker = cls(sizes, learned, Venues.load(data or folder))
+        source = sizes.pretrained_encoder
+        encoder = source and SentenceEncoder(folder / ENCODER, source.revision)
+        tracker = cls(sizes, learned, Venues.load(data or folder), encoder)
         load_weights(folder, tracker.network)
         return tracker
 
@@ -147,21 +175,22 @@ class TrackerTrainer(Trainer):
         super().__init__(settings, runtime, workers)
         dialogues, venues = list(read_dialogues(corpus, "train")), Venues.load(corpus.folder)
         self.held_out = list(read_dialogues(corpus, "validation"))
+        source = settings.pretrained_encoder
+        encoder = source and SentenceEncoder(source.within(corpus.folder), source.revision)
         torch.manual_seed(seed)
-        self.tracker = tracker = Tracker(settings.sizes(), Learned.of(dialogues, venues.rows), venues)
+        self.tracker = tracker = Tracker(
+            settings.sizes(), Learned.of(dialogues, venues.rows), venues, encoder
+        )
         self.model = tracker.network.to(runtime.device)
 
-        readings, states = [], []
-        for dialogue in dialogues:
-            memory = Memory()
-            for turn, (state, topic) in enumerate(zip(dialogue.states, dialogue.topics, strict=True)):
-                reading = tracker.corpus_reading(memory, dialogue, turn)
-                readings.append(reading)
-                states.append(tracker.ontology.spelt(state))
-                memory = memory.after(reading.response, reading.user, states[-1], topic)
-        self.examples, self.turns = Examples(readings, tracker.learned), len(readings)
-        self.gold_states = self.examples.encode(states)
-        self.gold_topics = np.array([TOPICS.index(topic) for each in dialogues for topic in each.topics])
+        turns = list(recorded_turns(dialogues, tracker.ontology, tracker.read))
+        turns += list(Augmenter(turns, seed).turns(round(settings.augmentation * len(turns))))
+        readings = [tracker.reading(turn.memory, turn.response, turn.user) for turn in turns]
+        self.examples, self.turns = Examples(readings, tracker.learned), len(turns)
+        tracker.expect(user for dialogue in dialogues for user in dialogue.users)
+        self.vectors = tracker.vectors([turn.user for turn in turns])
+        self.gold_states = self.examples.encode(turn.state for turn in turns)
+        self.gold_topics = np.array([TOPICS.index(turn.topic) for turn in turns])
         self.lengths = (self.examples.tokens != PAD).sum(1)
         self.meanings = torch.from_numpy(self.examples.meanings).to(runtime.device)
 
@@ -208,7 +237,8 @@ class TrackerTrainer(Trainer):
         shown = np.where(for_augmentation < _AUGMENTED, self.examples.augmented_mentions[mentions], mentions)
         tokens[(dropped_response | dropped_word | (shown != mentions)) & (tokens > START)] = UNKNOWN
         shown[dropped_response] = 0
-        arrays = tokens, shown, speakers, *memory, self.gold_states[batch], self.gold_topics[batch]
+        vectors = [each[batch] for each in self.vectors]
+        arrays = tokens, shown, speakers, *memory, *vectors, self.gold_states[batch], self.gold_topics[batch]
         return [torch.from_numpy(array).to(self.runtime.device, non_blocking=True) for array in arrays]
 
     def batches(self, seed: int, epoch: int) -> list[np.ndarray]:

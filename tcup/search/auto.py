@@ -37,6 +37,8 @@ _PRIOR_TRIALS, _PRIOR_WIDTH = 20, 0.25
 
 In a search of under 100 trials a fifth of them stands for the 20, so that it has faded by the end.
 """
+_FADE = 0.5
+"""Each setting that beats the user's in every objective multiplies the prior's power by this."""
 _OTHER_SWEEP = 0.3
 """How far from ours another sweep's results lie at first. The fitted length scale corrects it."""
 
@@ -154,7 +156,14 @@ class AutoSampler(optuna.samplers.BaseSampler):
         spread = np.array([each.std() or 1.0 for each in fitted.T])
         floors = np.array([compressed(*each) for each in zip(self._floors, raw.T, strict=True)])
         self._reference = np.where(np.isfinite(floors), floors, fitted[best].min(axis=0) - 0.5 * spread)
+        self._trust = [_FADE ** self._beaten(centre, self._seen[scored], fitted) for centre in self._priors]
         self._gather(self._seen[scored][best])
+
+    def _beaten(self, centre: Array, rows: Array, scores: Array) -> int:
+        """How many settings are better in every objective than the best result at the one nearest to it."""
+        distances = self._points.distances(rows, centre)
+        ahead = ((scores > each).all(axis=1) for each in scores[distances == distances.min()])
+        return min(len({row.tobytes() for row in rows[each]}) for each in ahead)
 
     def _model(self, index: int, x: Array, y: Array, running: Array) -> Posterior:
         if self._refits or index not in self._kernels:
@@ -181,7 +190,7 @@ class AutoSampler(optuna.samplers.BaseSampler):
         weights = -np.log(self._spending.costs(rows))
         if self._priors:
             nearest = np.min([self._points.distances(rows, centre) for centre in self._priors], axis=0)
-            strength = min(_PRIOR_TRIALS, self._spending.affordable() / 5)
+            strength = min(_PRIOR_TRIALS, self._spending.affordable() / 5) * max(self._trust)
             weights -= strength / max(self.trials, 1) * nearest / (2 * _PRIOR_WIDTH**2)
         self._rows, self._weights = np.vstack([self._rows, rows]), np.append(self._weights, weights)
         x = self._features(rows, self._rng.choice(self._stages, len(rows)))
