@@ -15,6 +15,7 @@ _PAST = {"half past": (0, 30), "quarter past": (0, 15), "quarter to": (-1, 45)}
 _PLAIN_FORMS = (
     (r"\b(for )?(just|only) (for )?(me|myself)\b(?! and)|\bfor (me|myself) (only|alone)\b", "for 1 person"),
     (rf"\b{NUMBER} of us\b", r"\1 people"),
+    (r"\b(travell?ing|going|dining|staying) (alone|by myself|solo)\b", "1 person"),
     (r"\bppl\b", "people"),
     (r"\bcab\b", "taxi"),
     (r"\b(do ?n ?'?t|do not) want to (have to )?pay for\b", "need free"),
@@ -48,7 +49,7 @@ _QUESTION = re.compile(
 )
 _FAVOUR = re.compile(r"\b(can|could|would|will) (you|i|we)\b|\bplease\b|\bpossible to\b|\bable to\b")
 _ASKS_TO_BOOK = re.compile(
-    rf"{_BOOKING}|\b(table|rooms?) for\b|\bget (me|us) a (table|room)|\b(like|want|need) a table"
+    rf"{_BOOKING}|\b(table|rooms?) for\b|\bget (me|us) a (table|room)|\b(like|want|need) (a table|it booked)"
     r"|\b(reference|confirmation) (number|code)"
     r"|\b(need|want|like|get|order|call|send|arrange|schedule|find|for|require)\b[^,]{0,25}\btaxi\b"
     r"|^\W*(and )?(a )?taxi (from|to|between|please)\b"
@@ -59,7 +60,7 @@ _NOT_NOW = re.compile(
     r"|^(?!.*\b(book|reserve)\b).*\b(price|cost|fare)\b"
 )
 _DECLINES = re.compile(
-    rf"{_NOT}[^,]{{0,30}}({_BOOKING}|\btaxi\b)|{_BOOKING}[^,]{{0,20}}\b(myself|ourselves|later"
+    rf"{_NOT}[^,.?!]{{0,30}}({_BOOKING}|\btaxi\b)|{_BOOKING}[^,.?!]{{0,20}}\b(myself|ourselves|later"
     r"|(is )?not (needed|necessary))\b"
     r"|\b(forget (it|that|about)|never ?mind|think (about it|it over)|hold off|not (yet|now|today"
     r"|right now|at this time)"
@@ -78,6 +79,8 @@ _ONLY_YES = re.compile(
     r"|s|is|would|will|be|sounds|right|fine|great|good|perfect|works?|thanks?|you|very|much|for|me|us"
     r"|i|like|lovely|excellent|all|so)\b)*"
 )
+_SHRUGS = re.compile(r"\b(do ?n ?'?t|do not) (care|know)\b|\bnot sure\b|\bno idea\b")
+_COMMUTES = re.compile(r"\bbetween (the (two|2)|both|them|these|those|the (places|locations))\b")
 _CANCELS = re.compile(r"\b(cancel|call off|scrap)\b")
 _CHANGES = re.compile(r"\b(make (it|that)|change|instead|move|switch|meant?|try)\b")
 _WANTS_ANOTHER = re.compile(
@@ -165,6 +168,8 @@ class UserActs:
     changes: bool = False
     """It asks for something else than was said before."""
     wants_another: bool = False
+    shrugs: bool = False
+    """It has no answer to the system's question."""
     asks: bool = False
     asks_about: frozenset[str] = frozenset()
     """The slots that it asks about, of the venue on offer."""
@@ -176,6 +181,8 @@ class UserActs:
     """It asks about the venue on offer, and for nothing that the database has."""
     asks_status: bool = False
     """It asks what is booked."""
+    commutes: bool = False
+    """It wants a taxi between the two venues."""
     shift: int = 0
     """-1 for an earlier train, and 1 for a later one."""
     domains: tuple[str, ...] = ()
@@ -192,6 +199,7 @@ def user_acts(text: str) -> UserActs:
         for each in clauses
         if not _NOT_NOW.search(each) and (each not in questions or _FAVOUR.search(each))
     ]
+    proposals = [each for each in questions if re.search(r"\b(how|what) about\b", each)]
     cancelling = [
         each for each in meant if _CANCELS.search(each) and not re.search(rf"{_NOT}.{{0,20}}cancel", each)
     ]
@@ -215,9 +223,11 @@ def user_acts(text: str) -> UserActs:
         no=bool(_NO.search(text)),
         cancels=cancels,
         may_cancel=bool(cancelling) and not cancels,
-        changes=any(map(_CHANGES.search, meant)),
+        changes=any(map(_CHANGES.search, meant)) or any("instead" in each for each in proposals),
         wants_another=bool(_WANTS_ANOTHER.search(text)),
-        asks=bool(questions),
+        shrugs=bool(_SHRUGS.search(text)),
+        asks=len(questions) > len(proposals),
+        commutes=bool(_COMMUTES.search(text)),
         domains=tuple(domain for domain, words in _DOMAINS.items() if words.search(text)),
         asks_about=about,
         requests=tuple(requests),

@@ -7,6 +7,10 @@ from typing import Literal, NamedTuple
 from tcup.dialogue.acts import UserActs
 from tcup.dialogue.bookings import BookingRequest
 
+_PATIENCE = 2
+YES = "yes"
+"""What a reading back asks for, in place of a slot."""
+
 
 class Details(NamedTuple):
     """What one turn says of one domain."""
@@ -15,14 +19,14 @@ class Details(NamedTuple):
     """In so many words."""
     for_booking: bool
     """Whether that holds a booking's detail, and not only wishes for a search."""
-    changed: bool
+    new_search: bool
 
 
 @dataclass(frozen=True)
 class Consent:
     wish: Literal["none", "book", "declined"] = "none"
     stated: Mapping[str, str] = field(default_factory=dict)
-    """What the user has said about this domain in so many words."""
+    """What the user has said about this domain in so many words, or has been told of the train on offer."""
     venue: Mapping[str, str] | None = None
     """The one that the user knew of when they asked."""
     invited: bool = False
@@ -31,17 +35,29 @@ class Consent:
     """What that reply asked a yes for."""
     unanswered: BookingRequest | None = None
     """What was last read back, however long ago."""
+    asked: tuple[str, ...] = ()
+    """The slot that each reply has asked for, since the user last gave a detail or asked to book."""
 
     def after(self, acts: UserActs, turn: Details, venue: Mapping[str, str] | None) -> "Consent":
         """After a turn about this domain. `venue` is the one on offer, if the user knows of it."""
         wish, known = self.wish, self.venue
-        answers = self.invited and (acts.yes or (turn.for_booking and not acts.asks))
-        corrects = turn.for_booking or acts.asks_to_book or (turn.changed and self.read_back is not None)
+        # "Yes, but in the west" is no yes to the venue on offer.
+        answers = self.invited and (
+            (acts.yes and not turn.new_search) or (turn.for_booking and not acts.asks)
+        )
+        corrects = turn.for_booking or acts.asks_to_book or (turn.new_search and self.read_back is not None)
         if acts.declines or (acts.no and self.invited and not corrects):
             wish = "declined"
-        elif acts.asks_to_book or answers:
+        elif acts.asks_to_book or answers or (wish == "book" and turn.for_booking and not acts.asks):
             wish, known = "book", venue
-        return replace(self, wish=wish, stated={**self.stated, **turn.stated}, venue=known)
+        asked = () if turn.for_booking or acts.asks_to_book else self.asked
+        if acts.shrugs:
+            asked += asked[-1:] * _PATIENCE
+        return replace(self, wish=wish, stated={**self.stated, **turn.stated}, venue=known, asked=asked)
+
+    def has_tried(self, slot: str) -> bool:
+        """Whether asking for it again would be a loop."""
+        return self.asked.count(slot) >= _PATIENCE
 
     def allows(
         self, request: BookingRequest, details: Mapping[str, str], acts: UserActs, held: BookingRequest | None

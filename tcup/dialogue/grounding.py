@@ -1,23 +1,24 @@
 """Holds the tracker's state to the user's words: which details were said, and which wishes were not."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tcup.data.multiwoz.state import DONT_CARE, BeliefState, split_words
 from tcup.dialogue.acts import SUBJECTS, UserActs
+from tcup.dialogue.lexicalise import asked_for
 from tcup.dialogue.ontology import BOOKING_DETAILS, NAMED_DOMAINS, UNLISTED, WHOLE, Mention, Row, kind_of
 
 _LEAVING, _ARRIVING = r"\b(leav\w+|depart\w*|pick\w*|after)\b", r"\b(arriv\w+|there|get to|be at)\b"
 _CUES = {
     "people": (
         r"\b(party of|table for|group of)$",
-        r"^(people|persons?|guests?|adults?|tickets?|seats?|passengers?)\b",
+        r"^(people|persons?|guests?|adults?|tickets?|seats?|passengers?|in (my|our|the) (party|group))\b",
     ),
     "stay": (r"(?!)", r"^(nights?|days?)\b"),
     "departure": (r"\b(from|leaves?|leaving|departs?|departing|up at|out of)( (the|my|our))?$", r"(?!)"),
     "destination": (
-        r"\b(to|for|into|(arrives?|arriving) (at|in)|destination is|reach)( (the|my|our))?$",
+        r"\b(to|for|into|(arrives?|arriving) (at|in)|destination (is|will be)|reach|off at)( (the|my|our))?$",
         r"(?!)",
     ),
     "leave": (rf"{_LEAVING}(?!.*{_ARRIVING})", r"(?!)"),
@@ -30,7 +31,7 @@ _RULED_OUT = re.compile(
 )
 _HALF_OF_DAY = re.compile(r"^([ap]m\b|[ap] \. m|o'clock in the|in the (morning|afternoon|evening))")
 _A_FOOD = re.compile(r"^(food|cuisine|restaurants?)\b")
-_OF_A_COUNTRY = re.compile(r"\w{3}(ian|ean|can|ese|ish) (food|cuisine|restaurant|place)")
+_OF_A_COUNTRY = re.compile(r"\w{3,}(ian|ean|can|ese|ish) (food|cuisine|restaurant|place)")
 _A_PLACE = re.compile(
     r"\W*(?:(?:[Ff]rom|[Tt]o|[Aa]t) |(?=[Tt]he |\d+ [A-Za-z]+ ))((?:[\w'-]+ ){0,4}?[\w'-]+)(?:,? please)?\W*"
 )
@@ -69,8 +70,14 @@ def references_in(user: str, said: Sequence[Said], places: Mapping[str, str]) ->
     return [
         Said(Mention(WHOLE, (("place", places[word]),)), word, " ".join(words[:place]), "")
         for place, word in enumerate(words[1:], 1)
-        if word in places and word not in named and words[place - 1] in ("the", "my", "our")
+        if word in places and word not in named and words[place - 1] in ("the", "my", "our", "from", "to")
     ]
+
+
+def other_end(values: Mapping[str, str], places: Collection[str]) -> dict[str, str]:
+    """Of a journey between two places, one end leaves no doubt of the other."""
+    ends, rest = {*_ENDS.values()} - values.keys(), {*places} - {*values.values()}
+    return {ends.pop(): rest.pop()} if len({*places}) == 2 and len(ends) == len(rest) == 1 else {}
 
 
 def answer_to(asked: str | None, domain: str, user: str, said: Sequence[Said]) -> dict[str, str]:
@@ -97,6 +104,7 @@ def stated(domain: str, said: Sequence[Said], asked: str | None) -> dict[str, st
     )
     slots += {"train": ["day", "people"], "taxi": ["leave", "arrive"]}.get(domain, [])
     found: dict[str, set[str]] = {}
+    bare: set[str] = set()
     for each in said:
         values = (
             {}
@@ -108,11 +116,13 @@ def stated(domain: str, said: Sequence[Said], asked: str | None) -> dict[str, st
         ]
         shown = [slot for slot in fitting if slot not in _CUES or _has_cue(_CUES[slot], each)]
         if not shown and asked in fitting:
-            shown = [asked]
+            bare.add(values[kind_of(domain, asked)])
         elif not shown and "people" in fitting and _has_cue(_FOR_A_PARTY, each, both=True):
             shown = ["people"]
         if len(shown) == 1:
             found.setdefault(shown[0], set()).add(values[kind_of(domain, shown[0])])
+    if asked:
+        found.setdefault(asked, bare)
     return {slot: min(values) for slot, values in found.items() if len(values) == 1}
 
 
@@ -153,6 +163,9 @@ def grounded(
             return True
         if slot in _AMENITIES:
             return not (SUBJECTS[slot].search(lower) or ("?" in response and SUBJECTS[slot].search(response)))
+        if slot in _ENDS.values():  # A slip of the fingers is no place, unless it stands where one would.
+            strange = [each for each in said if each.mention.how == UNLISTED and each.words == value]
+            return bool(strange) and not (_has_cue(_CUES[slot], strange[0]) or asked_for(response) == slot)
         if slot == "day" and value not in heard and value != DONT_CARE:
             return bool(_RELATIVE_DAY.search(user))
         return False
@@ -181,7 +194,7 @@ def grounded(
         if own:
             state[domain] = own
     for each in said:
-        if each.mention.how == UNLISTED and _OF_A_COUNTRY.search(f"{each.words} {each.after}"):
+        if each.mention.how == UNLISTED and _OF_A_COUNTRY.match(f"{each.words} {each.after}"):
             state["restaurant"] = state.get("restaurant", {}) | {"food": each.words}
     return state
 

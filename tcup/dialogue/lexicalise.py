@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from tcup.data.multiwoz.state import DONT_CARE, is_placeholder, plain, split_words
-from tcup.dialogue.manager import Facts
+from tcup.dialogue.facts import Facts
 from tcup.dialogue.ontology import Row, Venues
 
 _FAILURE = re.compile(
@@ -67,6 +67,10 @@ def asked_for(response: str) -> str | None:
 def offers_to_book(response: str) -> bool:
     """Whether it ends by asking for a yes to a booking."""
     return bool(_OFFER.search(response)) and not (_WH.search(response) or "cancel" in response)
+
+
+def tells_route(response: str) -> bool:
+    return all(each in response for each in ("[trainid]", "[day]", "[departure]", "[destination]"))
 
 
 def amenities_in(sentence: str) -> list[str]:

@@ -3,54 +3,28 @@
 import copy
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
-from typing import Literal, Self
+from dataclasses import replace
+from typing import NamedTuple, Self
 
 from tcup.data.multiwoz.state import DONT_CARE, BeliefState, plain
 from tcup.dialogue.acts import UserActs, user_acts
 from tcup.dialogue.bookings import Booking, BookingRequest, BookingService
-from tcup.dialogue.consent import Consent, Details
+from tcup.dialogue.consent import YES, Consent, Details
+from tcup.dialogue.facts import Cancellation, Facts
 from tcup.dialogue.ontology import BOOKING_DETAILS, NAMED_DOMAINS, Row, Slot, Venues, search_of
 
 _ROUTE = ("departure", "destination")
 _NEEDED = {**BOOKING_DETAILS, "train": (*_ROUTE, "day", "people"), "taxi": (*_ROUTE, "leave")}
+_KINDS_OF_PLACE = frozenset({"church", "gallery", "pool", "gardens", "club", "cafe"})
 _ABOUT = r"\b(of|for) (the|that) "
 
 
-Cancellation = Literal["done", "impossible", "nothing", "offered"]
-
-
-@dataclass(frozen=True)
-class Facts:
-    """All that a response about one domain may say."""
+class Opening(NamedTuple):
+    """The sentences that finish with one domain, in a turn that goes on to another."""
 
     domain: str
-    slots: Mapping[str, str]
-    matches: list[Row]
-    """The venue on offer comes first."""
-    searchable: bool
-    """Whether the domain has a database."""
-    new_search: bool
-    settled: bool
-    """Whether there is one venue, train or taxi that a question can be about."""
-    booking: Booking | None
-    """For this very venue and these details."""
-    attempted: bool
-    """Whether a booking was tried in this turn."""
-    missing: list[str]
-    """The slots that a booking still needs."""
-    wish: str = "none"
-    """`book` while the user waits for a booking, and `declined` after a no."""
-    proposal: BookingRequest | None = None
-    """The booking to read back, since it needs a yes."""
-    cancellation: Cancellation | None = None
-    """What came of a request to cancel in this turn."""
-    unchanged: bool = False
-    """Whether the user asked to change a booking, and nothing new was heard."""
-    replaces: bool = False
-    """Whether the proposal would take the place of a booking."""
-    stands_in: bool = False
-    """Whether guesthouses are on offer because no hotel fits."""
+    words: str
+    stated: Mapping[str, str]
 
 
 class DialogueManager:
@@ -148,11 +122,13 @@ class DialogueManager:
         stated: Mapping[str, str] = {},
         ruled_out: Collection[tuple[str, str]] = (),
         others: Collection[str] = (),
+        opening: Opening | None = None,
     ) -> None:
         """Take the new state, choose the venues, and do what the user has agreed to.
 
         `stated` has the topic's values that this turn says in so many words. If it is about `others` too,
         nobody can be sure which it asks to book, so any booking is read back.
+        `user` is without its `opening`.
         """
         before, self.state, self._acts = self.state, state, user_acts(user)
         domain, outcome = self.cancellation or ("", None)
@@ -171,8 +147,14 @@ class DialogueManager:
             self.offers[topic] = matches[(matches.index(offered) + 1) % len(matches)]
             self._new_searches.append(topic)
         awaited = self.awaited()
-        if awaited and awaited != topic and self._acts.yes and self._consent(awaited).read_back:
+        if opening:
+            changed = before.get(opening.domain) != state.get(opening.domain)
+            self._consider_booking(opening.domain, user_acts(opening.words), opening.stated, changed)
+        elif awaited and awaited != topic and self._acts.yes and self._consent(awaited).read_back:
             self._consider_booking(awaited, UserActs(yes=True), {}, False)
+        elif awaited and awaited != topic and self._acts.declines and not self._acts.cancels:
+            self._consider_booking(awaited, UserActs(declines=True), {}, False)  # It answers the offer.
+            self._acts = replace(self._acts, declines=False)
         if to_cancel or self._acts.cancels or self._acts.may_cancel:
             self._cancel(user, to_cancel or topic, sure=bool(to_cancel) or self._acts.cancels)
         else:
@@ -194,7 +176,8 @@ class DialogueManager:
     def _consider_booking(
         self, domain: str, acts: UserActs, stated: Mapping[str, str], changed: bool
     ) -> None:
-        details = Details(stated, bool(stated.keys() & set(BOOKING_DETAILS.get(domain, stated))), changed)
+        for_booking = bool(stated.keys() & set(BOOKING_DETAILS.get(domain, stated)))
+        details = Details(stated, for_booking, domain in self._new_searches)
         venue = {} if domain == "taxi" else self._known_offer(domain, stated)
         consent = self._consents[domain] = self._consent(domain).after(acts, details, venue)
         request, (held, _) = self._request(domain), self.bookings.get(domain, (None, None))
@@ -202,16 +185,20 @@ class DialogueManager:
             return
         if request == self._refused.get(domain) and not acts.asks_to_book:
             return
-        route = {slot: request.venue[slot] for slot in ("day", *_ROUTE)} if domain == "train" else {}
-        if consent.allows(request, route | dict(request.details), acts, held):
+        if consent.allows(request, self._route(domain) | dict(request.details), acts, held):
             self._book(request)
         elif domain == "taxi" and request == consent.unanswered and not held and (acts.requests or stated):
             # Reading it back again would be a loop, and nothing can be told of a taxi that is not booked.
             self._unconfirmed = [slot for slot, _ in sorted(request.details.items() - consent.stated.items())]
             self.proposal = None if self._unconfirmed else request
-        elif consent.wish == "book" or (changed and (held or not acts.asks)):
+        elif (changed and (held or not acts.asks)) or (consent.wish == "book" and not consent.has_tried(YES)):
             self._put_off = self.proposal.domain if self.proposal else self._put_off
             self.proposal = request
+
+    def _route(self, domain: str) -> dict[str, str]:
+        """That of the train on offer."""
+        offer = self.offers.get(domain) if domain == "train" else None
+        return {slot: offer[slot] for slot in ("day", *_ROUTE)} if offer else {}
 
     def _known_offer(self, domain: str, stated: Mapping[str, str]) -> Row | None:
         """The venue on offer, if the system or the user has named it."""
@@ -226,7 +213,9 @@ class DialogueManager:
         for domain in NAMED_DOMAINS:
             held, _ = self.bookings.get(domain, (None, None))
             if venue := held.venue if held else self._known_offer(domain, {}):
-                places |= dict.fromkeys([domain, venue.get("type", domain)], plain(venue["name"]))
+                name = plain(venue["name"])
+                kinds = [*_KINDS_OF_PLACE.intersection(name.split())]
+                places |= dict.fromkeys([domain, venue.get("type", domain), *kinds], name)
         return places
 
     def _proposal_in(self, domain: str) -> BookingRequest | None:
@@ -256,15 +245,25 @@ class DialogueManager:
         else:
             self.cancellation = domain, "impossible"
 
-    def note_reply(self, domain: str, names_venue: bool, offers_to_book: bool) -> None:
+    def note_reply(
+        self,
+        domain: str,
+        names_venue: bool,
+        offers_to_book: bool,
+        asked: str | None = None,
+        tells_route: bool = False,
+    ) -> None:
         """What the reply about this domain has put to the user."""
         if names_venue and (matches := self.facts(domain).matches):
             self._told[domain] = self.offers.setdefault(domain, matches[0])
+        consent, read = self._consent(domain), self._proposal_in(domain)
+        if tells_route:
+            consent = replace(consent, stated={**consent.stated, **self._route(domain)})
         if offers_to_book:
-            read = self._proposal_in(domain)
-            self._consents[domain] = replace(
-                self._consent(domain), invited=True, read_back=read, unanswered=read
-            )
+            consent = replace(consent, invited=True, read_back=read, unanswered=read)
+        if asked := YES if read else asked:
+            consent = replace(consent, asked=(*consent.asked, asked))
+        self._consents[domain] = consent
 
     def awaited(self) -> str | None:
         """The domain in which the last reply offered to book."""
@@ -354,6 +353,7 @@ class DialogueManager:
             matches = [offer, *(row for row in matches if row is not offer)]
         booking, proposal = self.booking(domain), self._proposal_in(domain)
         request = self.bookings[domain][0] if booking else proposal
+        missing = [] if booking else self._missing(domain) + self._unconfirmed * (domain == "taxi")
         return Facts(
             domain,
             {**self.state.get(domain, {}), **(request.details if request else {})},
@@ -363,14 +363,16 @@ class DialogueManager:
             settled=domain in self.offers or len(matches) == 1 or booking is not None,
             booking=booking,
             attempted=domain in self.attempted,
-            missing=[] if booking else self._missing(domain) + self._unconfirmed * (domain == "taxi"),
+            missing=missing,
             wish=self._consent(domain).wish,
             proposal=proposal,
             cancellation=self.cancellation[1]
             if self.cancellation and self.cancellation[0] == domain
             else None,
             unchanged=bool(booking) and self._acts.changes and domain not in self.attempted,
-            replaces=bool(proposal) and domain in self.bookings,
+            given_up=list(filter(self._consent(domain).has_tried, missing)),
+            replaces=self.bookings[domain][1] if proposal and domain in self.bookings else None,
+            route_is_known=self._route(domain).items() <= self._consent(domain).stated.items(),
             stands_in=self._stands_in and domain == "hotel",
         )
 

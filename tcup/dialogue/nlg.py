@@ -5,10 +5,12 @@ A sentence that would be untrue is left out, and a fixed one gives any useful de
 
 import re
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from tcup.data.multiwoz.state import join_words, split_words
 from tcup.dialogue.acts import UserActs, user_acts
+from tcup.dialogue.facts import Facts
 from tcup.dialogue.lexicalise import (
     IDENTIFIERS,
     FaithfulnessCheck,
@@ -20,8 +22,8 @@ from tcup.dialogue.lexicalise import (
     offers_to_book,
     reports_booking,
     reports_failure,
+    tells_route,
 )
-from tcup.dialogue.manager import Facts
 from tcup.dialogue.ontology import NAMED_DOMAINS, Venues
 
 _ANYTHING_ELSE = "is there anything else i can help you with ?"
@@ -64,6 +66,8 @@ _CANCELLATIONS = {
     "offered": "shall i cancel the booking now ?",
     "nothing": "there is no such booking to cancel .",
 }
+_CANNOT_YET = "i need that to book , so tell me when you know ."
+_ROUTE = "it goes from [departure] to [destination] on [day] ."
 _NO_TAXI = "i have not ordered a taxi yet ."
 _NO_BOOKING = "nothing is booked at the moment ."
 _STANDS_IN = "no hotel fits that , but a [type] does ."
@@ -132,14 +136,14 @@ class ResponseGenerator:
 
     def response(self, draft: str, facts: Facts, user: str = "") -> Response:
         acts, sentences = user_acts(user), list(dict.fromkeys(self._truthful(draft, facts, user.lower())))
-        sentences = sentences if facts.cancellation else _with_consent(sentences, facts)
+        sentences = sentences if facts.cancellation else _with_consent(sentences, facts, acts)
         if not sentences:
             is_refusal = facts.wish == "declined" and not facts.booking and (acts.declines or acts.no)
             sentences = [_NOT_BOOKED] if is_refusal else [_NOT_ON_RECORD] if acts.asks else []
             has_begun = facts.slots or facts.domain not in acts.domains or is_refusal
             sentences = [*sentences, _ANYTHING_ELSE] if has_begun else [_OPENING]
         sentences.sort(key=lambda sentence: sentence.endswith("?") and "[" not in sentence)
-        return _filled(sentences, facts)
+        return _filled(sentences, replace(facts, booking=facts.booking or facts.replaces))
 
     def _truthful(self, draft: str, facts: Facts, user: str) -> list[str]:
         if facts.cancellation:
@@ -176,6 +180,9 @@ class ResponseGenerator:
         # Nothing has failed here, so a draft that reports a failure is dropped whole.
         kept = _with_booking([] if failed else kept, draft, facts)
         kept = _with_amenities(_with_details(kept, draft, facts, acts), draft, facts, acts)
+        is_open = not (facts.route_is_known or facts.booking or facts.proposal or facts.wish == "declined")
+        if is_open and not (_lacks(kept, "[trainid]") or tells_route(" ".join(kept))):
+            kept.append(_ROUTE)  # So that "book it" is said in knowledge of it.
         return _fillable(_STANDS_IN, facts) + kept if facts.stands_in else kept
 
     def _answer(self, facts: Facts, user: str) -> list[str]:
@@ -216,7 +223,7 @@ def _described(domain: str, details: Collection[str]) -> str:
 
 def said_anew(response: Response, earlier: Sequence[str]) -> Response:
     """What has been said twice is not said a third time in the same words."""
-    openings = ["", *_AGAIN] if "[" in response.delexicalised else ["", _CAN_DO, *_AGAIN]
+    openings = ["", _CAN_DO, *_AGAIN] if response.delexicalised == _ANYTHING_ELSE else ["", *_AGAIN]
     texts = (
         f"{opening} {response.text}".strip()
         for opening in [*openings, *(f"{_CAN_DO} {each}" for each in _AGAIN)]
@@ -227,7 +234,7 @@ def said_anew(response: Response, earlier: Sequence[str]) -> Response:
     )
 
 
-def _with_consent(sentences: list[str], facts: Facts) -> list[str]:
+def _with_consent(sentences: list[str], facts: Facts, acts: UserActs) -> list[str]:
     """End with the one question that a booking needs, and never offer one that was declined or is made."""
     told = [each for each in sentences if not (each.endswith("?") or _FAREWELL.search(each))]
     if facts.proposal:
@@ -235,7 +242,12 @@ def _with_consent(sentences: list[str], facts: Facts) -> list[str]:
             "order" if facts.domain == "taxi" else "book",
             _described(facts.domain, facts.proposal.details),
         )
-        return [*told, f"shall i {verb} {what}{' in place of your earlier one' * facts.replaces} ?"]
+        return [*told, f"shall i {verb} {what}{' in place of booking [ref]' * bool(facts.replaces)} ?"]
+    if facts.given_up and facts.wish != "declined":
+        sentences = [
+            each for each in sentences if not (asked_for(each) in facts.given_up or _SELLS.search(each))
+        ]
+        return [*sentences, _CANNOT_YET] if facts.wish == "book" and acts.shrugs else sentences
     # A taxi is never searched for, so its details can only be meant for a booking.
     wants = facts.wish == "book" or (facts.domain == "taxi" and facts.new_search and facts.wish != "declined")
     if wants and facts.missing and not facts.attempted and (facts.settled or not facts.searchable):
@@ -275,7 +287,7 @@ def _with_details(kept: list[str], draft: str, facts: Facts, acts: UserActs) -> 
         facts.new_search
         and (
             not any(each.endswith("?") for each in kept)
-            or any(map(offers_to_book, kept))
+            or any(offers_to_book(each) or asked_for(each) == "people" for each in kept)
             or acts.wants_another
             or any(detail in wanted for detail in _DETAILS)
         )
@@ -296,7 +308,9 @@ def _with_details(kept: list[str], draft: str, facts: Facts, acts: UserActs) -> 
 
 def _requests(acts: UserActs, facts: Facts) -> list[str]:
     """The placeholders that answer the user's questions."""
-    asked = [f"[{slot}]" for slot in acts.requests]
+    asked = [
+        "[food]" if (facts.domain, slot) == ("restaurant", "type") else f"[{slot}]" for slot in acts.requests
+    ]
     if "[price]" in asked and facts.domain != "train" and "[pricerange]" not in asked:
         asked.append("[entrancefee]" if facts.domain == "attraction" else "[pricerange]")
     return [*asked, "[trainid]"] if ("[name]" in asked or acts.shift) and facts.domain == "train" else asked

@@ -117,6 +117,15 @@ class Venues:
             rows = [rows[place] for place in self.database.rows(domain, wanted)]
         for slot, value in exact.items():
             rows = [row for row in rows if plain(row.get(slot, "")) == value]
+        # "London" may stand for either station there, but "north indian" is not "indian".
+        for slot in sorted(wanted.keys() & {"food", "departure", "destination"}):
+            spelt = [(slot_value(slot, row.get(slot, "")), row) for row in rows]
+            is_known = any(
+                slot_value(slot, row.get(slot, "")) == wanted[slot] for row in self.rows.get(domain, ())
+            )
+            rows = [
+                row for value, row in spelt if (wanted[slot] == value if is_known else wanted[slot] in value)
+            ]
         if domain != "train":
             return rows
         if "arrive" in wanted:  # not on the day after

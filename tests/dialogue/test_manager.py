@@ -175,7 +175,8 @@ def test_the_venue_stays_until_it_no_longer_fits_or_the_user_wants_another(manag
 @pytest.mark.parametrize(
     ("time", "train"), [({}, "TR1"), ({"leave": "10:00"}, "TR2"), ({"arrive": "16:00"}, "TR2")]
 )
-def test_the_train_nearest_the_time_is_booked_for_one_from_the_only_possible_station(manager, time, train):
+def test_the_train_nearest_the_time_is_booked_from_the_only_possible_station(manager, time, train):
+    time = time | {"people": "1"}
     manager.start_turn({"train": JOURNEY | time}, "book it", "train")
     assert not manager.bookings
     manager.note_reply("train", names_venue=True, offers_to_book=True)

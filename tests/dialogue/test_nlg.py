@@ -58,7 +58,7 @@ def said(venues, domain, slots, draft):
             "restaurant",
             ITALIAN | {"day": "friday"},
             "what day would you like ?",
-            "How many people is it for?",
+            "I recommend Pizza Hut City Centre. How many people is it for?",
         ),
         ("hotel", {}, "[name] is at [address] .", "What are you looking for?"),
         ("hotel", {}, "the hospital is at [address] .", "What are you looking for?"),
@@ -135,7 +135,7 @@ def test_a_train_s_times_are_given_when_asked_for(venues, manager):
     response = ResponseGenerator(venues).response(
         "it is [trainid] .", manager.facts("train"), "When does it arrive?"
     )
-    assert response.text == "It is TR1. It arrives at 10:00."
+    assert response.text == "It is TR1. It arrives at 10:00. It goes from Cambridge to Kings Lynn on Monday."
 
 
 def test_a_change_that_was_not_heard_is_not_confirmed(venues, manager):
