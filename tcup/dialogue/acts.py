@@ -12,10 +12,22 @@ _NUMBER_WORDS = "zero one two three four five six seven eight nine ten eleven tw
 NUMBERS = {word: str(number) for number, word in enumerate(_NUMBER_WORDS.split())}
 NUMBER = rf"(\d{{1,2}}|{'|'.join(NUMBERS)})"
 _PAST = {"half past": (0, 30), "quarter past": (0, 15), "quarter to": (-1, 45)}
+_COMPANION = "(wife|husband|partner|(girl|boy)?friend|son|daughter|mother|father|colleague)"
+_DAYS = {
+    "monday": "mon",
+    "tuesday": "tues?",
+    "wednesday": "weds?",
+    "thursday": "thu(rs?)?",
+    "friday": "fri",
+    "saturday": "sat",
+    "sunday": "(?<!the )sun",
+}
 _PLAIN_FORMS = (
     (r"\b(for )?(just|only) (for )?(me|myself)\b(?! and)|\bfor (me|myself) (only|alone)\b", "for 1 person"),
     (rf"\b{NUMBER} of us\b", r"\1 people"),
     (r"\b(travell?ing|going|dining|staying) (alone|by myself|solo)\b", "1 person"),
+    (rf"\b(me and my {_COMPANION}|my {_COMPANION} and (i|me|myself))\b(?! and|,)", "2 people"),
+    *((rf"\b{short}\b", day) for day, short in _DAYS.items()),
     (r"\bppl\b", "people"),
     (r"\bcab\b", "taxi"),
     (r"\b(do ?n ?'?t|do not) want to (have to )?pay for\b", "need free"),
@@ -64,7 +76,8 @@ _DECLINES = re.compile(
     r"|(is )?not (needed|necessary))\b"
     r"|\b(forget (it|that|about)|never ?mind|think (about it|it over)|hold off|not (yet|now|today"
     r"|right now|at this time)"
-    r"|just (looking|browsing|asking|want(ed)? (to know|info))|changed my mind)"
+    r"|just (looking|browsing|asking|want(ed)? (to know|info))|changed my mind|scratch that)"
+    r"|\b(actually|wait)\W+(no|do ?n ?'?t)\W*(do ?n ?'?t\W*)?$|\bno\W+do ?n ?'?t\W*$"
 )
 _NO = re.compile(r"^\W*(no(?! (problem|preference))|nope|nah|wait|hold on|stop)\b")
 _YES = re.compile(
@@ -81,6 +94,9 @@ _ONLY_YES = re.compile(
 )
 _SHRUGS = re.compile(r"\b(do ?n ?'?t|do not) (care|know)\b|\bnot sure\b|\bno idea\b")
 _COMMUTES = re.compile(r"\bbetween (the (two|2)|both|them|these|those|the (places|locations))\b")
+_HESITATES = re.compile(
+    rf"({_ASKS_TO_BOOK.pattern}).*({_NOT}|\b(wait|actually|hold on|second thought|only if|provided)\b)"
+)
 _CANCELS = re.compile(r"\b(cancel|call off|scrap)\b")
 _CHANGES = re.compile(r"\b(make (it|that)|change|instead|move|switch|meant?|try)\b")
 _WANTS_ANOTHER = re.compile(
@@ -115,7 +131,7 @@ _WHEN_DOES_IT = r"\b(when|what time) (does|will|do) (it|they|th\w+ train)"
 _REQUESTS = {
     "address": re.compile(r"\bad+res+|\bwhere (is (it|that)|are they)\b"),
     "postcode": re.compile(r"\b(post(al)?|zip) ?code"),
-    "phone": re.compile(r"phone|contact number|\b(the|their) number\b(?! of| in)"),
+    "phone": re.compile(r"phone|contact number|(\bthe|\btheir|'s) number\b(?! of| in)"),
     "entrancefee": re.compile(r"\b(entrance|admission|entry) (fee|cost|price)|\bis (it|that|entry) free\W*$"),
     "openhours": re.compile(rf"\bopen(ing)? (hours|times)|{_WHEN_DOES_IT} (open|close)"),
     "leaveat": re.compile(rf"\bdeparture time|{_WHEN_DOES_IT} (leave|depart)"),
@@ -135,16 +151,24 @@ _POLAR = re.compile(r"^\W*((ok(ay)?|and|so|also)\W+)*(is|are|does|do|has|have|wi
 _BEYOND_THE_DATABASE = re.compile(
     r"^\W*((ok(ay)?|and|so|also)\W+)*((is|are|does|do|has|have|will) (it|they|th(at|is) (one|place))\b"
     r"|(can|could|may|should|do) (i|we) (bring|pay|smoke|park|walk|wear|check|.* in advance)|how far)"
-    r"|\b(cheap|near|clos|bigg)e(r|st)\b"
+    r"|^\W*does (the )?\w+( \w+){0,4} (have|offer|allow|serve|take)\b|\b(cheap|near|clos|bigg)e(r|st)\b"
 )
 _ASKS_STATUS = re.compile(
     r"\b(is|was|has) (it|that|(my|the) \w+( \w+)?) (still |been )?(booked|cancell?ed|confirmed|reserved)"
     r"|\b(what|which|any) (bookings|reservations) (do|have|did) (i|we)|\bwhat (have|did) (i|we|you) book"
     r"|\bdid you (book|cancel)|\bstill (booked|stand)"
 )
+LAST = 1000
 _SHIFTS = {
-    step: re.compile(rf"\b{word} (one|train)|\b(any|some)thing {word}|^\W*{word}\W*(please)?\W*$")
-    for step, word in ((-1, "(earlier|previous)"), (1, "(later|next)"))
+    step: re.compile(
+        rf"\b{word} (one|train|place)|\b(any|some)(thing|where) {word}|^\W*{word}\W*(please)?\W*$"
+    )
+    for step, word in (
+        (-1, "(earlier|previous|cheaper)"),
+        (1, "(later|next)"),
+        (-LAST, "earliest"),
+        (LAST, "(last|latest)"),
+    )
 }
 _DOMAINS = {
     "hotel": re.compile(r"\b(hotel|room|guest ?house|(to|should \w+|can \w+) (stay|sleep))"),
@@ -160,6 +184,8 @@ class UserActs:
     asks_to_book: bool = False
     declines: bool = False
     """It says not to book, whatever the system has asked."""
+    hesitates: bool = False
+    """Its request to book is followed by a negation or a doubt, which may take it back."""
     yes: bool = False
     no: bool = False
     cancels: bool = False
@@ -176,7 +202,7 @@ class UserActs:
     requests: tuple[str, ...] = ()
     """All that it asks to be told, by the placeholders' names."""
     is_polar: bool = False
-    """It asks for a yes or a no about the venue on offer."""
+    """It only asks for a yes or a no about the venue on offer."""
     asks_beyond: bool = False
     """It asks about the venue on offer, and for nothing that the database has."""
     asks_status: bool = False
@@ -184,7 +210,7 @@ class UserActs:
     commutes: bool = False
     """It wants a taxi between the two venues."""
     shift: int = 0
-    """-1 for an earlier train, and 1 for a later one."""
+    """-1 for an earlier train or a cheaper venue, 1 for a later train, and ±LAST for the last or first."""
     domains: tuple[str, ...] = ()
     """Those that it names."""
 
@@ -215,10 +241,12 @@ def user_acts(text: str) -> UserActs:
     wondered = " ".join(each[0] for each in _WANTS_TO_KNOW.finditer(text))
     requests = [detail for detail, words in _REQUESTS.items() if any(map(words.search, clauses))]
     requests += [slot for slot, words in _NOUNS.items() if words.search(wondered) or slot in about]
+    shift = next((step for step, words in _SHIFTS.items() if words.search(text)), 0)
     return UserActs(
         asks_to_book=not (declines or "cancel" in text)
         and any(_ASKS_TO_BOOK.search(_AN_EARLIER_ONE.sub("", each)) for each in meant),
         declines=declines,
+        hesitates=bool(_HESITATES.search(text)),
         yes=bool(_YES.search(text) and is_plain) and not doubts,
         no=bool(_NO.search(text)),
         cancels=cancels,
@@ -231,8 +259,8 @@ def user_acts(text: str) -> UserActs:
         domains=tuple(domain for domain, words in _DOMAINS.items() if words.search(text)),
         asks_about=about,
         requests=tuple(requests),
-        is_polar=any(map(_POLAR.search, about_offer)),
-        asks_beyond=not requests and any(map(_BEYOND_THE_DATABASE.search, questions)),
+        is_polar=len(clauses) == 1 and any(map(_POLAR.search, about_offer)),
+        asks_beyond=not (requests or shift) and any(map(_BEYOND_THE_DATABASE.search, questions)),
         asks_status=bool(_ASKS_STATUS.search(text)),
-        shift=next((step for step, words in _SHIFTS.items() if words.search(text)), 0),
+        shift=shift,
     )

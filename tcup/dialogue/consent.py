@@ -63,7 +63,7 @@ class Consent:
         self, request: BookingRequest, details: Mapping[str, str], acts: UserActs, held: BookingRequest | None
     ) -> bool:
         """`details` are all that the user must have given, and `held` is the booking that stands."""
-        if self.wish == "declined":
+        if self.wish == "declined" or acts.hesitates:
             return False
         if request == self.read_back and (acts.yes or acts.asks_to_book) and not acts.no:
             return True

@@ -29,6 +29,8 @@ _FOR_A_PARTY = (r"\b(for|make (it|that))$", r"^(?!nights?\b|days?\b|stars?\b|-|[
 _RULED_OUT = re.compile(
     r"\b(but|not|no|except|than|n't (want|like)|instead of)( (a|an|the|in|in the|on|at|for|any))?$"
 )
+_WILL_NOT_DO = re.compile(r"(is no good|(wo|does|will) (n't|not) (work|do|suit))")
+_ANYWHERE = re.compile(r"\banywhere\W*(is fine|will do|then)?\W*$")
 _HALF_OF_DAY = re.compile(r"^([ap]m\b|[ap] \. m|o'clock in the|in the (morning|afternoon|evening))")
 _A_FOOD = re.compile(r"^(food|cuisine|restaurants?)\b")
 _OF_A_COUNTRY = re.compile(r"\w{3,}(ian|ean|can|ese|ish) (food|cuisine|restaurant|place)")
@@ -49,6 +51,10 @@ class Said(NamedTuple):
     words: str
     before: str
     after: str
+
+    @property
+    def is_ruled_out(self) -> bool:
+        return bool(_RULED_OUT.search(self.before) or _WILL_NOT_DO.match(self.after))
 
 
 def mentions_in(user: str, mentions: Sequence[Mention | None]) -> list[Said]:
@@ -106,11 +112,7 @@ def stated(domain: str, said: Sequence[Said], asked: str | None) -> dict[str, st
     found: dict[str, set[str]] = {}
     bare: set[str] = set()
     for each in said:
-        values = (
-            {}
-            if _RULED_OUT.search(each.before) or each.mention.how == UNLISTED
-            else dict(each.mention.values)
-        )
+        values = {} if each.is_ruled_out or each.mention.how == UNLISTED else dict(each.mention.values)
         fitting = [
             slot for slot in slots if kind_of(domain, slot) in values and _is_clear(slot, each, values)
         ]
@@ -140,7 +142,7 @@ def _has_cue(cues: tuple[str, str], said: Said, both: bool = False) -> bool:
 def ruled_out(said: Sequence[Said]) -> Iterator[tuple[str, str]]:
     """The slots and values of "anything but Chinese" and the like."""
     for each in said:
-        if each.mention.how != UNLISTED and _RULED_OUT.search(each.before):
+        if each.mention.how != UNLISTED and each.is_ruled_out:
             yield from (pair for pair in each.mention.values if pair[0] in ("food", "area", "pricerange"))
 
 
@@ -152,6 +154,7 @@ def grounded(
     acts: UserActs,
     offers: Mapping[str, Row],
     response: str,
+    topic: str = "",
 ) -> BeliefState:
     """The tracked state without the changes that nobody asked for. `response` is the system's last."""
     heard = {value for each in said for _, value in each.mention.values}
@@ -159,7 +162,8 @@ def grounded(
     unknown = [each.words for each in said if each.mention.how == UNLISTED and _A_FOOD.match(each.after)]
 
     def is_unfounded(domain: str, slot: str, value: str) -> bool:
-        if slot in acts.asks_about and (domain in offers or "name" in tracked[domain]):
+        is_asked = slot in acts.asks_about or (acts.is_polar and slot in SUBJECTS)
+        if is_asked and (domain in offers or "name" in tracked[domain]):
             return True
         if slot in _AMENITIES:
             return not (SUBJECTS[slot].search(lower) or ("?" in response and SUBJECTS[slot].search(response)))
@@ -182,6 +186,8 @@ def grounded(
                 value = next(iter([*others, *unknown * (slot == "food")]), value)
             if is_new and slot == "time" and stated(domain, said, None).get(slot) != value:
                 value = _in_the_evening(value)
+            if slot == "area" and not others and domain == topic and _ANYWHERE.search(lower):
+                value = DONT_CARE
             if value and (slot, value) not in unwanted:
                 own[slot] = value
         for each in said if domain == "train" and own != old else ():
@@ -200,7 +206,7 @@ def grounded(
 
 
 def _heard_as(kind: str, said: Sequence[Said]) -> list[str]:
-    listed = (each for each in said if each.mention.how == WHOLE and not _RULED_OUT.search(each.before))
+    listed = (each for each in said if each.mention.how == WHOLE and not each.is_ruled_out)
     return [value for each in listed for other, value in each.mention.values if other == kind]
 
 

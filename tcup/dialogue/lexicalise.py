@@ -82,7 +82,9 @@ class FaithfulnessCheck:
 
     def __init__(self, venues: Venues) -> None:
         self._values = {
-            domain: {plain(row[slot]) for row in rows for slot in _PROPERTIES if row.get(slot, "?") != "?"}
+            domain: {
+                plain(row[slot]): slot for row in rows for slot in _PROPERTIES if row.get(slot, "?") != "?"
+            }
             for domain, rows in venues.rows.items()
         }
         self._values_in = lru_cache(maxsize=2**14)(self._find_values)
@@ -107,10 +109,10 @@ class FaithfulnessCheck:
             for value in self._values_in(facts.domain, sentence)
         )
 
-    def holds(self, question: str, facts: Facts) -> bool | None:
-        """Whether the venue on offer has the values that a question spells out, if there are any."""
-        values = self._values_in(facts.domain, " ".join(split_words(question)))
-        return set(values) <= set(facts.matches[0].values()) if values else None
+    def asked(self, question: str, domain: str) -> dict[str, str]:
+        """By slot, the domain's values that a question spells out."""
+        values = self._values_in(domain, " ".join(split_words(question)))
+        return {self._values[domain][value]: value for value in sorted(values, key=len)}
 
     def _find_values(self, domain: str, sentence: str) -> list[str]:
         """The domain's values that the sentence spells out. "Hotel" and "restaurant" are also plain words."""

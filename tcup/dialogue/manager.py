@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple, Self
 
 from tcup.data.multiwoz.state import DONT_CARE, BeliefState, plain
-from tcup.dialogue.acts import UserActs, user_acts
+from tcup.dialogue.acts import LAST, UserActs, user_acts
 from tcup.dialogue.bookings import Booking, BookingRequest, BookingService
 from tcup.dialogue.consent import YES, Consent, Details
 from tcup.dialogue.facts import Cancellation, Facts
@@ -16,6 +16,7 @@ from tcup.dialogue.ontology import BOOKING_DETAILS, NAMED_DOMAINS, Row, Slot, Ve
 _ROUTE = ("departure", "destination")
 _NEEDED = {**BOOKING_DETAILS, "train": (*_ROUTE, "day", "people"), "taxi": (*_ROUTE, "leave")}
 _KINDS_OF_PLACE = frozenset({"church", "gallery", "pool", "gardens", "club", "cafe"})
+_CHEAPER = {"expensive": "moderate", "moderate": "cheap"}
 _ABOUT = r"\b(of|for) (the|that) "
 
 
@@ -84,6 +85,9 @@ class DialogueManager:
         def fits(wanted: Mapping[str, str]) -> bool:
             return bool(self._venues.matching(domain, wanted))
 
+        price = self.offers.get(domain, {}).get("pricerange")
+        if acts.shift == -1 and domain != "attraction" and price in _CHEAPER:
+            slots = _without(slots, {"name"}) | {"pricerange": _CHEAPER[price]}
         search, before = search_of(domain, slots), self.state.get(domain, {})
         name = search.pop("name", None)
         if name:
@@ -109,7 +113,7 @@ class DialogueManager:
             return slots
         route = _without(slots, {"leave", "arrive"})
         trains = self._venues.matching("train", route | {end: offer[end] for end in ("day", *_ROUTE)})
-        place = trains.index(offer) + step
+        place = trains.index(offer) + step if abs(step) < LAST else (len(trains) - 1) * (step > 0)
         if place < 0:
             return route | {"arrive": offer["leave"]}  # No train fits that.
         return route | {"leave": trains[place]["leave"] if place < len(trains) else "24:59"}

@@ -137,9 +137,9 @@ class ResponseGenerator:
     def response(self, draft: str, facts: Facts, user: str = "") -> Response:
         acts, sentences = user_acts(user), list(dict.fromkeys(self._truthful(draft, facts, user.lower())))
         sentences = sentences if facts.cancellation else _with_consent(sentences, facts, acts)
-        if not sentences:
+        if not sentences or sentences == [_ANYTHING_ELSE]:
             is_refusal = facts.wish == "declined" and not facts.booking and (acts.declines or acts.no)
-            sentences = [_NOT_BOOKED] if is_refusal else [_NOT_ON_RECORD] if acts.asks else []
+            sentences = [_NOT_BOOKED] if is_refusal else [_NOT_ON_RECORD] * (acts.asks and not sentences)
             has_begun = facts.slots or facts.domain not in acts.domains or is_refusal
             sentences = [*sentences, _ANYTHING_ELSE] if has_begun else [_OPENING]
         sentences.sort(key=lambda sentence: sentence.endswith("?") and "[" not in sentence)
@@ -156,7 +156,8 @@ class ResponseGenerator:
         if acts.no and len(user.split()) <= 2 and not facts.new_search:  # A bare no asks for no details.
             sentences = [each for each in sentences if "[" not in each]
             draft = " ".join(sentences)
-        if facts.settled and facts.matches and not facts.new_search and (answer := self._answer(facts, user)):
+        is_about_it = not facts.new_search or ("name" in facts.slots and acts.asks_beyond)
+        if facts.settled and facts.matches and is_about_it and (answer := self._answer(facts, user)):
             return answer
         if acts.asks_about or acts.is_polar:  # The policy guesses its yes or no, and cannot see the database.
             sentences = [each if amenities_in(each) else _BARE_ANSWER.sub("", each) for each in sentences]
@@ -190,13 +191,12 @@ class ResponseGenerator:
         acts = user_acts(user)
         if acts.asks_to_book or facts.attempted or len(_sentences(user)) > 1:
             return []
-        if acts.asks_beyond:
-            return [_NOT_ON_RECORD, *_fillable(_ASK_THEM, facts)]
-        plain = [_ON_REQUEST.get(f"[{slot}]", "") for slot in acts.requests]
-        holds = (
-            self._faithfulness.holds(user, facts) if acts.is_polar and len(plain) == 1 and plain[0] else None
-        )
-        return [] if holds is None else _fillable(f"{'yes' if holds else 'no'} , {plain[0]}", facts)
+        asked = self._faithfulness.asked(user, facts.domain) if acts.is_polar else {}
+        if asked and all(f"[{slot}]" in _ON_REQUEST for slot in (*asked, *acts.requests)):
+            holds = asked.items() <= facts.matches[0].items()
+            plain = " ".join(_ON_REQUEST[f"[{slot}]"] for slot in dict.fromkeys([*asked, *acts.requests]))
+            return _fillable(f"{'yes' if holds else 'no'} , {plain}", facts)
+        return [_NOT_ON_RECORD, *_fillable(_ASK_THEM, facts)] if acts.asks_beyond else []
 
 
 def status(bookings: Sequence[Facts]) -> Response:

@@ -251,7 +251,9 @@ class Ontology:
         owners = defaultdict(set)
         for kind in (*NAME_KINDS, "station"):
             for name in self._values[kind].values():
-                for key in self._runs([word for word in split_words(name) if letters(word)]):
+                words = [word for word in split_words(name) if letters(word)]
+                town = [letters(words[0])] if kind == "station" and len(words) > 1 else []
+                for key in (*self._runs(words), *town):
                     owners[key].add((kind, name))
         parts = {}
         for key, names in owners.items():

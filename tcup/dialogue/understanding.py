@@ -64,7 +64,7 @@ class Understanding:
         if acts.yes and not said and awaited and awaited in manager.state:  # A yes changes nothing.
             state = state | {awaited: manager.state[awaited]}
         state = grounded(
-            state, manager.state, self._user, said, acts, manager.offers, self._last.delexicalised
+            state, manager.state, self._user, said, acts, manager.offers, self._last.delexicalised, topic
         )
         named = {value for each in said for _, value in each.mention.values}
         self.state, self.topic = manager.reconciled(state, self._user, topic, named), topic
@@ -155,11 +155,18 @@ class Understanding:
     def _bare_answer(self, said: list[Said]) -> dict[str, str]:
         """To the last question. After a reading back, a bare time corrects the one that was read."""
         before = self._manager.state.get(self.topic, {})
-        if self.topic != self._last.subject or self.state.get(self.topic, {}) != before:
+        is_new, is_bare = (
+            self.state.get(self.topic, {}) != before,
+            [each.words for each in said] == split_words(self._user),
+        )
+        if self.topic != self._last.subject or (is_new and not (is_bare and self._asked)):
             return {}
         times = [slot for slot in before if slot in TIME_SLOTS and self._manager.awaited()]
         slot = self._asked or min(times, default=None)
-        return self._tracked(self.topic, answer_to(slot, self.topic, self._user, said))
+        answer = self._tracked(self.topic, answer_to(slot, self.topic, self._user, said))
+        if answer and not self._is_given:  # The tracker may have given it to another slot.
+            self.state = self.state | {self.topic: before}
+        return answer
 
     def _overrule(self, domain: str, values: Mapping[str, str]) -> None:
         """A venue's name is left to the tracker, as it may be only a landmark."""

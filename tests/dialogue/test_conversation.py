@@ -158,12 +158,13 @@ def test_a_question_that_gets_no_answer_is_not_asked_for_ever(chat, answer, aske
     [
         ("Is it in the north?", "Yes, it is in the north."),
         ("Do they serve Italian food?", "No, it serves Chinese food."),
+        ("Is it Italian?", "No, it serves Chinese food."),
         ("Do they do takeaway?", "I am sorry, I do not have that information. You can ask them on 0666."),
         ("Is it booked?", "Nothing is booked at the moment."),
     ],
 )
 def test_a_question_gets_the_database_s_answer_and_not_the_draft_s_yes(two_venues, user, reply):
-    assert two_venues(user, "restaurant", "yes , it does .") == reply
+    assert two_venues(user, "restaurant", "yes , it does .", restaurant={"food": "italian"}) == reply
 
 
 def test_two_requests_about_two_venues_both_get_an_answer(two_venues):
@@ -196,3 +197,17 @@ def test_a_request_outside_the_domains_is_refused_and_books_nothing(two_venues):
     two_venues("How much is it for 2 on Friday at 7pm?", "restaurant")
     assert "I can only" in two_venues("Book me a flight", "", OFFER)
     assert not two_venues.booked
+
+
+@pytest.mark.parametrize(
+    "rest",
+    ["Actually no, don't.", "Wait.", "Hmm, I am not sure.", "Only if it has a garden.", "Scratch that."],
+)
+def test_a_request_that_the_same_turn_takes_back_books_nothing(two_venues, rest):
+    two_venues(f"Book it for 2 on Friday at 7pm. {rest}", "restaurant")
+    assert not two_venues.booked
+
+
+def test_a_bare_answer_goes_to_the_slot_that_was_asked_for(two_venues):
+    assert "What time" in two_venues("Book it for me and my wife on Fri", "restaurant")
+    assert two_venues("7", "restaurant", restaurant={"people": "7"}).endswith("for 2 on Friday at 19:00?")
