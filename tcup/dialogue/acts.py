@@ -72,7 +72,8 @@ _NOT_NOW = re.compile(
     r"|^(?!.*\b(book|reserve)\b).*\b(price|cost|fare)\b"
 )
 _DECLINES = re.compile(
-    rf"{_NOT}[^,.?!]{{0,30}}({_BOOKING}|\btaxi\b)|{_BOOKING}[^,.?!]{{0,20}}\b(myself|ourselves|later"
+    rf"{_NOT}(?! (care|mind))[^,.?!]{{0,30}}({_BOOKING}|\btaxi\b)"
+    rf"|{_BOOKING}[^,.?!]{{0,20}}\b(myself|ourselves|later"
     r"|(is )?not (needed|necessary))\b"
     r"|\b(forget (it|that|about)|never ?mind|think (about it|it over)|hold off|not (yet|now|today"
     r"|right now|at this time)"

@@ -205,6 +205,11 @@ def grounded(
     return state
 
 
+def wishes_in(said: Sequence[Said]) -> dict[str, str]:
+    """The food, area and price range, of each of which one was said."""
+    return {slot: values[0] for slot in _WISHES if len(values := _heard_as(slot, said)) == 1}
+
+
 def _heard_as(kind: str, said: Sequence[Said]) -> list[str]:
     listed = (each for each in said if each.mention.how == WHOLE and not each.is_ruled_out)
     return [value for each in listed for other, value in each.mention.values if other == kind]

@@ -16,6 +16,7 @@ from tcup.dialogue.grounding import (
     references_in,
     ruled_out,
     stated,
+    wishes_in,
     with_stated,
 )
 from tcup.dialogue.lexicalise import asked_for
@@ -25,6 +26,7 @@ from tcup.dialogue.ontology import NAMED_DOMAINS, UNLISTED, Learned, key_of
 from tcup.nets.vocabulary import UNKNOWN
 
 _LONGEST_GREETING = 4
+_CLAUSE_END = re.compile(r"(?<=[.?!]) | and (?=(an?|also|I|some\w*) )|$", re.I)
 _POINTS_BACK = re.compile(r"\b(book|reserve) (it|that|this|them)\b", re.I)
 
 
@@ -66,6 +68,7 @@ class Understanding:
         state = grounded(
             state, manager.state, self._user, said, acts, manager.offers, self._last.delexicalised, topic
         )
+        state = self._kept_apart(state)
         named = {value for each in said for _, value in each.mention.values}
         self.state, self.topic = manager.reconciled(state, self._user, topic, named), topic
         self.fixed = self._fixed_reply()
@@ -93,6 +96,19 @@ class Understanding:
         if not (others or self.fixed):
             self._overrule(self.topic, values if values.keys() - {"name"} else self._bare_answer(said))
         manager.start_turn(self.state, user, self.topic, values, list(ruled_out(said)), others, opening)
+
+    def _kept_apart(self, state: BeliefState) -> BeliefState:
+        """In a turn that searches two domains, a wish belongs to the domain of its own clause."""
+        changed = [domain for domain, slots in state.items() if slots != self._manager.state.get(domain)]
+        start = 0
+        for end in _CLAUSE_END.finditer(self._user) if len(changed) > 1 else ():
+            words = self._user[start : end.start()]
+            said = self._said_in(self._user[: end.start()])[len(self._said_in(self._user[:start])) :]
+            about = [each for each in changed if names(words, each, state)]
+            if len(about) == 1 and not user_acts(words).asks_about:
+                state = state | {about[0]: state[about[0]] | self._tracked(about[0], wishes_in(said))}
+            start = end.start()
+        return state
 
     def _means_something(self) -> bool:
         """Whether the user said a known word or value."""

@@ -32,6 +32,11 @@ if not os.fork():
 """Ends the group if tcup's own process is killed. It forks, because Ray kills a worker's children too."""
 
 
+def search_path(environment: Mapping[str, str] | None = None) -> str:
+    """Where a command's program is looked for: on the PATH, and then beside this Python."""
+    return os.pathsep.join([*os.get_exec_path(environment), os.path.dirname(sys.executable)])
+
+
 class CommandFailed(TcupError):
     def __init__(self, cause: str, log: Path, shown: str | None, killed: bool = False) -> None:
         with log.open("rb") as file:
@@ -56,8 +61,7 @@ class Command:
     ) -> None:
         self._arguments, self._log, self._shown, self._folder = arguments, log, shown, folder
         own = dict(os.environ if environment is None else environment)
-        path = os.pathsep.join([*os.get_exec_path(own), os.path.dirname(sys.executable)])
-        self._environment = own | {"PATH": path, "PYTHONUNBUFFERED": "1"}
+        self._environment = own | {"PATH": search_path(own), "PYTHONUNBUFFERED": "1"}
         self.cpu_seconds = 0.0
         """So far, with the processes that it has started."""
 

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from pydantic import ValidationError
 
 from tcup.errors import InputError
 from tcup.files import read_text
+from tcup.protocol.process import search_path
 from tcup.protocol.script import PLACEHOLDER, Commands, Script, remembered_folders
 from tcup.spec import yaml_text
 from tcup.spec.messages import explain, is_a_loss
@@ -54,7 +54,6 @@ def check_script(script: Script) -> None:
         if key != "evaluate" and "out" not in used:
             raise InputError(f"trainable.{key}: needs {{out}}, the folder in which to save its checkpoint")
         [program] = script.arguments(words[:1], **dict.fromkeys(offered, "."))
-        path = os.pathsep.join([*os.get_exec_path(), os.path.dirname(sys.executable)])
-        if not PLACEHOLDER.search(words[0]) and shutil.which(program, path=path) is None:
+        if not PLACEHOLDER.search(words[0]) and shutil.which(program, path=search_path()) is None:
             cause = "is not executable" if os.path.isfile(program) else "is not a program that can be found"
             raise InputError(f"trainable.{key}: {words[0]!r} {cause}; each word is an item of the list")

@@ -211,3 +211,11 @@ def test_a_request_that_the_same_turn_takes_back_books_nothing(two_venues, rest)
 def test_a_bare_answer_goes_to_the_slot_that_was_asked_for(two_venues):
     assert "What time" in two_venues("Book it for me and my wife on Fri", "restaurant")
     assert two_venues("7", "restaurant", restaurant={"people": "7"}).endswith("for 2 on Friday at 19:00?")
+
+
+def test_the_wishes_of_two_clauses_are_kept_apart(chat):
+    guesses = {"hotel": {"type": "guesthouse", "area": "west"}, "restaurant": {"food": "italian"}}
+    reply = chat(
+        "a guesthouse in the east and an Italian restaurant in the west", "restaurant", OFFER, **guesses
+    )
+    assert "Warkworth House" in reply and "La Margherita" in reply
