@@ -116,6 +116,31 @@ def test_an_export_stands_alone_and_books_through_the_user_s_service(small_syste
     assert (service.request.venue, service.request.details) == (offer, {"people": "4"})
 
 
+def test_a_tracker_s_pretrained_encoder_is_trained_on_and_goes_with_the_export(
+    small_system, tmp_path, monkeypatch
+):
+    import transformers
+    from safetensors.torch import load_file
+
+    source, words = tmp_path / "encoder", ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "restaurant", "hotel", "book"]
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
+    transformers.BertModel(transformers.BertConfig(vocab_size=len(words) + 1, **sizes)).save_pretrained(
+        source
+    )
+    transformers.BertTokenizer(vocab={word: index for index, word in enumerate(words)}).save_pretrained(
+        source
+    )
+    brief = {f"{stage}.epochs": 1 for stage in ("tracker", "sl", "rl")} | {"data.demo_dialogues": 40}
+    overrides = small_system | brief | {"tracker.pretrained_encoder": str(source)}
+    trained = tcup.train("multiwoz-end-to-end", out=tmp_path / "run", overrides=overrides)
+    export = shutil.copytree(trained["checkpoint"], tmp_path / "export")
+    assert load_file(export / "tracker" / "weights.safetensors")["sentence_embedding.weight"].any()
+    expected = tcup.load(export).respond(SEARCH)
+    shutil.rmtree(source)
+    monkeypatch.setenv("TCUP_CACHE", str(tmp_path / "empty"))
+    assert tcup.load(export).respond(SEARCH) == expected
+
+
 def test_converse_respond_and_the_mlflow_model_hold_the_same_conversation(trained):
     from tcup.tracking.pyfunc import _load_pyfunc
 

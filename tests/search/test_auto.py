@@ -41,6 +41,15 @@ def test_it_starts_near_the_default_and_leaves_a_bad_one(bench):
     assert late_bad == pytest.approx(0.8, abs=0.1)
 
 
+def test_only_a_default_that_trials_have_beaten_loses_its_pull(bench):
+    def trust(replay, kl):
+        search = bench(f"rl.replay_fraction.default={replay}", f"rl.kl_weight.default={kl}")
+        search.run(bowl, 14, 1)
+        return search.search._auto._trust[0]
+
+    assert trust(0.05, 0.001) < 0.1 and trust(0.8, 0.0316) >= 0.5
+
+
 def test_a_pack_of_256_has_no_two_alike_and_spreads_along_the_front(bench):
     def line(rl):
         return (
