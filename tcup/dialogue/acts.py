@@ -8,46 +8,6 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 
-_NUMBER_WORDS = "zero one two three four five six seven eight nine ten eleven twelve"
-NUMBERS = {word: str(number) for number, word in enumerate(_NUMBER_WORDS.split())}
-NUMBER = rf"(\d{{1,2}}|{'|'.join(NUMBERS)})"
-_PAST = {"half past": (0, 30), "quarter past": (0, 15), "quarter to": (-1, 45)}
-_COMPANION = "(wife|husband|partner|(girl|boy)?friend|son|daughter|mother|father|colleague)"
-_DAYS = {
-    "monday": "mon",
-    "tuesday": "tues?",
-    "wednesday": "weds?",
-    "thursday": "thu(rs?)?",
-    "friday": "fri",
-    "saturday": "sat",
-    "sunday": "(?<!the )sun",
-}
-_PLAIN_FORMS = (
-    (r"\b(for )?(just|only) (for )?(me|myself)\b(?! and)|\bfor (me|myself) (only|alone)\b", "for 1 person"),
-    (rf"\b{NUMBER} of us\b", r"\1 people"),
-    (r"\b(travell?ing|going|dining|staying) (alone|by myself|solo)\b", "1 person"),
-    (rf"\b(me and my {_COMPANION}|my {_COMPANION} and (i|me|myself))\b(?! and|,)", "2 people"),
-    *((rf"\b{short}\b", day) for day, short in _DAYS.items()),
-    (r"\bppl\b", "people"),
-    (r"\bcab\b", "taxi"),
-    (r"\b(do ?n ?'?t|do not) want to (have to )?pay for\b", "need free"),
-    (r"(?<!\d)(\d{1,2})\.([0-5]\d) ?(?=[ap]\.?m\b)", r"\1:\2 "),
-)
-
-
-def plain_form(text: str) -> str:
-    """With parties and times as the corpus would have them: "half past 7" becomes "7:30"."""
-
-    def clock(found: re.Match[str]) -> str:
-        hours, minutes = _PAST[found[1].lower()]
-        return f"{(int(NUMBERS.get(found[2].lower(), found[2])) + hours) or 12}:{minutes}"
-
-    text = re.sub(rf"\b(?:a )?({'|'.join(_PAST)}) {NUMBER}\b", clock, text.replace("’", "'"), flags=re.I)
-    for pattern, form in _PLAIN_FORMS:
-        text = re.sub(pattern, form, text, flags=re.I)
-    return text
-
-
 _CLAUSE_END = re.compile(r"(?<=[?!;])|(?<=[^\d\s]\.)(?!m\b)|(?<=\.)(?= )|(?= but )")
 _NOT = r"(\bno|\b(can)?not|\bnever|n ?'t|\b(do|does|did|wo|ca|would|should) ?nt|\bwithout)\b"
 _BOOKING = r"\b(book(ing)?|reserv(e|ing|ations?)|tickets?|seats?)\b"
@@ -71,6 +31,11 @@ _NOT_NOW = re.compile(
     r"|wonder\w*|consider\w*|later|before (i|we|you)|how|already|whether|in case|unless|tell me about)\b"
     r"|^(?!.*\b(book|reserve)\b).*\b(price|cost|fare)\b"
 )
+_IS_HISTORY = re.compile(
+    r"\b(had|made|were|was(?! (hoping|looking|going|wanting))|(?<!it )booked|reserved|ago|yesterday"
+    r"|last (week|night|time|month|year)|(i|we|he|she|they) ?('ve|have|has)?( got| have| has) (an?|the|\d))\b"
+)
+"""It tells of a booking, and asks for none."""
 _DECLINES = re.compile(
     rf"{_NOT}(?! (care|mind))[^,.?!]{{0,30}}({_BOOKING}|\btaxi\b)"
     rf"|{_BOOKING}[^,.?!]{{0,20}}\b(myself|ourselves|later"
@@ -105,15 +70,15 @@ _WANTS_ANOTHER = re.compile(
     r"|attraction)s?\b"
     r"|\bwhat else (is|do you)|\bsome(thing|where) (else|different)|do ?n ?'?t (like|want) (that|this"
     r"|it)\b|\bnot that one"
-    r"|\bany others\b"
+    r"|\bany others\b|^what else\W*$"
 )
 _OF_THE_OFFER = re.compile(
     r"\b(it|its|they|their|that one|this one|that|this)\b|^\W*(and|how many stars)\b|^\W*\w+( \w+)?\W*$"
     r"|(^\W*(is|does|has)|\b(if|whether)) (?!there|you|any|one|some)"
 )
 _A_WISH = re.compile(
-    r"\b(any|one (with|that|in)|ones|other|another|something|anything|about|instead|a \w+ that"
-    r"|that (has|have|is|are|serves?|offers?|includes?))\b"
+    r"\b(any|(?<!that )(?<!this )one (with|that|in)|ones|other|another|something|anything|about|instead"
+    r"|a \w+ that|that (has|have|is|are|serves?|offers?|includes?))\b"
 )
 SUBJECTS = {
     "parking": re.compile(r"\bpark(ing)?\b"),
@@ -151,7 +116,8 @@ _NOUNS = {**SUBJECTS, "area": re.compile(r"\barea\b|of town"), "pricerange": re.
 _POLAR = re.compile(r"^\W*((ok(ay)?|and|so|also)\W+)*(is|are|does|do|has|have|will|can) (?!you|there|not|n)")
 _BEYOND_THE_DATABASE = re.compile(
     r"^\W*((ok(ay)?|and|so|also)\W+)*((is|are|does|do|has|have|will) (it|they|th(at|is) (one|place))\b"
-    r"|(can|could|may|should|do) (i|we) (bring|pay|smoke|park|walk|wear|check|.* in advance)|how far)"
+    r"|(can|could|may|should|do) (i|we) (bring|pay|smoke|park|walk|wear|check|.* in advance)"
+    r"|how far|is \w+ (included|allowed))"
     r"|^\W*does (the )?\w+( \w+){0,4} (have|offer|allow|serve|take)\b|\b(cheap|near|clos|bigg)e(r|st)\b"
 )
 _ASKS_STATUS = re.compile(
@@ -187,6 +153,8 @@ class UserActs:
     """It says not to book, whatever the system has asked."""
     hesitates: bool = False
     """Its request to book is followed by a negation or a doubt, which may take it back."""
+    recalls: bool = False
+    """It tells of the past, so its details are no order."""
     yes: bool = False
     no: bool = False
     cancels: bool = False
@@ -216,6 +184,12 @@ class UserActs:
     """Those that it names."""
 
 
+def _asks_to_book(clause: str) -> bool:
+    found = _ASKS_TO_BOOK.search(_AN_EARLIER_ONE.sub("", clause))
+    is_order = _FAVOUR.search(clause) or re.search(r"\b(book|reserve|need|want|like)\b", clause)
+    return bool(found) and bool(is_order or not _IS_HISTORY.search(clause))
+
+
 @lru_cache(maxsize=2**14)
 def user_acts(text: str) -> UserActs:
     text = " ".join(text.lower().split())
@@ -242,10 +216,12 @@ def user_acts(text: str) -> UserActs:
     wondered = " ".join(each[0] for each in _WANTS_TO_KNOW.finditer(text))
     requests = [detail for detail, words in _REQUESTS.items() if any(map(words.search, clauses))]
     requests += [slot for slot, words in _NOUNS.items() if words.search(wondered) or slot in about]
+    asks_to_book = not (declines or "cancel" in text) and any(map(_asks_to_book, meant))
     shift = next((step for step, words in _SHIFTS.items() if words.search(text)), 0)
     return UserActs(
-        asks_to_book=not (declines or "cancel" in text)
-        and any(_ASKS_TO_BOOK.search(_AN_EARLIER_ONE.sub("", each)) for each in meant),
+        asks_to_book=asks_to_book,
+        recalls=not asks_to_book
+        and any(_IS_HISTORY.search(each) and _ASKS_TO_BOOK.search(each) for each in clauses),
         declines=declines,
         hesitates=bool(_HESITATES.search(text)),
         yes=bool(_YES.search(text) and is_plain) and not doubts,

@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 from tcup.data.multiwoz.dialogues import Dialogue
 from tcup.data.multiwoz.state import DONT_CARE, BeliefState
-from tcup.dialogue.acts import SUBJECTS, plain_form
+from tcup.dialogue.acts import SUBJECTS
 from tcup.dialogue.examples import Memory, Utterance
 from tcup.dialogue.ontology import Ontology, Slot, flat
+from tcup.dialogue.plain_forms import plain_form
 
 _PHRASES = {
     "area": "{}|the {}|somewhere in the {}|the {} side",

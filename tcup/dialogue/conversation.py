@@ -10,7 +10,7 @@ import numpy as np
 from tcup.data.multiwoz.context import ContextEncoder
 from tcup.data.multiwoz.delexicalise import delexicalise_user
 from tcup.data.multiwoz.state import BeliefState, read_state, without_dont_care
-from tcup.dialogue.acts import plain_form, user_acts
+from tcup.dialogue.acts import user_acts
 from tcup.dialogue.bookings import BookingService
 from tcup.dialogue.examples import Memory, Reading
 from tcup.dialogue.lexicalise import IDENTIFIERS, asked_for, offers_to_book, tells_route
@@ -23,6 +23,7 @@ from tcup.dialogue.nlg import (
     status,
 )
 from tcup.dialogue.ontology import NAMED_DOMAINS
+from tcup.dialogue.plain_forms import plain_form
 from tcup.dialogue.tracker import Tracker
 from tcup.dialogue.understanding import LastReply, Understanding, names
 

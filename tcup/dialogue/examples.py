@@ -13,7 +13,6 @@ from rapidfuzz import fuzz, process
 from rapidfuzz.distance import OSA
 
 from tcup.data.multiwoz.state import DOMAINS, DONT_CARE, BeliefState, slot_value, split_words
-from tcup.dialogue.acts import NUMBERS
 from tcup.dialogue.ontology import (
     KINDS,
     MENTIONED,
@@ -32,6 +31,7 @@ from tcup.dialogue.ontology import (
     kind_of,
     letters,
 )
+from tcup.dialogue.plain_forms import NUMBERS
 from tcup.nets.vocabulary import START, Vocabulary
 
 LONGEST_UTTERANCE = 60

@@ -27,10 +27,19 @@ _CUES = {
 """Where slots share a kind of value: the words before a value, or after it, that show which is meant."""
 _FOR_A_PARTY = (r"\b(for|make (it|that))$", r"^(?!nights?\b|days?\b|stars?\b|-|[ap]m\b|o'clock|of\b)")
 _RULED_OUT = re.compile(
-    r"\b(but|not|no|except|than|n't (want|like)|instead of)( (a|an|the|in|in the|on|at|for|any))?$"
+    r"\b(but|not|no|except|than|n't (want|like)|instead of)( (a|an|the|in|in the|on|at|for|any))?"
+    r"(( \w+ ,)* \w+ (, )?n?or)?$"
 )
 _WILL_NOT_DO = re.compile(r"(is no good|(wo|does|will) (n't|not) (work|do|suit))")
-_ANYWHERE = re.compile(r"\banywhere\W*(is fine|will do|then)?\W*$")
+_ANY = {
+    slot: re.compile(rf"\bany ?({noun})\W*(is fine|will do|then)?\W*$")
+    for slot, noun in (
+        ("area", "where|area|part of town"),
+        ("food", "food|cuisine"),
+        ("pricerange", "price( range)?"),
+        ("stars", "stars?|(star )?rating"),
+    )
+}
 _HALF_OF_DAY = re.compile(r"^([ap]m\b|[ap] \. m|o'clock in the|in the (morning|afternoon|evening))")
 _A_FOOD = re.compile(r"^(food|cuisine|restaurants?)\b")
 _OF_A_COUNTRY = re.compile(r"\w{3,}(ian|ean|can|ese|ish) (food|cuisine|restaurant|place)")
@@ -108,7 +117,7 @@ def stated(domain: str, said: Sequence[Said], asked: str | None) -> dict[str, st
         if domain in NAMED_DOMAINS
         else ["departure", "destination"]
     )
-    slots += {"train": ["day", "people"], "taxi": ["leave", "arrive"]}.get(domain, [])
+    slots += {"train": ["day", "people", "leave", "arrive"], "taxi": ["leave", "arrive"]}.get(domain, [])
     found: dict[str, set[str]] = {}
     bare: set[str] = set()
     for each in said:
@@ -175,7 +184,7 @@ def grounded(
         return False
 
     state: BeliefState = {}
-    for domain, slots in tracked.items():
+    for domain, slots in ({each: {} for each in (topic, *acts.domains)} | tracked).items():
         old, own = before.get(domain, {}), {}
         for slot, value in slots.items():
             if value != old.get(slot) and is_unfounded(domain, slot, value):
@@ -186,11 +195,11 @@ def grounded(
                 value = next(iter([*others, *unknown * (slot == "food")]), value)
             if is_new and slot == "time" and stated(domain, said, None).get(slot) != value:
                 value = _in_the_evening(value)
-            if slot == "area" and not others and domain == topic and _ANYWHERE.search(lower):
+            if slot in _ANY and not others and domain == topic and _ANY[slot].search(lower):
                 value = DONT_CARE
             if value and (slot, value) not in unwanted:
                 own[slot] = value
-        for each in said if domain == "train" and own != old else ():
+        for each in said if domain == "train" and (own != old or domain in (topic, *acts.domains)) else ():
             if (
                 each.mention.how == UNLISTED
                 and each.words.title() in user

@@ -180,6 +180,7 @@ class DialogueManager:
     def _consider_booking(
         self, domain: str, acts: UserActs, stated: Mapping[str, str], changed: bool
     ) -> None:
+        stated = {} if acts.recalls else stated
         for_booking = bool(stated.keys() & set(BOOKING_DETAILS.get(domain, stated)))
         details = Details(stated, for_booking, domain in self._new_searches)
         venue = {} if domain == "taxi" else self._known_offer(domain, stated)
@@ -195,7 +196,9 @@ class DialogueManager:
             # Reading it back again would be a loop, and nothing can be told of a taxi that is not booked.
             self._unconfirmed = [slot for slot, _ in sorted(request.details.items() - consent.stated.items())]
             self.proposal = None if self._unconfirmed else request
-        elif (changed and (held or not acts.asks)) or (consent.wish == "book" and not consent.has_tried(YES)):
+        elif (changed and (held or domain == "taxi" or not acts.asks)) or (
+            consent.wish == "book" and not consent.has_tried(YES)
+        ):
             self._put_off = self.proposal.domain if self.proposal else self._put_off
             self.proposal = request
 
@@ -213,7 +216,7 @@ class DialogueManager:
 
     def places(self) -> dict[str, str]:
         """What "the hotel" or "the museum" stands for: by noun, a venue that the user knows of."""
-        places = {}
+        places: dict[str, str] = {}
         for domain in NAMED_DOMAINS:
             held, _ = self.bookings.get(domain, (None, None))
             if venue := held.venue if held else self._known_offer(domain, {}):

@@ -139,7 +139,11 @@ class ResponseGenerator:
         sentences = sentences if facts.cancellation else _with_consent(sentences, facts, acts)
         if not sentences or sentences == [_ANYTHING_ELSE]:
             is_refusal = facts.wish == "declined" and not facts.booking and (acts.declines or acts.no)
-            sentences = [_NOT_BOOKED] if is_refusal else [_NOT_ON_RECORD] * (acts.asks and not sentences)
+            sentences = (
+                [_NOT_BOOKED]
+                if is_refusal
+                else [_NOT_ON_RECORD] * (acts.asks and bool(acts.requests or not sentences))
+            )
             has_begun = facts.slots or facts.domain not in acts.domains or is_refusal
             sentences = [*sentences, _ANYTHING_ELSE] if has_begun else [_OPENING]
         sentences.sort(key=lambda sentence: sentence.endswith("?") and "[" not in sentence)
@@ -153,7 +157,8 @@ class ResponseGenerator:
         acts, sentences = user_acts(user), _sentences(draft)
         if facts.domain == "taxi" and not facts.booking and {"phone", "type"} & {*acts.requests}:
             return [_NO_TAXI]
-        if acts.no and len(user.split()) <= 2 and not facts.new_search:  # A bare no asks for no details.
+        only_refuses = (acts.no and len(user.split()) <= 2) or (acts.declines and len(_sentences(user)) == 1)
+        if only_refuses and not (facts.new_search or acts.requests or acts.asks):
             sentences = [each for each in sentences if "[" not in each]
             draft = " ".join(sentences)
         is_about_it = not facts.new_search or ("name" in facts.slots and acts.asks_beyond)

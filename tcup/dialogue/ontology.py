@@ -116,22 +116,28 @@ class Venues:
         if wanted and rows:
             rows = [rows[place] for place in self.database.rows(domain, wanted)]
         for slot, value in exact.items():
-            rows = [row for row in rows if plain(row.get(slot, "")) == value]
-        # "London" may stand for either station there, but "north indian" is not "indian".
-        for slot in sorted(wanted.keys() & {"food", "departure", "destination"}):
-            spelt = [(slot_value(slot, row.get(slot, "")), row) for row in rows]
-            is_known = any(
-                slot_value(slot, row.get(slot, "")) == wanted[slot] for row in self.rows.get(domain, ())
-            )
-            rows = [
-                row for value, row in spelt if (wanted[slot] == value if is_known else wanted[slot] in value)
+            branches = [
+                row for row in rows if " " in value and plain(row.get(slot, "")).startswith(f"{value} ")
             ]
+            rows = [row for row in rows if plain(row.get(slot, "")) == value] or branches  # of a chain
+        for column in wanted.keys() & {"food", "departure", "destination"}:
+            spellings = self._spellings(domain, column, wanted[column])
+            rows = [row for row in rows if row.get(column, "") in spellings]
         if domain != "train":
             return rows
         if "arrive" in wanted:  # not on the day after
             rows = [row for row in rows if minutes(row["arrive"]) >= minutes(row["leave"])]
         latest_first = "arrive" in wanted and "leave" not in wanted
         return sorted(rows, key=lambda row: row["leave"], reverse=latest_first)
+
+    def _spellings(self, domain: str, slot: str, wanted: str) -> set[str]:
+        """The values that fit. "London" may stand for either station, but "north indian" is not "indian"."""
+        column = {
+            value: slot_value(slot, value)
+            for value in {row.get(slot, "") for row in self.rows.get(domain, ())}
+        }
+        same = {value for value, spelt in column.items() if spelt == wanted}
+        return same or {value for value, spelt in column.items() if wanted in spelt}
 
 
 class Mention(NamedTuple):

@@ -13,11 +13,11 @@ from torch.nn import functional
 from tcup.data.multiwoz import Corpus
 from tcup.data.multiwoz.dialogues import Dialogue, read_dialogues
 from tcup.data.multiwoz.state import BeliefState
-from tcup.dialogue.acts import plain_form
 from tcup.dialogue.augmentation import Augmenter, recorded_turns
 from tcup.dialogue.examples import LONGEST_INPUT, RESPONSE, TOPICS, Examples, Memory, MentionFinder, Reading
 from tcup.dialogue.network import TrackerNetwork, likeliest, state_loss
 from tcup.dialogue.ontology import TRACKED, Learned, Ontology, Venues
+from tcup.dialogue.plain_forms import plain_form
 from tcup.dialogue.settings import TrackerSettings, TrackerSizes
 from tcup.errors import InputError
 from tcup.latent.dataset import chunks
@@ -120,7 +120,7 @@ class Tracker:
         except (KeyError, TypeError, ValidationError) as error:
             raise InputError(f"{folder / DESCRIPTION}: damaged ({error})") from error
         source = sizes.pretrained_encoder
-        encoder = source and SentenceEncoder(folder / ENCODER, source.revision)
+        encoder = SentenceEncoder(folder / ENCODER, source.revision) if source else None
         tracker = cls(sizes, learned, Venues.load(data or folder), encoder)
         load_weights(folder, tracker.network)
         return tracker
@@ -176,7 +176,7 @@ class TrackerTrainer(Trainer):
         dialogues, venues = list(read_dialogues(corpus, "train")), Venues.load(corpus.folder)
         self.held_out = list(read_dialogues(corpus, "validation"))
         source = settings.pretrained_encoder
-        encoder = source and SentenceEncoder(source.within(corpus.folder), source.revision)
+        encoder = SentenceEncoder(source.within(corpus.folder), source.revision) if source else None
         torch.manual_seed(seed)
         self.tracker = tracker = Tracker(
             settings.sizes(), Learned.of(dialogues, venues.rows), venues, encoder

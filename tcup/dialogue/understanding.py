@@ -68,6 +68,8 @@ class Understanding:
         state = grounded(
             state, manager.state, self._user, said, acts, manager.offers, self._last.delexicalised, topic
         )
+        if state == manager.state and not acts.asks and (missed := self._tracked(topic, wishes_in(said))):
+            state = state | {topic: state.get(topic, {}) | missed}
         state = self._kept_apart(state)
         named = {value for each in said for _, value in each.mention.values}
         self.state, self.topic = manager.reconciled(state, self._user, topic, named), topic
@@ -98,7 +100,7 @@ class Understanding:
         manager.start_turn(self.state, user, self.topic, values, list(ruled_out(said)), others, opening)
 
     def _kept_apart(self, state: BeliefState) -> BeliefState:
-        """In a turn that searches two domains, a wish belongs to the domain of its own clause."""
+        """In a turn that searches two domains, what is said belongs to the domain of its own clause."""
         changed = [domain for domain, slots in state.items() if slots != self._manager.state.get(domain)]
         start = 0
         for end in _CLAUSE_END.finditer(self._user) if len(changed) > 1 else ():
@@ -106,7 +108,10 @@ class Understanding:
             said = self._said_in(self._user[: end.start()])[len(self._said_in(self._user[:start])) :]
             about = [each for each in changed if names(words, each, state)]
             if len(about) == 1 and not user_acts(words).asks_about:
-                state = state | {about[0]: state[about[0]] | self._tracked(about[0], wishes_in(said))}
+                values = wishes_in(said) | {
+                    k: v for k, v in stated(about[0], said, None).items() if k != "name"
+                }
+                state = state | {about[0]: with_stated(state[about[0]], self._tracked(about[0], values))}
             start = end.start()
         return state
 
@@ -146,7 +151,12 @@ class Understanding:
         stays = {**state, last: {}} == {**before, last: {}} or last == "taxi"
         if stays and self._asked in stated(last, said, self._asked):
             return last
-        if state == before and not said and len(acts.domains) == 1 and acts.domains[0] in state:
+        if (
+            (state == before or acts.requests)
+            and not self._said
+            and len(acts.domains) == 1
+            and acts.domains[0] in state
+        ):
             return acts.domains[0]
         return self.topic or self._reading.memory.topic
 

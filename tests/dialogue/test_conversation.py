@@ -219,3 +219,13 @@ def test_the_wishes_of_two_clauses_are_kept_apart(chat):
         "a guesthouse in the east and an Italian restaurant in the west", "restaurant", OFFER, **guesses
     )
     assert "Warkworth House" in reply and "La Margherita" in reply
+
+
+def test_the_details_of_a_past_booking_are_read_back_before_a_new_one(two_venues):
+    two_venues("We had a table for 2 on Friday at 7pm. Is it good?", "restaurant", OFFER, restaurant=TABLE)
+    assert two_venues("yes", "restaurant").endswith("for 2 on Friday at 19:00?")
+    assert not two_venues.booked
+
+
+def test_a_station_that_no_list_has_is_said_to_be_missing(chat):
+    assert "nothing that matches" in chat("a train to Edinburgh", "", "where are you departing from ?")

@@ -2,10 +2,11 @@
 
 import pytest
 
-from tcup.dialogue.acts import plain_form, user_acts
+from tcup.dialogue.acts import user_acts
 from tcup.dialogue.examples import MentionFinder
 from tcup.dialogue.grounding import grounded, mentions_in, stated
 from tcup.dialogue.ontology import Learned, Ontology
+from tcup.dialogue.plain_forms import plain_form
 from tcup.nets.vocabulary import SPECIALS
 
 WORDS = "a table for people nights from to at on in the any restaurants anything but does it have book not"
@@ -53,6 +54,7 @@ def test_only_what_leaves_no_doubt_counts_as_said(said, domain, user, expected):
         ("hotel", "It must have parking.", {"parking": "yes"}, {"parking": "yes"}),
         ("restaurant", "Any Peruvian restaurants?", {"food": "persian"}, {"food": "peruvian"}),
         ("restaurant", "anything but Chinese", {"food": "chinese"}, {}),
+        ("restaurant", "not Italian or Chinese", {"food": "chinese"}, {}),
         ("restaurant", "tomorrow at 8", {"day": "friday", "time": "08:00"}, {"time": "20:00"}),
         ("restaurant", "at 8am", {"time": "08:00"}, {"time": "08:00"}),
     ],

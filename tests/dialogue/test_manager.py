@@ -56,6 +56,10 @@ BOOKED, ASKS, NOTHING = (True, False), (False, True), (False, False)
         ("No need for a reservation", NOTHING),
         ("I'll book it myself", NOTHING),
         ("We might book for Friday", ASKS),
+        ("We had a table for 2 there on Friday", ASKS),
+        ("I have a reservation for 2 on Friday", ASKS),
+        ("My wife made a booking for Friday", ASKS),
+        ("I was hoping to book for Friday", BOOKED),
     ],
 )
 def test_it_books_only_when_asked(venues, user, outcome):
