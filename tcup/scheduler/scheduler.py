@@ -132,11 +132,11 @@ class Scheduler:
         if self.stopping() or len(self._launches) >= slots:
             return None
         room = {name: min(slots, room[name] if room else slots) for name in self.requests}
-        window = self._window(slots, room)
+        window, workers = self._window(slots, room), next(iter(room.values()))
         while True:
             groups = [group for group in self._ready.in_turn() if self._has_room(group, room)]
             wanted = self._free_places(groups[0], window, room) if groups else 1
-            if not sum(len(self._open) < window and self._add_trial() for _ in range(wanted)):
+            if not sum(len(self._open) < window and self._add_trial(workers) for _ in range(wanted)):
                 break
         for group in groups:
             if self.stopped_by is None and not (
@@ -209,7 +209,7 @@ class Scheduler:
 
     # Trials
 
-    def _add_trial(self) -> bool:
+    def _add_trial(self, workers: int = 1) -> bool:
         if self.stopped_by or self.limit():
             return False
         number = len(self.view.trials)
@@ -222,7 +222,9 @@ class Scheduler:
         if trial is None:
             left = (self._spec.time_budget or math.inf) - seconds
             proposal = (
-                self._searcher.ask(number, self._is_new, left) if self._searcher else self._next_fixed()
+                self._searcher.ask(number, self._is_new, left, workers)
+                if self._searcher
+                else self._next_fixed()
             )
             if proposal is None:
                 self._exhausted = True

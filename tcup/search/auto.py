@@ -94,9 +94,14 @@ class AutoSampler(optuna.samplers.BaseSampler):
                 self._proposal = dict(zip(self._points.names, self._propose(study).tolist(), strict=True))
         return param_distribution.to_external_repr(self._proposal[param_name])
 
-    def first_draw(self) -> Params:
-        """For a trial before there is a model: on a trained parent, and half of the time near a prior."""
-        row, parents = self._points.random(1), self._spending.trained()
+    def first_draw(self, workers: int) -> Params:
+        """For a trial before there is a model: half of the time near a prior, and on a trained parent.
+
+        While there is none, it begins a parent only if one of the `workers` would otherwise be idle.
+        """
+        row, parents = self._points.random(1), self._spending.parents()
+        if not len(parents) and len(begun := self._spending.parents(("pending", "running"))) >= workers:
+            parents = begun
         if self._priors and self._rng.random() < 0.5:
             row = self._points.near(self._prior_rows(1))
         if len(parents) and self._spending.width < row.shape[1]:
@@ -181,7 +186,7 @@ class AutoSampler(optuna.samplers.BaseSampler):
             self._add(self._points.near(self._rows[self._rng.choice(best, _CANDIDATES)]))
 
     def _add(self, rows: Array) -> None:
-        parents, width = self._spending.trained(), self._spending.width
+        parents, width = self._spending.parents(), self._spending.width
         if len(parents) and width < rows.shape[1]:
             moved = (self._spending.costs(rows) > 1) & (self._rng.random(len(rows)) < 0.5)
             rows[moved, :width] = self._rng.choice(parents, moved.sum())

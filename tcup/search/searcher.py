@@ -68,9 +68,16 @@ class Searcher:
         return self._sampler.startup if self._sampler and self._study and not self._study.ready else 0
 
     def ask(
-        self, number: int, is_new: Callable[[Configuration], bool], seconds_left: float = math.inf
+        self,
+        number: int,
+        is_new: Callable[[Configuration], bool],
+        seconds_left: float = math.inf,
+        workers: int = 1,
     ) -> Proposal | None:
-        """What trial `number` should run, or None if the space has nothing new left."""
+        """What trial `number` should run, or None if the space has nothing new left.
+
+        `workers` is how many of the first stage can run at once.
+        """
         if self._auto:
             self._auto.prepare(number, seconds_left)
         for configuration, chosen_by in self._first:
@@ -82,7 +89,7 @@ class Searcher:
                 if found and is_new(found):
                     return found, self._name
                 self._study.withdraw(number)
-        cheap = [self._auto.first_draw() for _ in range(_MODEL_TRIES)] if self._auto else []
+        cheap = [self._auto.first_draw(workers) for _ in range(_MODEL_TRIES)] if self._auto else []
         for params in itertools.chain(cheap, self._draws):
             found = self._valid(params)
             if found and is_new(found):

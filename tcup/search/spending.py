@@ -4,7 +4,7 @@ import itertools
 import math
 import statistics
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
@@ -68,8 +68,10 @@ class Spending:
     def _note_stages(self, trial: Trial, state: SweepState) -> Array:
         row = self._points.row(trial.params)
         for stage, key in enumerate(trial.stages):
-            if key not in self._runs[stage] and stage < len(self._widths) and self._is_ours(trial, stage):
-                self._parents[stage].setdefault(row[: self._widths[stage]].tobytes(), (state, key))
+            if stage < len(self._widths):
+                columns = row[: self._widths[stage]].tobytes()
+                if columns not in self._parents[stage] and self._is_ours(trial, stage):
+                    self._parents[stage][columns] = state, key
             self._runs[stage][key] = state
         return row
 
@@ -83,10 +85,10 @@ class Spending:
         state, key = self._parents[stage].get(columns, (None, ""))
         return state.stages[key] if state else None
 
-    def trained(self) -> Array:
-        """The first columns of each trained parent, from the least used up."""
+    def parents(self, states: Collection[str] = ("complete",)) -> Array:
+        """The first columns of each parent in one of these states, from the least used up."""
         runs = {each: self._run(-1, each) for each in self._parents[-1]} if self.width else {}
-        done = [columns for columns, run in runs.items() if run and run.state == "complete"]
+        done = [columns for columns, run in runs.items() if run and run.state in states]
         rows = [np.frombuffer(columns) for columns in sorted(done, key=self._trials.__getitem__)]
         return np.array(rows).reshape(len(rows), self.width)
 

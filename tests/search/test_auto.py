@@ -84,6 +84,7 @@ def test_a_losing_branch_gets_a_fair_trial_and_then_few(sweep_here):
 def test_a_costly_parent_is_shared_and_a_new_one_is_trained_when_it_matters(sweep_here, noisy):
     state = sweep_here("a.width={uniform: [0, 5], default: 3}", "a.pause=0.8", "trials=19", spec=noisy)
     widths = {trial.params["a.width"] for trial in state.trials.values()}
+    assert state.trials[1].params["a.width"] == 3, "the one worker is busy with the first parent"
     assert 1 < len(widths) <= 9
     assert min(abs(width - 0.5) for width in widths) < 1
 
