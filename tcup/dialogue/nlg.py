@@ -187,7 +187,11 @@ class ResponseGenerator:
         kept = _with_booking([] if failed else kept, draft, facts)
         kept = _with_amenities(_with_details(kept, draft, facts, acts), draft, facts, acts)
         is_open = not (facts.route_is_known or facts.booking or facts.proposal or facts.wish == "declined")
-        if is_open and not (_lacks(kept, "[trainid]") or tells_route(" ".join(kept))):
+        if (
+            is_open
+            and {*facts.missing} <= {"people"}
+            and not (_lacks(kept, "[trainid]") or tells_route(" ".join(kept)))
+        ):
             kept.append(_ROUTE)  # So that "book it" is said in knowledge of it.
         return _fillable(_STANDS_IN, facts) + kept if facts.stands_in else kept
 
@@ -254,9 +258,10 @@ def _with_consent(sentences: list[str], facts: Facts, acts: UserActs) -> list[st
         ]
         return [*sentences, _CANNOT_YET] if facts.wish == "book" and acts.shrugs else sentences
     # A taxi is never searched for, so its details can only be meant for a booking.
-    wants = facts.wish == "book" or (facts.domain == "taxi" and facts.new_search and facts.wish != "declined")
+    is_about_a_taxi = facts.domain == "taxi" and (facts.new_search or acts.requests)
+    wants = facts.wish == "book" or (is_about_a_taxi and facts.wish != "declined")
     if wants and facts.missing and not facts.attempted and (facts.settled or not facts.searchable):
-        if any(each.endswith("?") and asked_for(each) in facts.missing for each in sentences):
+        if any(each.endswith("?") and asked_for(each) == facts.missing[0] for each in sentences):
             return sentences
         return [*told, _QUESTIONS[facts.missing[0]]]
     if facts.wish == "declined" or facts.booking or facts.domain not in _READ_BACK:

@@ -229,3 +229,10 @@ def test_the_details_of_a_past_booking_are_read_back_before_a_new_one(two_venues
 
 def test_a_station_that_no_list_has_is_said_to_be_missing(chat):
     assert "nothing that matches" in chat("a train to Edinburgh", "", "where are you departing from ?")
+
+
+def test_a_day_that_the_system_cannot_name_is_asked_for_first(two_venues):
+    reply = two_venues(
+        "Book it for 2 tomorrow", "restaurant", "what time would you like ?", restaurant={"day": "friday"}
+    )
+    assert reply.endswith("What day would you like?")
