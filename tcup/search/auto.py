@@ -1,6 +1,6 @@
 """The sampler behind `sampler: auto`. Among many candidates, it proposes the one with the highest
 
-    expected gain in hypervolume * chance of passing the audit * a prior that fades / cost.
+    expected gain in hypervolume * chance of passing the audit and the rungs * a prior that fades / cost.
 
 A Gaussian process for each objective sees a checkpoint's settings, how far its stage had come, and whether it
 is from another sweep.
@@ -39,6 +39,7 @@ In a search of under 100 trials a fifth of them stands for the 20, so that it ha
 """
 _FADE = 0.5
 """Each setting that beats the user's in every objective multiplies the prior's power by this."""
+_ABOUT = ("progress", "foreign", "reached")
 _OTHER_SWEEP = 0.3
 """How far from ours another sweep's results lie at first. The fitted length scale corrects it."""
 
@@ -137,7 +138,7 @@ class AutoSampler(optuna.samplers.BaseSampler):
         self._study, self._results, self._built_at = study, len(results), self.trials
         self._seen, waiting = self._as_rows(results), self._running(study)
         self._tried.update(row.tobytes() for row in waiting)
-        progress, foreign = np.array([[t.user_attrs["progress"], t.user_attrs["foreign"]] for t in results]).T
+        progress, foreign, reached = np.array([[t.user_attrs[name] for name in _ABOUT] for t in results]).T
         self._tried.update(row.tobytes() for row in self._seen[foreign == 0])
         honest = np.array([each.constraints["audit"] <= 0 for each in results])
         scored = honest if honest.any() else ~honest
@@ -153,6 +154,7 @@ class AutoSampler(optuna.samplers.BaseSampler):
         self._fitted_at = self.trials if self._refits else self._fitted_at
         self._models = [self._model(index, x[scored], y, running) for index, y in enumerate(values.T)]
         self._audit = None if honest.all() else self._model(-1, x, np.where(honest, 1.0, -1.0), x[:0])
+        self._survival = self._survival_model(reached.clip(1e-3))
         self._own = np.flatnonzero(foreign[scored] == 0) if honest.any() else np.empty(0, int)
         self._scored = len(values)
 
@@ -163,6 +165,14 @@ class AutoSampler(optuna.samplers.BaseSampler):
         self._reference = np.where(np.isfinite(floors), floors, fitted[best].min(axis=0) - 0.5 * spread)
         self._trust = [_FADE ** self._beaten(centre, self._seen[scored], fitted) for centre in self._priors]
         self._gather(self._seen[scored][best])
+
+    def _survival_model(self, reached: Array) -> Posterior | None:
+        """Above zero where trials pass most rungs. It sees each setting once."""
+        if reached.min() == 1:
+            return None
+        rows = list({row.tobytes(): index for index, row in enumerate(self._seen)}.values())
+        x = self._features(self._seen[rows], 1.0)
+        return self._model(-2, x, 1 - 2 * np.log(reached[rows]) / np.log(reached.min()), x[:0])
 
     def _beaten(self, centre: Array, rows: Array, scores: Array) -> int:
         """How many settings are better in every objective than the best result at the one nearest to it."""
@@ -201,6 +211,8 @@ class AutoSampler(optuna.samplers.BaseSampler):
         x = self._features(rows, self._rng.choice(self._stages, len(rows)))
         for model in [*self._models, *filter(None, [self._audit])]:
             model.add_candidates(x)
+        if self._survival:
+            self._survival.add_candidates(self._features(rows, 1.0))
 
     def _scores(self) -> Array:
         """The logarithm of each candidate's worth."""
@@ -208,9 +220,9 @@ class AutoSampler(optuna.samplers.BaseSampler):
         known = np.vstack([fitted[self._own], fitted[self._scored :]])
         means, deviations = [each.mean for each in self._models], [each.deviation for each in self._models]
         gain = expected_gain(means, deviations, known, self._reference)
-        if self._audit:
-            # Nothing is learnt of the scores where checkpoints are flagged, so a gain there never wears off.
-            chance = self._audit.chance_above_zero()
+        # No late score is seen where trials are flagged or pruned, so a gain there would never wear off.
+        for model in filter(None, [self._audit, self._survival]):
+            chance = model.chance_above_zero()
             gain *= chance * np.minimum(2 * chance, 1) ** 8
         return np.asarray(np.log(gain + 1e-300) + self._weights)
 

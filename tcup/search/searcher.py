@@ -117,7 +117,8 @@ class Searcher:
         if scored:
             self._learned.add(run.key)
             steps = max(scored[-1].step, (run.state == "pruned" and run.last_step) or 1)
-            results = [Result(params, c.metrics, c.flagged, c.step / steps, number is None) for c in scored]
+            about = number is None, scored[-1].step / steps
+            results = [Result(params, c.metrics, c.flagged, c.step / steps, *about) for c in scored]
             self._study.tell(number, results)
 
     def _valid(self, params: space.Params) -> Configuration | None:

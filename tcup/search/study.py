@@ -68,10 +68,12 @@ class Result:
     """The share of its stage's steps that came before it."""
     foreign: bool = False
     """Whether it is of another sweep."""
+    reached: float = 1.0
+    """The share of its stage's steps that its trial ran before it was pruned."""
 
 
 def _attributes(result: Result) -> dict[str, float]:
-    return {"progress": result.progress, "foreign": result.foreign}
+    return {"progress": result.progress, "foreign": result.foreign, "reached": result.reached}
 
 
 def create_study(make_sampler: Callable[..., BaseSampler], seed: int, objectives: int = 1) -> optuna.Study:

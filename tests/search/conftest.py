@@ -39,14 +39,16 @@ class Bench:
         self.state.trials[number], self.state.stages[key] = trial, StageRun(key=key, name="rl")
         return trial
 
-    def finish(self, trial, scores, state="complete"):
+    def finish(self, trial, scores, state="complete", last_step=None):
         reports = [
             Report(step=step, metrics=dict(zip(METRICS, values, strict=False)), time=0, seconds=0)
             for step, values in enumerate(scores, 1)
         ]
         key = trial.stages[-1]
         kept = [report.step for report in reports]
-        self.state.stages[key] = StageRun(key=key, name="rl", state=state, reports=reports, kept=kept)
+        self.state.stages[key] = StageRun(
+            key=key, name="rl", state=state, reports=reports, kept=kept, last_step=last_step
+        )
         self.search.tell(trial)
 
     def run(self, outcome, rounds, size):

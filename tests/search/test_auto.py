@@ -75,6 +75,16 @@ def test_a_pruned_trial_teaches_by_its_scores_and_is_no_failure(bench):
     assert statistics.median(rl["replay_fraction"] for rl in bench().run(outcome, 16, 1)[8:]) > 0.8
 
 
+def test_it_does_not_keep_trying_where_trials_are_pruned_before_it_can_learn(bench):
+    search, pruned = bench(), []
+    for _ in range(40):
+        [trial] = search.ask(1)
+        pruned.append(trial.settings["rl"]["replay_fraction"] > 0.3)
+        scores = [(80 + step, 18 - step / 4) for step in range(8)]
+        search.finish(trial, scores[:1] if pruned[-1] else scores, "pruned" if pruned[-1] else "complete", 8)
+    assert statistics.fmean(pruned[15:]) < 1 / 3, "half of what random search would waste"
+
+
 def test_a_losing_branch_gets_a_fair_trial_and_then_few(sweep_here):
     state = sweep_here("trials=19", "sl.latent.categorical.variables=1", "objectives={bleu: max}", *QUICK)
     families = Counter(trial.params["sl.latent"] for trial in state.trials.values())
