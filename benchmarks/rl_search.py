@@ -40,6 +40,7 @@ ARMS = {
     "auto": ({}, None),
     "auto, no prior": ({}, (auto, "_PRIOR_TRIALS", 0)),
     "auto, no costs": ({}, (Spending, "costs", lambda self, rows: np.ones(len(rows)))),
+    "auto, no survival": ({}, (auto.AutoSampler, "_survival_model", lambda self, reached: None)),
     "auto, no pruning": ({"early_stopping": False}, None),
 }
 
@@ -160,7 +161,7 @@ def main() -> None:
             f"{np.argmax(each >= target) + 1}%" if each[-1] >= target else "never"
             for each in (mean + error, mean, mean - error)
         )
-        print(f"{arm:17} {mean[-1]:.1f} ± {error[-1]:.1f}; random's at {share} ({low} to {high})", flush=True)
+        print(f"{arm:18} {mean[-1]:.1f} ± {error[-1]:.1f}; random's at {share} ({low} to {high})", flush=True)
     return None
 
 
