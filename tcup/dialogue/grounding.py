@@ -184,7 +184,8 @@ def grounded(
         return False
 
     state: BeliefState = {}
-    for domain, slots in ({each: {} for each in (topic, *acts.domains)} | tracked).items():
+    for domain in dict.fromkeys([topic, *acts.domains, *tracked]):
+        slots = tracked.get(domain, {})
         old, own = before.get(domain, {}), {}
         for slot, value in slots.items():
             if value != old.get(slot) and is_unfounded(domain, slot, value):
