@@ -31,12 +31,15 @@ class Consent:
     """The one that the user knew of when they asked."""
     invited: bool = False
     """Whether the system's last reply offered to book."""
-    read_back: BookingRequest | None = None
-    """What that reply asked a yes for."""
     unanswered: BookingRequest | None = None
     """What was last read back, however long ago."""
     asked: tuple[str, ...] = ()
     """The slot that each reply has asked for, since the user last gave a detail or asked to book."""
+
+    @property
+    def read_back(self) -> BookingRequest | None:
+        """What the system's last reply asked a yes for."""
+        return self.unanswered if self.invited else None
 
     def after(self, acts: UserActs, turn: Details, venue: Mapping[str, str] | None) -> "Consent":
         """After a turn about this domain. `venue` is the one on offer, if the user knows of it."""

@@ -152,7 +152,7 @@ def ruled_out(said: Sequence[Said]) -> Iterator[tuple[str, str]]:
     """The slots and values of "anything but Chinese" and the like."""
     for each in said:
         if each.mention.how != UNLISTED and each.is_ruled_out:
-            yield from (pair for pair in each.mention.values if pair[0] in ("food", "area", "pricerange"))
+            yield from (pair for pair in each.mention.values if pair[0] in _WISHES)
 
 
 def grounded(
@@ -221,8 +221,12 @@ def wishes_in(said: Sequence[Said]) -> dict[str, str]:
 
 
 def _heard_as(kind: str, said: Sequence[Said]) -> list[str]:
-    listed = (each for each in said if each.mention.how == WHOLE and not each.is_ruled_out)
-    return [value for each in listed for other, value in each.mention.values if other == kind]
+    return [
+        value
+        for each in said
+        for other, value in each.mention.values
+        if other == kind and each.mention.how == WHOLE and not each.is_ruled_out
+    ]
 
 
 def with_stated(slots: Mapping[str, str], values: Mapping[str, str]) -> dict[str, str]:

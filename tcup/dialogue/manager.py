@@ -112,7 +112,7 @@ class DialogueManager:
         if not (offer := self.offers.get("train")):
             return slots
         route = _without(slots, {"leave", "arrive"})
-        trains = self._venues.matching("train", route | {end: offer[end] for end in ("day", *_ROUTE)})
+        trains = self._venues.matching("train", route | self._route("train"))
         place = trains.index(offer) + step if abs(step) < LAST else (len(trains) - 1) * (step > 0)
         if place < 0:
             return route | {"arrive": offer["leave"]}  # No train fits that.
@@ -173,9 +173,7 @@ class DialogueManager:
         elif put_off and put_off != topic:
             self._consider_booking(put_off, UserActs(), {}, True)
         # An offer to book is open for one turn.
-        self._consents = {
-            domain: replace(each, invited=False, read_back=None) for domain, each in self._consents.items()
-        }
+        self._consents = {domain: replace(each, invited=False) for domain, each in self._consents.items()}
 
     def _consider_booking(
         self, domain: str, acts: UserActs, stated: Mapping[str, str], changed: bool
@@ -267,7 +265,7 @@ class DialogueManager:
         if tells_route:
             consent = replace(consent, stated={**consent.stated, **self._route(domain)})
         if offers_to_book:
-            consent = replace(consent, invited=True, read_back=read, unanswered=read)
+            consent = replace(consent, invited=True, unanswered=read)
         if asked := YES if read else asked:
             consent = replace(consent, asked=(*consent.asked, asked))
         self._consents[domain] = consent

@@ -1,6 +1,7 @@
 """The state tracker: its part of a checkpoint, its joint goal accuracy, and the stage that trains it."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -50,17 +51,18 @@ class Tracker:
 
     def expect(self, users: Iterable[str]) -> None:
         """Encode these turns now. A whole split at once comes from the machine's cache the next time."""
-        if self.encoder and (new := list({plain_form(each) for each in users} - self._vectors.keys())):
-            self._vectors |= zip(new, self.encoder(new, self.network.kinds.device).cpu(), strict=True)
+        if self.encoder:
+            self.vectors(list(map(plain_form, users)))
 
     def vectors(self, users: Sequence[str]) -> list[np.ndarray]:
-        """The network's last input, if it has a pretrained encoder."""
+        """The network's last input, if it has a pretrained encoder. `users` are in their plain form."""
         if not self.encoder:
             return []
         if len(self._vectors) > _KEPT_VECTORS:
             self._vectors = {}
-        self.expect(users)
-        return [torch.stack([self._vectors[plain_form(each)] for each in users]).numpy()]
+        if new := list({*users} - self._vectors.keys()):
+            self._vectors |= zip(new, self.encoder(new, self.network.kinds.device).cpu(), strict=True)
+        return [torch.stack([self._vectors[each] for each in users]).numpy()]
 
     def reading(self, memory: Memory, response: str, user: str) -> Reading:
         return Reading(memory, self.read(response), self.read(user))
@@ -183,9 +185,10 @@ class TrackerTrainer(Trainer):
         )
         self.model = tracker.network.to(runtime.device)
 
-        turns = list(recorded_turns(dialogues, tracker.ontology, tracker.read))
+        read = cache(tracker.read)  # The split outgrows the tracker's own cache.
+        turns = list(recorded_turns(dialogues, tracker.ontology, read))
         turns += list(Augmenter(turns, seed).turns(round(settings.augmentation * len(turns))))
-        readings = [tracker.reading(turn.memory, turn.response, turn.user) for turn in turns]
+        readings = [Reading(turn.memory, read(turn.response), read(turn.user)) for turn in turns]
         self.examples, self.turns = Examples(readings, tracker.learned), len(turns)
         tracker.expect(user for dialogue in dialogues for user in dialogue.users)
         self.vectors = tracker.vectors([turn.user for turn in turns])
