@@ -126,17 +126,17 @@ _ASKS_STATUS = re.compile(
     r"|\bdid you (book|cancel)|\bstill (booked|stand)"
 )
 LAST = 1000
+_ASKS_FOR = r"\b{0} (one|train|place)|\b(any|some)(thing|where) {0}|^\W*{0}\W*(please)?\W*$"
 _SHIFTS = {
-    step: re.compile(
-        rf"\b{word} (one|train|place)|\b(any|some)(thing|where) {word}|^\W*{word}\W*(please)?\W*$"
-    )
+    step: re.compile(_ASKS_FOR.format(word))
     for step, word in (
-        (-1, "(earlier|previous|cheaper)"),
+        (-1, "(earlier|previous)"),
         (1, "(later|next)"),
         (-LAST, "earliest"),
         (LAST, "(last|latest)"),
     )
 }
+_CHEAPER = re.compile(_ASKS_FOR.format("cheaper"))
 _DOMAINS = {
     "hotel": re.compile(r"\b(hotel|room|guest ?house|(to|should \w+|can \w+) (stay|sleep))"),
     "restaurant": re.compile(r"\b(restaurant|table|dinner|lunch|hungry|(to|should \w+|can \w+) (eat|dine))"),
@@ -179,7 +179,8 @@ class UserActs:
     commutes: bool = False
     """It wants a taxi between the two venues."""
     shift: int = 0
-    """-1 for an earlier train or a cheaper venue, 1 for a later train, and ±LAST for the last or first."""
+    """-1 for an earlier train, 1 for a later one, and ±LAST for the last or first."""
+    wants_cheaper: bool = False
     domains: tuple[str, ...] = ()
     """Those that it names."""
 
@@ -218,6 +219,7 @@ def user_acts(text: str) -> UserActs:
     requests += [slot for slot, words in _NOUNS.items() if words.search(wondered) or slot in about]
     asks_to_book = not (declines or "cancel" in text) and any(map(_asks_to_book, meant))
     shift = next((step for step, words in _SHIFTS.items() if words.search(text)), 0)
+    wants_cheaper = bool(_CHEAPER.search(text))
     return UserActs(
         asks_to_book=asks_to_book,
         recalls=not asks_to_book
@@ -237,7 +239,9 @@ def user_acts(text: str) -> UserActs:
         asks_about=about,
         requests=tuple(requests),
         is_polar=len(clauses) == 1 and any(map(_POLAR.search, about_offer)),
-        asks_beyond=not (requests or shift) and any(map(_BEYOND_THE_DATABASE.search, questions)),
+        asks_beyond=not (requests or shift or wants_cheaper)
+        and any(map(_BEYOND_THE_DATABASE.search, questions)),
         asks_status=bool(_ASKS_STATUS.search(text)),
         shift=shift,
+        wants_cheaper=wants_cheaper,
     )

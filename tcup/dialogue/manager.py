@@ -86,7 +86,7 @@ class DialogueManager:
             return bool(self._venues.matching(domain, wanted))
 
         price = self.offers.get(domain, {}).get("pricerange")
-        if acts.shift == -1 and domain != "attraction" and price in _CHEAPER:
+        if acts.wants_cheaper and domain != "attraction" and price in _CHEAPER:
             slots = _without(slots, {"name"}) | {"pricerange": _CHEAPER[price]}
         search, before = search_of(domain, slots), self.state.get(domain, {})
         name = search.pop("name", None)

@@ -323,6 +323,8 @@ def _requests(acts: UserActs, facts: Facts) -> list[str]:
     ]
     if "[price]" in asked and facts.domain != "train" and "[pricerange]" not in asked:
         asked.append("[entrancefee]" if facts.domain == "attraction" else "[pricerange]")
+    if acts.wants_cheaper and facts.domain == "train" and "[price]" not in asked:
+        asked.append("[price]")
     return [*asked, "[trainid]"] if ("[name]" in asked or acts.shift) and facts.domain == "train" else asked
 
 

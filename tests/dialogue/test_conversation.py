@@ -13,7 +13,7 @@ from tcup.nets.vocabulary import SPECIALS
 WORDS = """a also an and another any anything are at be between book both can care do don't earlier flight
 food for from have hello hotel how i in instead is it later leave make me my need nights no number of on one
 only or other people phone place places please pm restaurant same taxi that the there they tickets to train
-two want what yes"""
+two want what yes cheaper"""
 OFFER = "i recommend [name] . shall i book it ?"
 TABLE = {"day": "friday", "people": "2", "time": "19:00"}
 ROOM = {"day": "friday", "people": "2", "stay": "3"}
@@ -141,6 +141,14 @@ def test_an_earlier_or_later_train_is_found(chat):
     turns = ["a later one", "an earlier one", "anything earlier?", "an earlier train"]
     replies = [chat(user, "train") for user in turns]
     assert [each[:3] for each in replies[:3]] == ["TR3", "TR2", "TR1"] and "nothing" in replies[3]
+
+
+@pytest.mark.parametrize("user", ["anything cheaper?", "a cheaper train", "is there a cheaper one"])
+def test_a_cheaper_train_is_not_an_earlier_one(chat, user):
+    chat("a train", "train", "it is [trainid] .", train=JOURNEY | {"leave": "10:00"})
+    offer = chat.conversation.manager.offers["train"]
+    assert offer["price"] in chat(user, "train")
+    assert chat.conversation.manager.offers["train"] == offer
 
 
 @pytest.mark.parametrize(("answer", "asked"), [("I don't care", 1), ("what is the price?", 2)])

@@ -2,7 +2,7 @@ import pytest
 
 from tcup.dialogue.bookings import Booking, BookingRequest, SimulatedBookings
 from tcup.dialogue.manager import DialogueManager
-from tcup.dialogue.ontology import TRACKED
+from tcup.dialogue.ontology import TRACKED, Venues
 
 TABLE = {"food": "italian", "day": "friday", "people": "2", "time": "19:00"}
 JOURNEY = {"destination": "kings lynn", "day": "monday"}
@@ -212,3 +212,15 @@ def test_simulated_bookings_repeat_and_can_fail():
     assert 30 < answers.count(None) < 70
     assert answers == [SimulatedBookings(failure_rate=0.25).book(request, None) for request in requests]
     assert SimulatedBookings().book(BookingRequest("hotel", {}, {"people": "21"}), None) is None
+
+
+@pytest.mark.parametrize(
+    ("user", "price"),
+    [("anything cheaper?", "moderate"), ("the previous one", "expensive"), ("an earlier one", "expensive")],
+)
+def test_only_a_wish_for_a_cheaper_venue_lowers_the_price(user, price):
+    rows = [{"name": "cotto", "pricerange": "expensive"}, {"name": "prezzo", "pricerange": "moderate"}]
+    priced = Venues(dict.fromkeys(("attraction", "hotel", "restaurant", "train"), rows))
+    manager = DialogueManager(priced, SimulatedBookings(), TRACKED)
+    manager.start_turn({"restaurant": {"pricerange": "expensive"}}, "an expensive restaurant", "restaurant")
+    assert manager.reconciled(manager.state, user, "restaurant", ()) == {"restaurant": {"pricerange": price}}
