@@ -5,10 +5,10 @@
 
 rl_trials.csv has real RL trials of `multiwoz-search`, epoch by epoch, on validation data. A forest that is
 fitted to them stands in for training, and a search sees its predictions with noise. Costs are the table's.
-The table has one Gaussian size, so the other sizes cost a parent each and change nothing.
 """
 
 import argparse
+import json
 import math
 from contextlib import ExitStack
 from pathlib import Path
@@ -18,6 +18,7 @@ import moocore
 import numpy as np
 import optuna
 import pandas as pd
+from ray.tune.search.optuna import OptunaSearch
 from simulation import History, Outcome, simulate
 from sklearn.ensemble import ExtraTreesRegressor
 
@@ -65,7 +66,8 @@ def collect(folders: list[Path]) -> None:
 
 class Training:
     def __init__(self, table: pd.DataFrame) -> None:
-        self.names = [name for name in table if name == "sl.latent" or name.startswith("rl.")]
+        self.names = [name for name in table if name.startswith(("sl.", "rl."))]
+        table = table.fillna(0)  # A categorical latent has no Gaussian size.
         self.levels = {name: sorted(set(table[name])) for name in self.names if table[name].dtype != float}
         self.epochs = np.arange(1, table["epoch"].max() + 1)
         self.costs = table.groupby("sl.latent")[["seconds", "parent_seconds"]].median()
@@ -78,7 +80,8 @@ class Training:
         def feature(name: str) -> float:
             if name in self.levels:
                 return self.levels[name].index(params[name])
-            return math.log(params[name]) if name in ("rl.learning_rate", "rl.kl_weight") else params[name]
+            value = params.get(name, 0)
+            return math.log(value) if name in ("rl.learning_rate", "rl.kl_weight") else value
 
         return list(map(feature, self.names))
 
@@ -93,17 +96,21 @@ class Training:
 
 
 def stock(spec: Spec, training: Training, rng: np.random.Generator) -> History:
-    """As Ray Tune runs OptunaSearch: TPE, told the last scores, and a whole chain in each trial."""
+    """Ray Tune's OptunaSearch, which is told the last scores, with a whole chain in each trial."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    study = optuna.create_study(
-        directions=["maximize"] * 2, sampler=optuna.samplers.TPESampler(seed=spec.seed)
+    space = OptunaSpace(spec.space)
+    search = OptunaSearch(
+        lambda trial: {"params": json.dumps(space.suggest(trial))},  # Tune would nest a dotted name.
+        metric=list(spec.objectives),
+        mode=list(spec.objectives.values()),
+        points_to_evaluate=[space.encode(spec.point({}).params)],
+        seed=spec.seed,
     )
     history, spent = History(), 0.0
     while spent < spec.time_budget:
-        trial = study.ask()
-        params = OptunaSpace(spec.space).suggest(trial) if history.points else spec.point({}).params
-        outcome = training.outcome(params, rng)
-        study.tell(trial, [outcome.observed[-1][name] for name in spec.objectives])
+        name = str(len(history.points))
+        outcome = training.outcome(json.loads(search.suggest(name)["params"]), rng)
+        search.on_trial_complete(name, outcome.observed[-1])
         spent += outcome.seconds + outcome.parent_seconds
         history.points.append(outcome.points)
         history.seconds.append(spent)

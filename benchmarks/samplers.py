@@ -6,7 +6,7 @@
 The tables are Zhang and Duh's (2020) translation models, with BLEU against decoding time. Without them, the
 problems are ZDT1 and DTLZ2. A sampler sees scores with noise of a quarter of their standard deviation, and is
 judged by the hypervolume of the true scores of what it tried. A good default is one of the best tenth of
-settings, and a bad one is of the worst tenth.
+settings, and a bad one is of the worst tenth. With --no-prior, the default is only `auto`'s first trial.
 """
 
 import argparse
@@ -21,6 +21,7 @@ import moocore
 import numpy as np
 from simulation import Outcome, function_spec, simulate
 
+from tcup.search import auto
 from tcup.storage.schema import Trial
 
 NOISE = 0.25
@@ -128,6 +129,7 @@ def main() -> None:
     parser.add_argument("--problems", nargs="+", help="some of them, by name")
     parser.add_argument("--samplers", nargs="+", default=["auto", "tpe", "nsga2", "gp"])
     parser.add_argument("--defaults", nargs="+", default=["good"], choices=["good", "none", "bad"])
+    parser.add_argument("--no-prior", action="store_true")
     parser.add_argument("--seeds", type=int, default=8)
     parser.add_argument("--trials", type=int, default=64)
     parser.add_argument("--at-once", type=int, default=2, help="how many trials are unfinished at any time")
@@ -135,6 +137,8 @@ def main() -> None:
     options = parser.parse_args()
     if options.quick:
         options.samplers, options.problems, options.seeds, options.trials = ["auto"], ["ZDT1"], 2, 8
+    if options.no_prior:
+        auto._PRIOR_TRIALS = 0
     tables = sorted(options.tables.glob("*.hyps")) if options.tables else []
     for problem in map(table, tables) if tables else map(function, (zdt1, dtlz2)):
         if not options.problems or problem.name in options.problems:
