@@ -19,7 +19,7 @@ import numpy as np
 import optuna
 import pandas as pd
 from ray.tune.search.optuna import OptunaSearch
-from simulation import History, Outcome, simulate
+from simulation import NO_PRIOR, History, Outcome, simulate
 from sklearn.ensemble import ExtraTreesRegressor
 
 from tcup.search import auto
@@ -39,7 +39,7 @@ ARMS = {
     "OptunaSearch": ({}, None),
     "tpe": ({"sampler": "tpe", "early_stopping": False}, None),
     "auto": ({}, None),
-    "auto, no prior": ({}, (auto, "_PRIOR_TRIALS", 0)),
+    "auto, no prior": ({}, NO_PRIOR),
     "auto, no costs": ({}, (Spending, "costs", lambda self, rows: np.ones(len(rows)))),
     "auto, no survival": ({}, (auto.AutoSampler, "_survival_model", lambda self, reached: None)),
     "auto, no pruning": ({"early_stopping": False}, None),
@@ -123,7 +123,7 @@ def volumes(arm: str, training: Training, seed: int, times: np.ndarray) -> np.nd
     spec = load_spec("multiwoz-search", settings | {"seed": seed, "time_budget": float(times[-1])})
     with ExitStack() as stack:
         if change:
-            stack.enter_context(patch.object(*change))
+            stack.enter_context(patch.object(*change, create=True))
         if arm == "OptunaSearch":
             history = stock(spec, training, rng)
         else:

@@ -19,9 +19,8 @@ from typing import Any
 
 import moocore
 import numpy as np
-from simulation import Outcome, function_spec, simulate
+from simulation import NO_PRIOR, Outcome, function_spec, simulate
 
-from tcup.search import auto
 from tcup.storage.schema import Trial
 
 NOISE = 0.25
@@ -138,7 +137,7 @@ def main() -> None:
     if options.quick:
         options.samplers, options.problems, options.seeds, options.trials = ["auto"], ["ZDT1"], 2, 8
     if options.no_prior:
-        auto._PRIOR_TRIALS = 0
+        setattr(*NO_PRIOR)
     tables = sorted(options.tables.glob("*.hyps")) if options.tables else []
     for problem in map(table, tables) if tables else map(function, (zdt1, dtlz2)):
         if not options.problems or problem.name in options.problems:

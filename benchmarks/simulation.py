@@ -10,6 +10,7 @@ from typing import Any
 
 import tcup
 from tcup.search import repeats
+from tcup.search.auto import AutoSampler
 from tcup.search.searcher import Searcher
 from tcup.search.stopping import passes, rung_points
 from tcup.spec.spec import Configuration, Spec
@@ -18,6 +19,9 @@ from tcup.storage.opening import describe
 from tcup.storage.pareto import Point
 from tcup.storage.schema import Report, StageRun, Trial
 from tcup.storage.state import SweepState
+
+NO_PRIOR = (AutoSampler, "_priors", property(lambda self: [], lambda self, given: None))
+"""Set this attribute, and the default is no more than the first trial."""
 
 
 @dataclass(frozen=True)
