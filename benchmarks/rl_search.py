@@ -8,7 +8,6 @@ fitted to them stands in for training, and a search sees its predictions with no
 """
 
 import argparse
-import json
 import math
 from contextlib import ExitStack
 from pathlib import Path
@@ -100,7 +99,7 @@ def stock(spec: Spec, training: Training, rng: np.random.Generator) -> History:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     space = OptunaSpace(spec.space)
     search = OptunaSearch(
-        lambda trial: {"params": json.dumps(space.suggest(trial))},  # Tune would nest a dotted name.
+        space.suggest,
         metric=list(spec.objectives),
         mode=list(spec.objectives.values()),
         points_to_evaluate=[space.encode(spec.point({}).params)],
@@ -109,7 +108,7 @@ def stock(spec: Spec, training: Training, rng: np.random.Generator) -> History:
     history, spent = History(), 0.0
     while spent < spec.time_budget:
         name = str(len(history.points))
-        outcome = training.outcome(json.loads(search.suggest(name)["params"]), rng)
+        outcome = training.outcome(search.suggest(name), rng)
         search.on_trial_complete(name, outcome.observed[-1])
         spent += outcome.seconds + outcome.parent_seconds
         history.points.append(outcome.points)
@@ -123,7 +122,7 @@ def volumes(arm: str, training: Training, seed: int, times: np.ndarray) -> np.nd
     spec = load_spec("multiwoz-search", settings | {"seed": seed, "time_budget": float(times[-1])})
     with ExitStack() as stack:
         if change:
-            stack.enter_context(patch.object(*change, create=True))
+            stack.enter_context(patch.object(*change, create=change is NO_PRIOR))
         if arm == "OptunaSearch":
             history = stock(spec, training, rng)
         else:
